@@ -1,0 +1,1 @@
+"""Learning agents and the policies that they produce."""

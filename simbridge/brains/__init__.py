@@ -1,0 +1,1 @@
+"""Joins entities to agents, and steps a batch of worlds in lockstep."""

@@ -1,0 +1,1 @@
+"""Compiles a program of systems into one kernel over tiles of worlds."""

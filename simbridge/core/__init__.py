@@ -1,0 +1,1 @@
+"""What games and learners share: specs, encoders, mappers, experiences and protocols."""

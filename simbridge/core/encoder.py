@@ -1,0 +1,62 @@
+"""Turns what an agent sees into a row of numbers."""
+
+import operator
+import typing
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from simbridge.core.arrays import Floats
+from simbridge.core.errors import UsageError
+from simbridge.core.specs import ObservationSpec, Part
+
+
+class ObservationEncoder:
+    """A spec, and a function from any Python object to that many numbers.
+
+    `ObservationEncoder(4)` takes observations that are four numbers already.
+    """
+
+    def __init__(self, spec: ObservationSpec | int, read: Callable[[Any], Any] | None = None) -> None:
+        self.spec = spec if isinstance(spec, ObservationSpec) else ObservationSpec((Part("observation", (spec,)),))
+        self.size = self.spec.size
+        self._read = read
+        if self.size < 1:
+            raise UsageError("An observation needs at least one number.")
+
+    @classmethod
+    def from_attributes(cls, *names: str) -> Self:
+        """Reads one number from each attribute. A name may be dotted, as in `"target.x"`."""
+        return cls(ObservationSpec(tuple(map(Part, names))), operator.attrgetter(*names))
+
+    @classmethod
+    def from_function(cls, read: Callable[[Any], Any]) -> Self:
+        """Takes the spec from the function's return annotation."""
+        return cls(ObservationSpec(parts_returned_by(read)), read)
+
+    def encode(self, observation: Any) -> Floats:
+        numbers = self._read(observation) if self._read else observation
+        try:
+            row = np.array(numbers, np.float32).ravel()
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"An observation must be numbers ({self.spec}): {error}") from None
+        if len(row) != self.size:
+            raise UsageError(f"Expected an observation of {self.size} numbers ({self.spec}), but got {len(row)}.")
+        return row
+
+
+def parts_returned_by(function: Callable[..., Any]) -> tuple[Part, ...]:
+    """The parts that a return annotation spells out: a number, a tuple of numbers or a NamedTuple of them."""
+    name = function.__name__
+    annotation = function.__annotations__.get("return")
+    if isinstance(annotation, str):
+        annotation = typing.get_type_hints(function)["return"]
+    if annotation in (float, int, bool):
+        return (Part(name),)
+    if hasattr(annotation, "_fields"):
+        return tuple(map(Part, annotation._fields))  # type: ignore[union-attr]
+    items = typing.get_args(annotation)
+    if typing.get_origin(annotation) is tuple and items and all(item in (float, int, bool) for item in items):
+        return (Part(name, (len(items),)),)
+    raise UsageError(f"{name} must say how many numbers it returns. Annotate it, as in `-> tuple[float, float]`.")

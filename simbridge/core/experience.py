@@ -1,0 +1,60 @@
+"""What came of a decision."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simbridge.core.errors import UsageError
+
+
+@dataclass(frozen=True, slots=True)
+class Experience:
+    """Closes the open decision of one slot. The agent remembers the observation and the action."""
+
+    reward: float
+    next_observation: Any
+    """At an episode's end this is its final observation, not the first of the next one."""
+    terminated: bool = False
+    truncated: bool = False
+    slot: int = 0
+
+
+class Experiences:
+    """One tick's experiences, encoded. Row `i` closes the open decision of `slots[i]`.
+
+    An environment that resets by itself passes `final_observations`, which is read in place of `next_observations`
+    in the rows that ended. Arrays of the right type are not copied, so one object can serve every tick.
+    """
+
+    __slots__ = ("final_observations", "next_observations", "rewards", "slots", "terminated", "truncated")
+
+    def __init__(
+        self,
+        rewards: ArrayLike,
+        next_observations: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        *,
+        slots: ArrayLike | None = None,
+        final_observations: ArrayLike | None = None,
+    ) -> None:
+        self.rewards = np.ascontiguousarray(rewards, np.float32)
+        self.next_observations = np.ascontiguousarray(next_observations, np.float32)
+        self.terminated = np.ascontiguousarray(terminated, np.bool_)
+        self.truncated = np.ascontiguousarray(truncated, np.bool_)
+        self.slots = np.ascontiguousarray(np.arange(len(self.rewards)) if slots is None else slots, np.int64)
+        self.final_observations = (
+            self.next_observations
+            if final_observations is None
+            else np.ascontiguousarray(final_observations, np.float32)
+        )
+        rows = self.next_observations.shape[:1]
+        if not (
+            self.next_observations.ndim == 2
+            and self.final_observations.shape == self.next_observations.shape
+            and self.rewards.shape == self.terminated.shape == self.truncated.shape == self.slots.shape == rows
+        ):
+            shapes = ", ".join(f"{name} {getattr(self, name).shape}" for name in self.__slots__)
+            raise UsageError(f"Experiences need one row for each slot in every array, but got {shapes}.")

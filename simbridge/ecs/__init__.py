@@ -1,0 +1,1 @@
+"""What a game is written in: components, kinds, queries, schedules and the app."""

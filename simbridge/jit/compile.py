@@ -1,0 +1,157 @@
+"""Compiles a plain Python function together with the helpers that it calls."""
+
+import functools
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CellType, FunctionType, ModuleType
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+
+import numba
+from numba.core import compiler, compiler_lock, registry, runtime
+
+from simbridge.jit import cache, reach, trig
+from simbridge.jit.cache import log
+from simbridge.jit.pipeline import InlineOnlyCompiler, InlineOnlyLibrary
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_CONTEXT = registry.cpu_target.target_context
+
+
+@dataclass(frozen=True)
+class Flags:
+    strict: bool
+    """Python's own arithmetic and checks: bounds and division by zero raise, and nothing is reordered."""
+
+    def options(self) -> dict[str, object]:
+        if self.strict:
+            return {"error_model": "python", "boundscheck": True, "no_cfunc_wrapper": True}
+        # Never `nnan` or `ninf`: they make `isfinite` lie.
+        fastmath = {"contract", "reassoc", "nsz"}
+        return {"error_model": "numpy", "fastmath": fastmath, "_nrt": False, "no_cfunc_wrapper": True}
+
+
+GAME = Flags(strict=True)
+LEARNER = Flags(strict=False)
+
+_helpers: dict[tuple[str, str, int], Any] = {}
+_entry_points: dict[str, Any] = {}
+
+
+class Inlinable(NamedTuple):
+    """A function as LLVM IR, for generated code to link and call."""
+
+    library: Any
+    descriptor: Any
+    signature: Any
+
+
+def inlinable(function: Callable[..., Any], flags: Flags, argument_types: tuple[Any, ...]) -> Inlinable:
+    """Compiles `function` by itself, so that an edit to its neighbours finds it in the cache."""
+    key = reach.fingerprint(function, flags.strict, str(argument_types), "inlinable")
+    if stored := cache.load(key):
+        bitcode, descriptor, signature = stored
+        return Inlinable(InlineOnlyLibrary.from_bitcode(_CONTEXT.codegen(), key, bitcode), descriptor, signature)
+    log.info("Compiling %s", function.__name__)
+    dispatcher = helper(function, flags)
+    dispatcher.compile(argument_types)
+    result = dispatcher.overloads[argument_types]
+    if not result.library.has_dynamic_globals:  # addresses in this process
+        result.fndesc.typemap = result.fndesc.calltypes = None
+        cache.store(key, (result.library._final_module.as_bitcode(), result.fndesc, result.signature))
+    return Inlinable(result.library, result.fndesc, result.signature)
+
+
+def entry_point(name: str, key: str, flags: Flags, argument_types: tuple[Any, ...], build: Callable[[], Any]) -> Any:
+    """Machine code that Python calls. It releases the GIL, and trusts its arguments to have exactly these types.
+
+    `key` stands for the function that `build` returns, which is called only if the cache lacks it.
+    """
+    key = reach.fingerprint(key, flags.strict, str(argument_types))
+    with compiler_lock.global_compiler_lock:
+        if key in _entry_points:
+            return _entry_points[key].entry_point
+        runtime.rtsys.initialize(_CONTEXT)
+        if stored := cache.load(key):
+            result = compiler.CompileResult._rebuild(_CONTEXT, *stored)
+        else:
+            log.info("Compiling %s", name)
+            function = build()
+            copy = _blank_copy(function, key)
+            _fill(copy, function, flags)
+            dispatcher = numba.njit(**flags.options(), nogil=True)(copy)
+            dispatcher.compile(argument_types)
+            result = dispatcher.overloads[argument_types]
+            if not result.library.has_dynamic_globals:
+                cache.store(key, result._reduce())
+        _entry_points[key] = result
+        return result.entry_point
+
+
+class Kernel(Generic[P, R]):
+    """Decorates an allocation-free numeric function, which `call` then runs as machine code.
+
+    The first call fixes the argument types and later calls skip numba's dispatch, which would cost more than a small
+    tick does. So callers pass C-contiguous arrays of unchanging dtypes. Other kernels call `function`.
+    """
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        self.function = function
+        self.call: Callable[P, R] = self._first_call
+
+    def _first_call(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        name, key = self.function.__name__, reach.fingerprint(self.function)
+        self.call = entry_point(name, key, LEARNER, tuple(map(numba.typeof, args)), lambda: self.function)
+        return self.call(*args, **kwargs)
+
+
+def helper(function: Any, flags: Flags) -> Any:
+    """The compiled twin of `function`, for other compiled code to call."""
+    key = reach.fingerprint(function, flags.strict)
+    # The place counts here, though not on disk, so that an error points at the right lines.
+    identity = key, function.__code__.co_filename, function.__code__.co_firstlineno
+    if identity not in _helpers:
+        copy = _blank_copy(function, key)
+        options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": InlineOnlyCompiler}
+        _helpers[identity] = numba.njit(**flags.options(), **options)(copy)
+        _fill(copy, function, flags)  # only now, so that a recursive helper finds itself
+    return _helpers[identity]
+
+
+def _blank_copy(function: Any, key: str) -> FunctionType:
+    cells = tuple(CellType() for _ in function.__code__.co_freevars)
+    # The hash in the name keeps apart the symbols of two versions of one function in a process.
+    name = re.sub(r"\W", "", function.__name__) + "_" + key
+    copy = FunctionType(function.__code__, {"__name__": __name__}, name, function.__defaults__, cells)
+    copy.__qualname__ = name
+    copy.__module__ = __name__
+    return copy
+
+
+def _fill(copy: FunctionType, function: Any, flags: Flags) -> None:
+    convert = functools.partial(_convert, names=reach.names_used(function.__code__), flags=flags, modules={})
+    copy.__globals__.update({name: convert(value) for name, value in reach.globals_used(function).items()})
+    cells = dict(zip(copy.__code__.co_freevars, copy.__closure__ or (), strict=True))
+    for name, value in reach.cells_used(function).items():
+        cells[name].cell_contents = convert(value)
+
+
+def _convert(value: Any, names: frozenset[str], flags: Flags, modules: dict[int, ModuleType]) -> Any:
+    """What compiled code sees in place of a global or a closure cell."""
+    if value is math.sin or value is math.cos:
+        value = getattr(trig, value.__name__)
+    if function := reach.as_helper(value):
+        return helper(function, flags)
+    if type(value) in (list, tuple):
+        return tuple(_convert(item, names, flags, modules) for item in value)
+    if value is math or reach.is_namespace(value):
+        # numba reads constants from modules only, so every namespace poses as one.
+        if id(value) not in modules:
+            module = modules[id(value)] = ModuleType(getattr(value, "__name__", type(value).__name__))
+            for name, attribute in reach.attributes_used(value, names).items():
+                vars(module)[name] = _convert(attribute, names, flags, modules)
+        return modules[id(value)]
+    return value

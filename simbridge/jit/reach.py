@@ -1,0 +1,129 @@
+"""Finds everything that a function reaches, and hashes it.
+
+numba freezes globals and closure cells into machine code but notices no edit outside the function's own file. The
+fingerprint covers all of it, so it can name an entry in the compile cache.
+"""
+
+import enum
+import functools
+import hashlib
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from numba.extending import is_jitted
+
+# numba has its own implementations of what these packages export.
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "numba", "llvmlite"}
+
+
+def fingerprint(*values: object) -> str:
+    """A hash of the values and of all the code, constants and tables that they reach. Line numbers don't count."""
+    digest = hashlib.sha256()
+    seen: dict[object, int] = {}
+    for value in values:
+        for token in _tokens(value, frozenset(), seen):
+            digest.update(len(token).to_bytes(8, "little") + token)
+    return digest.hexdigest()[:24]
+
+
+def names_used(code: CodeType) -> frozenset[str]:
+    """The global and attribute names in some code, its inner functions included."""
+    inner = (names_used(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return frozenset(code.co_names).union(*inner)
+
+
+def globals_used(function: FunctionType) -> dict[str, Any]:
+    scope = function.__globals__
+    return {name: scope[name] for name in sorted(names_used(function.__code__)) if name in scope}
+
+
+def cells_used(function: FunctionType) -> dict[str, Any]:
+    cells = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not assigned yet
+            cells[name] = cell.cell_contents
+    return cells
+
+
+def attributes_used(namespace: object, names: frozenset[str]) -> dict[str, Any]:
+    return {name: getattr(namespace, name) for name in sorted(names) if hasattr(namespace, name)}
+
+
+def as_helper(value: object) -> FunctionType | None:
+    """The plain Python function to compile along with its caller, if `value` is one."""
+    if is_jitted(value):
+        value = inspect.unwrap(value)  # type: ignore[arg-type]
+    return value if isinstance(value, FunctionType) and not _is_library(value) else None
+
+
+def is_namespace(value: object) -> bool:
+    """Whether `value` is a user's module, class or object, from which compiled code can only read attributes."""
+    kind = value if isinstance(value, type) else type(value)
+    if issubclass(kind, enum.Enum | tuple | BaseException | int | float | str):
+        return False
+    return not _is_library(value if isinstance(value, ModuleType) else kind)
+
+
+def _is_library(value: object) -> bool:
+    module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None) or "__main__"
+    package = module.partition(".")[0]
+    return package in _LIBRARIES and package != "__main__" and not _shadows_library(package)
+
+
+@functools.cache
+def _shadows_library(package: str) -> bool:
+    """A game's own `random.py` or `queue.py` is still the game's code."""
+    file = getattr(sys.modules.get(package), "__file__", None)
+    homes = (sys.base_prefix, sys.prefix, str(Path(np.__file__).parents[1]))
+    return package in sys.stdlib_module_names and file is not None and not file.startswith(homes)
+
+
+def _tokens(value: Any, names: frozenset[str], seen: dict[object, int]) -> Iterator[bytes]:
+    helper = as_helper(value)
+    if helper or is_namespace(value):
+        key = helper or (id(value), names)
+        if key in seen:
+            yield b"again %d" % seen[key]
+            return
+        seen[key] = len(seen)
+    if helper:
+        parts: Any = (helper.__code__, globals_used(helper), cells_used(helper), helper.__defaults__)
+        yield from _tokens(parts, names_used(helper.__code__), seen)
+    elif is_namespace(value):
+        yield from _tokens(attributes_used(value, names), names, seen)
+    elif isinstance(value, CodeType):
+        yield value.co_code + value.co_exceptiontable
+        yield from _tokens((value.co_consts, value.co_names, value.co_varnames, value.co_argcount), names, seen)
+    elif isinstance(value, np.ndarray):
+        yield f"{value.dtype} {value.shape}".encode()
+        yield value.tobytes()
+    elif isinstance(value, dict):
+        yield from _tokens(tuple(value.items()), names, seen)
+    elif isinstance(value, tuple | list):
+        yield f"{len(value)} {getattr(value, '_fields', '')}".encode()
+        for item in value:
+            yield from _tokens(item, names, seen)
+    elif isinstance(value, set | frozenset):
+        yield repr(sorted(map(repr, value))).encode()
+    elif isinstance(value, enum.EnumType):
+        yield repr([(name, member.value) for name, member in value.__members__.items()]).encode()  # type: ignore[var-annotated]
+    elif isinstance(value, type) and issubclass(value, tuple):
+        yield repr((getattr(value, "_fields", None), getattr(value, "_field_defaults", None))).encode()
+    elif hasattr(value, "_defn"):
+        # An intrinsic writes LLVM code in ordinary Python, so its whole file counts.
+        yield f"{value._defn.__qualname__} {source_hash(value._defn.__code__.co_filename)}".encode()
+    elif isinstance(value, ModuleType) or callable(value):
+        yield f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', type(value))}".encode()
+    else:
+        yield repr(value).encode()
+
+
+@functools.cache
+def source_hash(*files: str | Path) -> str:
+    return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()

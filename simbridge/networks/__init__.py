@@ -1,0 +1,1 @@
+"""The compiled MLP and its optimiser."""

@@ -1,0 +1,71 @@
+"""Adam with a limit on the gradient's norm. A step has two phases, each split into one part for each thread."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from simbridge.core.arrays import CACHE_LINE, Doubles, Floats, aligned_zeros
+
+FIRST_DECAY, SECOND_DECAY, EPSILON = 0.9, 0.999, 1e-5
+
+f32 = np.float32
+_LINE = CACHE_LINE // 4
+
+
+class Adam(NamedTuple):
+    parameters: Floats
+    moments: Floats
+    gradients: Floats
+    """A row for each part of a minibatch. They are summed in order, so results don't depend on timing."""
+    squares: Doubles
+    """Each part's share of the gradient's squared norm, a cache line apart."""
+
+
+def new_adam(parameters: Floats, most_parts: int) -> Adam:
+    padded = -(-len(parameters) // _LINE) * _LINE
+    moments, gradients = aligned_zeros((2, padded), np.float32), aligned_zeros((most_parts, padded), np.float32)
+    return Adam(parameters, moments, gradients, aligned_zeros((most_parts, CACHE_LINE // 8), np.float64))
+
+
+def sum_gradients(adam: Adam, part: int, parts: int) -> None:
+    start, stop = _stretch(adam, part, parts)
+    total = adam.gradients[part, start:stop]
+    for turn in range(1, parts):
+        other = adam.gradients[(part + turn) % parts, start:stop]
+        for i in range(len(total)):
+            total[i] += other[i]
+    squares = f32(0)
+    for i in range(len(total)):
+        squares += total[i] * total[i]
+    adam.squares[part, 0] = squares
+
+
+def apply_gradients(adam: Adam, part: int, parts: int, step: int, rate: float, max_norm: float) -> float:
+    """Takes step number `step`, and returns the gradient's norm. If that is not finite, nothing changes."""
+    squares = 0.0
+    for other in range(parts):
+        squares += adam.squares[other, 0]
+    norm = math.sqrt(squares)
+    if not math.isfinite(norm):
+        return norm
+    start, stop = _stretch(adam, part, parts)
+    parameters, gradient = adam.parameters[start:stop], adam.gradients[part, start:stop]
+    first, second = adam.moments[0, start:stop], adam.moments[1, start:stop]
+    scale = f32(min(1.0, max_norm / (norm + 1e-6)))
+    size = f32(rate / (1 - FIRST_DECAY**step))
+    correction = f32(1 / math.sqrt(1 - SECOND_DECAY**step))
+    for i in range(len(parameters)):
+        g = gradient[i] * scale
+        mean = f32(FIRST_DECAY) * first[i] + f32(1 - FIRST_DECAY) * g
+        square = f32(SECOND_DECAY) * second[i] + f32(1 - SECOND_DECAY) * g * g
+        # The moments of unused weights would decay into denormal numbers, at which some processors are slow.
+        first[i] = mean if abs(mean) > f32(1e-30) else f32(0)
+        second[i] = square if square > f32(1e-30) else f32(0)
+        parameters[i] -= size * mean / (np.sqrt(square) * correction + f32(EPSILON))
+    return norm
+
+
+def _stretch(adam: Adam, part: int, parts: int) -> tuple[int, int]:
+    lines = adam.moments.shape[1] // _LINE
+    return lines * part // parts * _LINE, min(lines * (part + 1) // parts * _LINE, len(adam.parameters))

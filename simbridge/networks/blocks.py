@@ -1,0 +1,143 @@
+"""Small blocks of a matrix product, written as LLVM vector code so that the sums stay in registers."""
+
+from typing import Any
+
+import llvmlite.binding
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+
+def _vector_unit() -> tuple[int, int]:
+    """The float32 lanes in a vector register, and the number of such registers."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = llvmlite.binding.get_host_cpu_features().flatten()
+    enabled = features.split(",")
+    if "+avx512f" in enabled:
+        return 16, 32
+    if "+avx" in enabled:
+        return 8, 16
+    return 4, (32 if "+neon" in enabled else 16)
+
+
+LANES, _REGISTERS = _vector_unit()
+ROWS = 4 if _REGISTERS == 32 else 3
+"""A block of ROWS by four vectors of sums leaves just enough registers for its operands."""
+
+
+def product_block(rows: int, vectors: int, lanes: int = LANES) -> Any:
+    """Makes `block(out, left, right, start, row_step, depth_step, depth, width)`, each array a (flat, offset) pair.
+
+    For `r` in `range(rows)` it sets that many vectors of `out[r]` to `start[r] + Σ left[r, k] * right[k]`.
+    `out` and `right` have rows of `width`; `left` has any two steps, so it may be a transpose.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        code = _Vectors(context, builder, lanes)
+        out, left, right, start = (code.pointer(signature.args[k], arguments[k]) for k in range(4))
+        row_step, depth_step, depth, width = arguments[4:]
+        sums = [[code.variable(code.splat(code.at(start, r))) for _ in range(vectors)] for r in range(rows)]
+        with cgutils.for_range(builder, depth) as loop:
+            column = code.at(left, loop.index, depth_step)
+            weights = [code.splat(code.at(column, r, row_step)) for r in range(rows)]
+            for v in range(vectors):
+                values = code.load(code.at(code.at(right, loop.index, width), v * lanes))
+                for r in range(rows):
+                    code.add_product(sums[r][v], weights[r], values)
+        for r in range(rows):
+            for v in range(vectors):
+                code.store(builder.load(sums[r][v]), code.at(code.at(out, r, width), v * lanes))
+
+    def block(_, out, left, right, start, row_step, depth_step, depth, width):  # type: ignore[no-untyped-def]
+        return types.void(out, left, right, start, *[types.intp] * 4), emit
+
+    return _intrinsic(block, rows, vectors, lanes)
+
+
+def dot_block(rows: int, columns: int, lanes: int = LANES) -> Any:
+    """Makes `block(out, left, right, out_step, width)`, which adds `left[r] · right[c]` to `out[r, c]`.
+
+    `columns` is 1 or 4. Rows of `left` and `right` are `width` long, a multiple of the lanes.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        code = _Vectors(context, builder, lanes)
+        out, left, right = (code.pointer(signature.args[k], arguments[k]) for k in range(3))
+        out_step, width = arguments[3:]
+        sums = [[code.variable(ir.Constant(code.type, None)) for _ in range(columns)] for _ in range(rows)]
+        with cgutils.for_range_slice(builder, width.type(0), width, width.type(lanes)) as (index, _):
+            lefts = [code.load(code.at(code.at(left, r, width), index)) for r in range(rows)]
+            for c in range(columns):
+                values = code.load(code.at(code.at(right, c, width), index))
+                for r in range(rows):
+                    code.add_product(sums[r][c], lefts[r], values)
+        for r in range(rows):
+            totals = code.totals([builder.load(vector) for vector in sums[r]])
+            target = builder.bitcast(code.at(out, r, out_step), totals.type.as_pointer())
+            builder.store(builder.fadd(builder.load(target, align=4), totals), target, align=4)
+
+    def block(_, out, left, right, out_step, width):  # type: ignore[no-untyped-def]
+        return types.void(out, left, right, types.intp, types.intp), emit
+
+    return _intrinsic(block, rows, columns, lanes)
+
+
+def _intrinsic(definition: Any, *shape: int) -> Any:
+    definition.__qualname__ += str(shape)  # the compile cache tells intrinsics apart by name
+    return intrinsic(definition)
+
+
+class _Vectors:
+    """Float32 vector instructions, on an LLVM builder."""
+
+    def __init__(self, context: Any, builder: Any, lanes: int) -> None:
+        self._context = context
+        self._builder = builder
+        self._lanes = lanes
+        self.type = ir.VectorType(ir.FloatType(), lanes)
+
+    def pointer(self, pair_type: Any, pair: Any) -> Any:
+        array, offset = cgutils.unpack_tuple(self._builder, pair)
+        return self.at(self._context.make_array(pair_type[0])(self._context, self._builder, array).data, offset)
+
+    def at(self, pointer: Any, index: Any, step: Any = None) -> Any:
+        index = cgutils.intp_t(index) if isinstance(index, int) else index
+        return self._builder.gep(pointer, [index if step is None else self._builder.mul(index, step)])
+
+    def variable(self, value: Any) -> Any:
+        return cgutils.alloca_once_value(self._builder, value)
+
+    def load(self, pointer: Any) -> Any:
+        return self._builder.load(self._builder.bitcast(pointer, self.type.as_pointer()), align=4)
+
+    def store(self, vector: Any, pointer: Any) -> None:
+        self._builder.store(vector, self._builder.bitcast(pointer, self.type.as_pointer()), align=4)
+
+    def splat(self, pointer: Any) -> Any:
+        empty = ir.Constant(self.type, ir.Undefined)
+        vector = self._builder.insert_element(empty, self._builder.load(pointer), cgutils.int32_t(0))
+        return self._pick(vector, vector, [0] * self._lanes)
+
+    def add_product(self, total: Any, first: Any, second: Any) -> None:
+        signature = ir.FunctionType(self.type, [self.type] * 3)
+        fused = cgutils.get_or_insert_function(self._builder.module, signature, f"llvm.fmuladd.v{self._lanes}f32")
+        self._builder.store(self._builder.call(fused, [first, second, self._builder.load(total)]), total)
+
+    def totals(self, vectors: list[Any]) -> Any:
+        """One vector that holds the sum of each of up to four vectors."""
+        a, b, c, d = (vectors * 4)[:4]
+        total = self._add_neighbours(self._add_neighbours(a, b), self._add_neighbours(c, d))
+        while (half := total.type.count // 2) >= 4:
+            low, high = (self._pick(total, total, list(range(start, start + half))) for start in (0, half))
+            total = self._builder.fadd(low, high)
+        return self._pick(total, total, list(range(len(vectors))))
+
+    def _add_neighbours(self, first: Any, second: Any) -> Any:
+        # Shuffles within groups of four lanes are the cheap ones.
+        evens = [group + k for group in range(0, self._lanes, 4) for k in (0, 2, self._lanes, self._lanes + 2)]
+        return self._builder.fadd(self._pick(first, second, evens), self._pick(first, second, [k + 1 for k in evens]))
+
+    def _pick(self, first: Any, second: Any, lanes: list[int]) -> Any:
+        return self._builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(cgutils.int32_t, len(lanes)), lanes))

@@ -1,0 +1,1 @@
+"""Loops, evaluation and run folders, for any batched environment."""
