@@ -4,7 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
+import psutil
 from numpy.typing import DTypeLike, NDArray
+
+from simbridge.core.errors import UsageError
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -17,6 +20,13 @@ CACHE_LINE = 64
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    require_memory(size, f"An array of shape {shape}")
     memory = np.zeros(size + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def require_memory(size: int, what: str) -> None:
+    """Zeros cost nothing until they are touched, so without this a size that cannot fit would be killed much later."""
+    if size > 2**28 and size > (total := psutil.virtual_memory().total):
+        raise UsageError(f"{what} would need {size / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:.1f} GB.")

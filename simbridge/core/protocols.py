@@ -5,13 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from simbridge.core.arrays import Floats, aligned_zeros
-from simbridge.core.encoder import ObservationEncoder
+from simbridge.core.arrays import Doubles, Flags, Floats
 from simbridge.core.experience import Experience, Experiences
-from simbridge.core.mappers import ActionMapper
+from simbridge.core.port import BrainPort
 
 
 class ActMode(enum.Enum):
@@ -65,43 +63,6 @@ class LearningAgent(Actor, Protocol):
     def load(self, path: str | Path) -> None: ...
 
 
-class BrainPort:
-    """The arrays through which one brain meets a batch of worlds. Each has a row for every slot.
-
-    Slot `world * per_world + seat` is one agent. The environment overwrites the arrays in place at each step.
-    """
-
-    def __init__(
-        self,
-        encoder: ObservationEncoder,
-        action_mapper: ActionMapper,
-        num_envs: int,
-        *,
-        sides: tuple[int, ...] = (0,),
-        has_script: bool = False,
-    ) -> None:
-        self.encoder = encoder
-        self.action_mapper = action_mapper
-        self.sides = sides
-        """The side of each seat, counting from 0."""
-        self.per_world = len(sides)
-        self.has_script = has_script
-        slots = num_envs * self.per_world
-
-        self.observations: Floats = aligned_zeros((slots, encoder.size), np.float32)
-        self.actions: Floats = aligned_zeros((slots, action_mapper.spec.width), np.float32)
-        """Written by the caller before a step. In scripted slots the step writes what the script chose."""
-        self.scripted = np.zeros(slots, np.bool_)
-        """Set by the caller where the game's own script is to decide."""
-
-        self.rewards: Floats = aligned_zeros((slots,), np.float32)
-        self.terminated = np.zeros(slots, np.bool_)
-        self.truncated = np.zeros(slots, np.bool_)
-        self.won = np.zeros(slots, np.bool_)
-        self.final_observations: Floats = aligned_zeros((slots, encoder.size), np.float32)
-        """Where an episode has just ended, its last observation. `observations` already starts the next one."""
-
-
 class BatchedEnv(Protocol):
     """Worlds that step in lockstep and reset by themselves."""
 
@@ -110,6 +71,17 @@ class BatchedEnv(Protocol):
 
     @property
     def brains(self) -> Mapping[str, BrainPort]: ...
+
+    @property
+    def ended(self) -> Flags:
+        """The worlds whose episode ended at the latest step."""
+
+    @property
+    def metrics(self) -> Mapping[str, Doubles]:
+        """The game's own metrics, for each world's latest finished episode."""
+
+    def configure(self, settings: Mapping[str, Any]) -> None:
+        """Changes the game's settings, from each world's next episode on."""
 
     def reset(self, seed: int | None = None) -> None: ...
 

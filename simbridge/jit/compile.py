@@ -5,15 +5,16 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import CellType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numba
-from numba.core import compiler, compiler_lock, registry, runtime
+import numpy as np
+from numba.core import compiler, compiler_lock, registry, runtime, types
 
-from simbridge.jit import cache, reach, trig
+from simbridge.jit import cache, reach, tables, trig
 from simbridge.jit.cache import log
-from simbridge.jit.pipeline import InlineOnlyCompiler, InlineOnlyLibrary
+from simbridge.jit.pipeline import InlineOnlyCompiler, InlineOnlyLibrary, rewriting_compiler
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -45,30 +46,40 @@ class Inlinable(NamedTuple):
     """A function as LLVM IR, for generated code to link and call."""
 
     library: Any
-    descriptor: Any
-    signature: Any
+    symbol: str
+    return_type: Any
 
 
 def inlinable(function: Callable[..., Any], flags: Flags, argument_types: tuple[Any, ...]) -> Inlinable:
     """Compiles `function` by itself, so that an edit to its neighbours finds it in the cache."""
     key = reach.fingerprint(function, flags.strict, str(argument_types), "inlinable")
     if stored := cache.load(key):
-        bitcode, descriptor, signature = stored
-        return Inlinable(InlineOnlyLibrary.from_bitcode(_CONTEXT.codegen(), key, bitcode), descriptor, signature)
-    log.info("Compiling %s", function.__name__)
+        return Inlinable(InlineOnlyLibrary.from_bitcode(_CONTEXT.codegen(), key, stored[0]), *stored[1:])
+    log.debug("Compiling %s", function.__name__)
     dispatcher = helper(function, flags)
     dispatcher.compile(argument_types)
     result = dispatcher.overloads[argument_types]
-    if not result.library.has_dynamic_globals:  # addresses in this process
-        result.fndesc.typemap = result.fndesc.calltypes = None
-        cache.store(key, (result.library._final_module.as_bitcode(), result.fndesc, result.signature))
-    return Inlinable(result.library, result.fndesc, result.signature)
+    result.library.tidy()
+    compiled = Inlinable(result.library, result.fndesc.mangled_name, _plain(result.signature.return_type))
+    if not result.library.has_dynamic_globals and compiled.return_type is not None:
+        cache.store(key, (result.library._final_module.as_bitcode(), *compiled[1:]))
+    return compiled
 
 
-def entry_point(name: str, key: str, flags: Flags, argument_types: tuple[Any, ...], build: Callable[[], Any]) -> Any:
+def _plain(numba_type: Any) -> Any:
+    """The same bits under a type that names none of the user's classes, or None if it is not made of numbers."""
+    if isinstance(numba_type, types.BaseTuple):
+        items = [_plain(item) for item in numba_type]
+        return types.Tuple(items) if all(isinstance(item, types.Number | types.Boolean) for item in items) else None
+    plain = numba_type.dtype if isinstance(numba_type, types.IntEnumMember) else types.unliteral(numba_type)
+    return plain if isinstance(plain, types.Number | types.Boolean | types.NoneType) else None
+
+
+def entry_point(name: str, key: str, flags: Flags, argument_types: tuple[Any, ...], build: Callable[[], Any], rewrite: Callable[[str], str] | None = None) -> Any:
     """Machine code that Python calls. It releases the GIL, and trusts its arguments to have exactly these types.
 
     `key` stands for the function that `build` returns, which is called only if the cache lacks it.
+    `rewrite` may edit the optimised LLVM IR.
     """
     key = reach.fingerprint(key, flags.strict, str(argument_types))
     with compiler_lock.global_compiler_lock:
@@ -82,7 +93,7 @@ def entry_point(name: str, key: str, flags: Flags, argument_types: tuple[Any, ..
             function = build()
             copy = _blank_copy(function, key)
             _fill(copy, function, flags)
-            dispatcher = numba.njit(**flags.options(), nogil=True)(copy)
+            dispatcher = numba.njit(**flags.options(), nogil=True, pipeline_class=rewriting_compiler(rewrite))(copy)
             dispatcher.compile(argument_types)
             result = dispatcher.overloads[argument_types]
             if not result.library.has_dynamic_globals:
@@ -122,31 +133,24 @@ def helper(function: Any, flags: Flags) -> Any:
 
 
 def _blank_copy(function: Any, key: str) -> FunctionType:
-    cells = tuple(CellType() for _ in function.__code__.co_freevars)
     # The hash in the name keeps apart the symbols of two versions of one function in a process.
-    name = re.sub(r"\W", "", function.__name__) + "_" + key
-    copy = FunctionType(function.__code__, {"__name__": __name__}, name, function.__defaults__, cells)
-    copy.__qualname__ = name
-    copy.__module__ = __name__
+    copy = reach.blank_copy(function, {"__name__": __name__})
+    copy.__name__ = copy.__qualname__ = re.sub(r"\W", "", function.__name__) + "_" + key
     return copy
 
 
 def _fill(copy: FunctionType, function: Any, flags: Flags) -> None:
-    convert = functools.partial(_convert, names=reach.names_used(function.__code__), flags=flags, modules={})
-    copy.__globals__.update({name: convert(value) for name, value in reach.globals_used(function).items()})
-    cells = dict(zip(copy.__code__.co_freevars, copy.__closure__ or (), strict=True))
-    for name, value in reach.cells_used(function).items():
-        cells[name].cell_contents = convert(value)
+    reach.fill(copy, function, functools.partial(_convert, flags=flags, modules={}))
 
 
 def _convert(value: Any, names: frozenset[str], flags: Flags, modules: dict[int, ModuleType]) -> Any:
     """What compiled code sees in place of a global or a closure cell."""
-    if value is math.sin or value is math.cos:
-        value = getattr(trig, value.__name__)
-    if function := reach.as_helper(value):
+    if function := reach.as_helper(trig.in_place_of(value)):
         return helper(function, flags)
     if type(value) in (list, tuple):
         return tuple(_convert(item, names, flags, modules) for item in value)
+    if isinstance(value, np.ndarray):
+        return tables.link(value) if value.nbytes >= tables.LARGE else np.array(value, order="C")
     if value is math or reach.is_namespace(value):
         # numba reads constants from modules only, so every namespace poses as one.
         if id(value) not in modules:

@@ -4,10 +4,14 @@ numba optimises every function and makes machine code for it, and then does both
 This pipeline stops at LLVM IR, so that work is done once, in the kernel that Python calls.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding
-from numba.core import codegen, compiler, compiler_machinery, typed_passes
+from numba.core import codegen, compiler, compiler_machinery, ir, typed_passes
+
+failures: list[tuple[Any, Exception]] = []
+"""Each function that failed to compile, innermost first, with its error as it was before its callers wrapped it."""
 
 
 class InlineOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -25,6 +29,14 @@ class InlineOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         library._final_module = llvmlite.binding.parse_bitcode(bitcode)
         library._finalize_final_module()
         return library
+
+    def tidy(self) -> None:
+        """Inlines the helpers, and so drops the addresses that numba notes for each function that it calls."""
+        passes, builder = self._codegen._module_pass_manager(opt=1, loop_vectorize=False, slp_vectorize=False)
+        passes.run(self._final_module, builder)
+        self._shared_module = None
+        self._dynamic_globals.clear()
+        self._finalize_dynamic_globals()
 
     def _optimize_final_module(self) -> None:
         pass
@@ -46,27 +58,57 @@ class _CodegenWithoutEnvironments:
 
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
-class _InferenceThatAllowsViews(typed_passes.NopythonTypeInference):  # type: ignore[misc]
-    """Without reference counts numba refuses to return a view, though the array's owner outlives the kernel."""
-
+class _Inference(typed_passes.NopythonTypeInference):  # type: ignore[misc]
     _name = "simbridge_type_inference"
 
     def run_pass(self, state: Any) -> Any:
         context = state.targetctx
+        # Without reference counts numba refuses to return a view, though the array's owner outlives the kernel.
         state["targetctx"] = context.subtarget(enable_nrt=True)
-        try:
-            return super().run_pass(state)
-        finally:
-            state["targetctx"] = context
+        super().run_pass(state)
+        state["targetctx"] = context
+        # numba converts whatever is stored in an attribute, however lossily, so a type may ask to vet its stores.
+        for block in state.func_ir.blocks.values():
+            for store in block.find_insts(ir.SetAttr):
+                target = state.typemap[store.target.name]
+                if vet := getattr(getattr(target, "type", target), "vet_store", None):
+                    vet(store.attr, state.typemap[store.value.name], store.loc)
+        return True
 
 
 class InlineOnlyCompiler(compiler.CompilerBase):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        try:
+            return super().compile_extra(function)
+        except Exception as error:
+            failures.append((function, error))
+            raise
+
     def define_pipelines(self) -> list[Any]:
         self.state.library = InlineOnlyLibrary(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         pipeline.passes = [
-            (_InferenceThatAllowsViews if step is typed_passes.NopythonTypeInference else step, description)
+            (_Inference if step is typed_passes.NopythonTypeInference else step, description)
             for step, description in pipeline.passes
         ]
         pipeline.finalize()
         return [pipeline]
+
+
+def rewriting_compiler(rewrite: Callable[[str], str] | None) -> Any:
+    """numba's own pipeline, with a last edit to the text of the optimised IR."""
+    if rewrite is None:
+        return compiler.Compiler
+
+    class Library(codegen.JITCodeLibrary):
+        def _optimize_final_module(self) -> None:
+            super()._optimize_final_module()
+            self._final_module = llvmlite.binding.parse_assembly(rewrite(str(self._final_module)))
+
+    class Compiler(compiler.Compiler):
+        def define_pipelines(self) -> Any:
+            self.state.library = Library(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+            self.state.library.enable_object_caching()
+            return super().define_pipelines()
+
+    return Compiler

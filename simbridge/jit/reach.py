@@ -9,14 +9,16 @@ import functools
 import hashlib
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 from numba.extending import is_jitted
+
+from simbridge.jit import tables
 
 # numba has its own implementations of what these packages export.
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "numba", "llvmlite"}
@@ -55,8 +57,27 @@ def attributes_used(namespace: object, names: frozenset[str]) -> dict[str, Any]:
     return {name: getattr(namespace, name) for name in sorted(names) if hasattr(namespace, name)}
 
 
+def blank_copy(function: FunctionType, scope: dict[str, Any]) -> FunctionType:
+    """The same code over other globals, with empty closure cells."""
+    cells = tuple(CellType() for _ in function.__code__.co_freevars)
+    copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def fill(copy: FunctionType, function: FunctionType, convert: Callable[[Any, frozenset[str]], Any]) -> None:
+    """Gives a blank copy `convert(value, names used)` for each global and cell that `function` uses."""
+    names = names_used(function.__code__)
+    copy.__globals__.update({name: convert(value, names) for name, value in globals_used(function).items()})
+    cells = dict(zip(copy.__code__.co_freevars, copy.__closure__ or (), strict=True))
+    for name, value in cells_used(function).items():
+        cells[name].cell_contents = convert(value, names)
+
+
 def as_helper(value: object) -> FunctionType | None:
     """The plain Python function to compile along with its caller, if `value` is one."""
+    if isinstance(value, type) and hasattr(value, "__compiled_as__"):
+        value = value.__compiled_as__()
     if is_jitted(value):
         value = inspect.unwrap(value)  # type: ignore[arg-type]
     return value if isinstance(value, FunctionType) and not _is_library(value) else None
@@ -93,13 +114,16 @@ def _tokens(value: Any, names: frozenset[str], seen: dict[object, int]) -> Itera
             return
         seen[key] = len(seen)
     if helper:
-        parts: Any = (helper.__code__, globals_used(helper), cells_used(helper), helper.__defaults__)
+        defaults = helper.__defaults__, helper.__kwdefaults__
+        parts = helper.__code__, globals_used(helper), cells_used(helper), defaults
         yield from _tokens(parts, names_used(helper.__code__), seen)
     elif is_namespace(value):
         yield from _tokens(attributes_used(value, names), names, seen)
     elif isinstance(value, CodeType):
         yield value.co_code + value.co_exceptiontable
         yield from _tokens((value.co_consts, value.co_names, value.co_varnames, value.co_argcount), names, seen)
+    elif isinstance(value, np.ndarray) and value.nbytes >= tables.LARGE:
+        yield tables.link(value).symbol.encode()
     elif isinstance(value, np.ndarray):
         yield f"{value.dtype} {value.shape}".encode()
         yield value.tobytes()
@@ -114,7 +138,7 @@ def _tokens(value: Any, names: frozenset[str], seen: dict[object, int]) -> Itera
     elif isinstance(value, enum.EnumType):
         yield repr([(name, member.value) for name, member in value.__members__.items()]).encode()  # type: ignore[var-annotated]
     elif isinstance(value, type) and issubclass(value, tuple):
-        yield repr((getattr(value, "_fields", None), getattr(value, "_field_defaults", None))).encode()
+        yield repr((value.__name__, getattr(value, "_fields", None))).encode()
     elif hasattr(value, "_defn"):
         # An intrinsic writes LLVM code in ordinary Python, so its whole file counts.
         yield f"{value._defn.__qualname__} {source_hash(value._defn.__code__.co_filename)}".encode()

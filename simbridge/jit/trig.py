@@ -13,6 +13,10 @@ _QUARTER_LOW = 5.390302858158119e-15
 _ROUNDER = 1.5 * 2.0**52
 
 
+def in_place_of(value: object) -> object:
+    return sin if value is math.sin else cos if value is math.cos else value
+
+
 def sin(angle: float) -> float:
     quadrant, sine, cosine = _nearest_quadrant(angle)
     value = cosine if abs(quadrant) == 1.0 else sine
@@ -30,8 +34,9 @@ def _nearest_quadrant(angle: float) -> tuple[float, float, float]:
     turns = _round(angle * (2 / math.pi))
     x = angle - turns * _QUARTER_HIGH - turns * _QUARTER_MIDDLE - turns * _QUARTER_LOW
     q = x * x
-    sine = x + x * q * (-1 / 6 + q * (1 / 120 + q * (-1 / 5040 + q * (1 / 362880))))
-    cosine = 1.0 + q * (-1 / 2 + q * (1 / 24 + q * (-1 / 720 + q * (1 / 40320 + q * (-1 / 3628800)))))
+    qq = q * q  # terms go in pairs, which the processor can work on side by side
+    sine = x + x * q * ((-1 / 6 + q * (1 / 120)) + qq * (-1 / 5040 + q * (1 / 362880)))
+    cosine = (1.0 - 0.5 * q) + qq * ((1 / 24 - q * (1 / 720)) + qq * (1 / 40320 - q * (1 / 3628800)))
     return turns - 4.0 * _round(turns * 0.25), sine, cosine
 
 

@@ -1,0 +1,129 @@
+"""Queries and event readers in compiled code."""
+
+import operator
+from typing import Any
+
+from numba.core import cgutils, types
+from numba.core.imputils import RefType, iternext_impl, lower_builtin
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import intrinsic, models, overload, register_model
+
+from simbridge.compiler import handles
+from simbridge.compiler.handles import INT, CursorType, EventsType, Method, Place, QueryType, unpack
+from simbridge.ecs.parameters import Events, Query
+from simbridge.jit.compile import GAME, helper
+
+
+@register_model(CursorType)
+class _CursorModel(models.StructModel):
+    def __init__(self, manager: Any, cursor: CursorType) -> None:
+        members = [("source", cursor.source), ("next", types.EphemeralPointer(types.int64)), ("stop", types.int64)]
+        super().__init__(manager, cursor, members)
+
+
+def _cursor(builder: Any, source: Any, start: Any, stop: Any) -> Any:
+    return cgutils.make_anonymous_struct(builder, [source, cgutils.alloca_once_value(builder, start), stop])
+
+
+@lower_builtin("getiter", QueryType)
+def _start_query(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return _cursor(builder, arguments[0], INT(0), INT(signature.args[0].selection.size))
+
+
+@lower_builtin("getiter", EventsType)
+def _start_events(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    place = unpack(builder, arguments[0])
+    counters = (handles.load(builder, signature.args[0].view, name, place) for name in ("_read", "_sent"))
+    return _cursor(builder, arguments[0], *counters)
+
+
+@lower_builtin("iternext", CursorType)
+@iternext_impl(RefType.UNTRACKED)
+def _advance(context: Any, builder: Any, signature: Any, arguments: Any, result: Any) -> None:
+    source_type = signature.args[0].source
+    source, counter, stop = cgutils.unpack_tuple(builder, arguments[0], 3)
+    look, done = builder.append_basic_block("look"), builder.append_basic_block("looked")
+    builder.branch(look)
+    builder.position_at_end(look)
+    index, place = builder.load(counter), unpack(builder, source)
+    more = builder.icmp_signed("<", index, stop)
+    result.set_valid(more)
+    with builder.if_then(more):
+        builder.store(builder.add(index, INT(1), flags=["nsw"]), counter)
+        if isinstance(source_type, EventsType):
+            result.yield_(handles.event_at(builder, source_type, place, index))
+        else:
+            entity = _row(builder, source_type, place, index)
+            result.yield_(_item(context, builder, source_type, entity))
+            builder.cbranch(handles.matches(builder, source_type.selection, entity), done, look)
+    builder.branch(done)
+    builder.position_at_end(done)
+
+
+def _row(builder: Any, query: QueryType, place: Place, index: Any) -> Place:
+    """Counts through the spans, one after the other."""
+    shift, passed = INT(0), 0
+    for span in query.selection.filter.spans:
+        reached = builder.icmp_signed(">=", index, INT(passed)) if passed else cgutils.true_bit
+        shift = builder.select(reached, INT(span.first_id - passed), shift)
+        passed += span.rows
+    return place.at(builder.add(index, shift, flags=["nsw"]))
+
+
+def _item(context: Any, builder: Any, query: QueryType, entity: Place) -> Any:
+    parts = [entity.pack(builder)] * len(query.selection.parts)
+    return context.make_tuple(builder, query.item_type, parts) if len(parts) > 1 else parts[0]
+
+
+@intrinsic
+def _get(_: Any, query: QueryType, entity_id: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entity = unpack(builder, arguments[0]).at(arguments[1])
+        valid = handles.found(builder, query.selection, entity)
+        return handles.optional(context, builder, query.item_type, _item(context, builder, query, entity), valid)
+
+    return types.Optional(query.item_type)(query, types.int64), emit
+
+
+@intrinsic
+def _nth(_: Any, query: QueryType, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _item(context, builder, query, _row(builder, query, unpack(builder, arguments[0]), arguments[1]))
+
+    return query.item_type(query, types.int64), emit
+
+
+@intrinsic
+def _size(_: Any, query: QueryType) -> Any:
+    return types.int64(query), lambda *_: INT(query.selection.size)
+
+
+@infer_getattr
+class _Attributes(AttributeTemplate):
+    key = QueryType
+
+    def generic_resolve(self, query: QueryType, name: str) -> Any:
+        method = {"get": _get, "_nth": _nth, "_size": _size}.get(name)
+        return method and Method(self.context.resolve_value_type(method), query)
+
+
+_count_entities, _count_events = helper(Query.__len__, GAME), helper(Events.__len__, GAME)
+_entity_at = helper(Query.__getitem__, GAME)
+
+
+@overload(len)
+def _length(source: Any) -> Any:
+    count = {QueryType: _count_entities, EventsType: _count_events}.get(type(source))
+    return count and (lambda source: count(source))
+
+
+@overload(bool)
+def _truth(source: Any) -> Any:
+    return (lambda source: len(source) > 0) if isinstance(source, QueryType | EventsType) else None
+
+
+@overload(operator.getitem)
+def _index(source: Any, index: Any) -> Any:
+    if isinstance(source, QueryType) and isinstance(index, types.Integer):
+        return lambda source, index: _entity_at(source, index)
+    return None

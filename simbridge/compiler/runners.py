@@ -1,0 +1,129 @@
+"""The two ways to run a program's phases: compiled on threads, or uncompiled for debugging."""
+
+import math
+import time
+from collections.abc import Sequence
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from simbridge.compiler.handles import Schema
+from simbridge.compiler.kernel import STAGE_BITS, all_stages, compile_kernel, raise_noted
+from simbridge.core.errors import TickError
+from simbridge.ecs.binding import place_of
+from simbridge.ecs.columns import TILE, Column
+from simbridge.ecs.memory import Memory
+from simbridge.ecs.stages import Phase, Stage
+from simbridge.ecs.views import Host
+from simbridge.jit import reach, trig
+from simbridge.jit.threads import run_together, shares
+
+_SECONDS_FOR_A_THREAD = 150e-6  # of work, to outweigh waking it
+
+
+class CompiledRunner:
+    def __init__(self, memory: Memory, phases: Sequence[Phase], failures: Column, threads: int) -> None:
+        self._kernel = compile_kernel(memory.layout.app.title, Schema(memory.layout), phases, failures)
+        self._memory = memory
+        self._address = memory.addresses.ctypes.data
+        self._stages = all_stages(phases)
+        self._failures = failures
+        self._threads = min(threads, memory.tiles)
+        self._seconds: dict[int, float] = {}
+        self.failed = False
+
+    def run(self, first_phase: int, last_phase: int) -> None:
+        worlds = self._memory.worlds
+        if self._threads == 1:
+            self._run_worlds(0, worlds, first_phase, last_phase)
+            return
+        # No world's result depends on the split, so it can follow the clock.
+        seconds = self._seconds.get(first_phase, 0.0)
+        parts = shares(worlds, min(self._threads, int(seconds / _SECONDS_FOR_A_THREAD)), TILE)
+        run_together(self._run_timed, [(*part, first_phase, last_phase) for part in parts])
+
+    def take_error(self) -> TickError:
+        failures = self._memory.arrays[self._failures.array]
+        failed = np.flatnonzero(failures)
+        world = int(failed[0])
+        exception, number = divmod(int(failures[world]) % 2**64, 2**STAGE_BITS)
+        failures[:], self.failed = 0, False
+        cause: Exception = RuntimeError("unknown")
+        try:
+            raise_noted(exception)
+        except Exception as error:
+            cause = error
+        return _tick_error(self._stages[number - 1], world, cause, len(failed) - 1)
+
+    def _run_worlds(self, start: int, stop: int, first_phase: int, last_phase: int) -> None:
+        if self._kernel(self._address, start, stop, first_phase, last_phase):
+            self.failed = True
+
+    def _run_timed(self, start: int, stop: int, first_phase: int, last_phase: int) -> None:
+        began = time.perf_counter()
+        self._run_worlds(start, stop, first_phase, last_phase)
+        if start == 0:
+            seconds = (time.perf_counter() - began) * self._memory.worlds / stop
+            self._seconds[first_phase] = 0.75 * self._seconds.get(first_phase, seconds) + 0.25 * seconds
+
+
+class DebugRunner:
+    """Runs every system as ordinary Python, so that breakpoints and `print` work."""
+
+    def __init__(self, memory: Memory, phases: Sequence[Phase]) -> None:
+        self._twins: dict[Any, Any] = {}
+        self._host = Host(memory, self._twin)
+        self._phases = phases
+        self._errors: dict[int, tuple[Stage, Exception]] = {}
+
+    @property
+    def failed(self) -> bool:
+        return bool(self._errors)
+
+    def run(self, first_phase: int, last_phase: int) -> None:
+        memory = self._host.memory
+        for phase in self._phases[first_phase:last_phase]:
+            for world in range(memory.worlds):
+                if phase.where is None or memory.cells(phase.where, world).any():
+                    for stage in phase.stages:
+                        self._run_stage(stage, world)
+
+    def take_error(self) -> TickError:
+        errors, self._errors = self._errors, {}
+        stage, cause = errors[min(errors)]
+        error = _tick_error(stage, min(errors), cause, len(errors) - 1)
+        error.__cause__ = cause
+        return error
+
+    def _run_stage(self, stage: Stage, world: int) -> None:
+        for row in range(stage.each.rows if stage.each else 1):
+            try:
+                self._host.run(stage, world, row)
+            except Exception as error:
+                if type(error).__name__ == "BdbQuit":  # leaving the debugger
+                    raise
+                self._errors.setdefault(world, (stage, error))
+
+    def _twin(self, value: Any, names: frozenset[str] = frozenset()) -> Any:
+        """The same code, but with the engine's `sin` and `cos`, so that it agrees with the compiled one."""
+        if trig.in_place_of(value) is not value:
+            return trig.in_place_of(value)
+        if isinstance(value, FunctionType) and reach.as_helper(value):
+            if value not in self._twins:
+                self._twins[value] = reach.blank_copy(value, dict(value.__globals__))
+                reach.fill(self._twins[value], value, self._twin)
+            return self._twins[value]
+        if isinstance(value, ModuleType) and (value is math or reach.is_namespace(value)):
+            if (value, names) not in self._twins:
+                module = self._twins[value, names] = ModuleType(value.__name__)
+                vars(module).update(vars(value))
+                vars(module).update({k: self._twin(v, names) for k, v in reach.attributes_used(value, names).items()})
+            return self._twins[value, names]
+        return value
+
+
+def _tick_error(stage: Stage, world: int, cause: Exception, others: int) -> TickError:
+    who = stage.owner or f"The system {place_of(stage.function)}"
+    where = f"world {world}" + (f" and {others} more" if others else "")
+    return TickError(f"{who} failed in {where}. {type(cause).__name__}: {cause}".removesuffix(": "), stage.name, world)

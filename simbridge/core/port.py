@@ -1,0 +1,71 @@
+"""The arrays through which one brain meets a batch of worlds."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simbridge.core.arrays import Flags, Floats, Indices, aligned_zeros
+from simbridge.core.encoder import ObservationEncoder
+from simbridge.core.errors import UsageError
+from simbridge.core.experience import Experiences
+from simbridge.core.mappers import ActionMapper
+
+
+class BrainPort:
+    """Each array has a row for every slot, and slot `world * per_world + seat` is one agent.
+
+    The environment overwrites the arrays in place at each step.
+    """
+
+    def __init__(
+        self,
+        encoder: ObservationEncoder,
+        action_mapper: ActionMapper,
+        num_envs: int,
+        *,
+        sides: tuple[int, ...] = (0,),
+        has_script: bool = False,
+        masked: bool = False,
+        steady: bool = True,
+    ) -> None:
+        self.encoder = encoder
+        self.action_mapper = action_mapper
+        self.sides = sides
+        """The side of each seat, counting from 0."""
+        self.per_world = len(sides)
+        self.has_script = has_script
+        self.steady = steady
+        """Whether every slot decides, and is closed, at every tick."""
+        slots, spec = num_envs * self.per_world, action_mapper.spec
+
+        self.deciding: Flags = np.full(slots, steady)
+        """The slots whose actions the next step reads."""
+        self.observations: Floats = aligned_zeros((slots, encoder.size), np.float32)
+        self.masks: Flags | None = np.ones((slots, spec.choices), np.bool_) if masked else None
+        self.actions: Floats = aligned_zeros((slots, spec.width), np.float32)
+        self.scripted: Flags = np.zeros(slots, np.bool_)
+        """Set by the caller where the game's own script is to decide. The step then writes `actions` there."""
+
+        self.closed: Flags = np.full(slots, steady)
+        """The slots whose open decision the latest step closed. The arrays below hold what came of it."""
+        self.rewards: Floats = aligned_zeros((slots,), np.float32)
+        self.terminated: Flags = np.zeros(slots, np.bool_)
+        self.truncated: Flags = np.zeros(slots, np.bool_)
+        self.won: Flags = np.zeros(slots, np.bool_)
+        self.final_observations: Floats = aligned_zeros((slots, encoder.size), np.float32)
+        """Where an episode has just ended, its last observation. `observations` already starts the next one."""
+
+    def take_actions(self, actions: ArrayLike) -> None:
+        rows = np.asarray(actions)
+        if rows.size != self.actions.size or (rows.ndim > 1 and self.actions.shape[1] not in (1, rows.shape[-1])):
+            raise UsageError(f"Expected actions of shape {self.actions.shape}, but got {rows.shape}.")
+        self.actions[...] = rows.reshape(self.actions.shape)
+
+    def experiences(self, rows: Indices | slice, slots: Indices) -> Experiences:
+        """What came of these rows' decisions, for an agent that knows them as `slots`."""
+        outcome = self.rewards[rows], self.observations[rows], self.terminated[rows], self.truncated[rows]
+        return Experiences(*outcome, slots=slots, final_observations=self.final_observations[rows])
+
+    def clear_outcomes(self, worlds: Indices) -> None:
+        for array in self.rewards, self.terminated, self.truncated, self.won:
+            array.reshape(-1, self.per_world)[worlds] = 0
+        self.closed.reshape(-1, self.per_world)[worlds] = self.steady

@@ -1,0 +1,50 @@
+"""Runs Python systems, on copies of the columns that they touch."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simbridge.core.errors import unknown
+from simbridge.ecs.columns import Table
+from simbridge.ecs.components import ALIVE, Resource, field_owners
+from simbridge.ecs.memory import Memory
+from simbridge.ecs.parameters import Batch
+from simbridge.ecs.stages import PythonStage
+
+
+def run_python_stage(stage: PythonStage, memory: Memory, worlds: NDArray[np.intp]) -> None:
+    batches = {table.cls: _Columns(memory, table, worlds) for table in stage.tables}
+    stage.function(*(batches[table.cls] for table in stage.tables))
+    for batch in batches.values():
+        batch._store()
+
+
+class _Columns(Batch[Any]):
+    _memory: Memory
+    _table: Table
+    _copies: dict[str, NDArray[Any]]
+
+    def __init__(self, memory: Memory, table: Table, worlds: NDArray[np.intp]) -> None:
+        vars(self).update(_memory=memory, _table=table, _copies={}, worlds=worlds)
+
+    def __getattr__(self, name: str) -> NDArray[Any]:
+        table = self._table
+        if name == "alive" and name not in table.columns and "_state" in table.columns:
+            state = self._memory.cells(table.columns["_state"], self.worlds)
+            return np.broadcast_to(state >= ALIVE, (len(self.worlds), table.rows))
+        if name not in self._copies:
+            fields = [known for known in field_owners(table.cls) if not table.columns[known].field.is_reference]
+            if name not in fields:
+                raise AttributeError(unknown(f"field of Batch[{table.cls.__name__}]", name, fields))
+            column = table.columns[name]
+            copy = self._memory.cells(column, self.worlds)
+            self._copies[name] = copy.astype(np.bool_) if column.field.type is bool else copy
+        return self._copies[name][:, 0] if issubclass(table.cls, Resource) else self._copies[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        np.copyto(self.__getattr__(name), value, casting="same_kind")
+
+    def _store(self) -> None:
+        for name, copy in self._copies.items():
+            self._memory.write(self._table.columns[name], self.worlds, copy)

@@ -1,0 +1,181 @@
+"""Reads a system's signature as its query, and makes a stage of it."""
+
+import inspect
+import typing
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from simbridge.core.errors import GameError
+from simbridge.ecs.columns import Column, Selection, Table, View, constant
+from simbridge.ecs.components import ALIVE, Component, Event, Kind, Resource, Settings, is_a
+from simbridge.ecs.fields import Array, Field
+from simbridge.ecs.layout import Layout
+from simbridge.ecs.parameters import Batch, Events, Query, With, Without
+from simbridge.ecs.resources import Commands
+from simbridge.ecs.schedule import Group, Schedule, System, in_order
+from simbridge.ecs.stages import Cells, One, Parameter, PythonStage, Ring, Stage
+
+
+def stages_of(layout: Layout, schedule: Schedule) -> list[Stage | PythonStage]:
+    stages: list[Stage | PythonStage] = []
+    for system, group in in_order(layout.app.schedules[schedule]):
+        hints = annotations(system, layout)
+        if any(typing.get_origin(hint) is Batch for hint in hints.values()):
+            stages.append(_python_stage(layout, system, group))
+            continue
+        stage = conditional(layout, bind(layout, system, may_command=True), group)
+        parameters, after = list(stage.parameters), []
+        for index, ring in enumerate(parameters):
+            if isinstance(ring, Ring) and schedule is Schedule.UPDATE:
+                table = layout.tables[ring.events.cls]
+                read = layout.store(table, f"_read by {len(table.columns)}", Field(int), per_world=True)
+                parameters[index] = _ring(layout, table, read)
+                after.append(Stage(_mark_read, (parameters[index],)))
+        stages += [replace(stage, parameters=tuple(parameters)), *after]
+    return stages
+
+
+def conditional(layout: Layout, stage: Stage, group: Group) -> Stage:
+    return replace(stage, when=(*(bind(layout, condition) for condition in group.run_if), *stage.when))
+
+
+def bind(
+    layout: Layout, system: System, *, each: Table | None = None, out: Column | None = None,
+    given: Mapping[Any, Any] | None = None, may_command: bool = False,
+) -> Stage:  # fmt: skip
+    """With `each`, the first parameter is the entity visited. An `Array` parameter gets that entity's cell of `out`.
+
+    `given` holds ready parameters by annotation.
+    """
+    parameters: list[Parameter] = []
+    when: list[Stage] = []
+    for name, hint in annotations(system, layout).items():
+        try:
+            if each and not parameters and is_a(hint, Component) and issubclass(each.cls, hint):
+                parameters.append(One(layout.view(each.cls, [each]), current=True))
+            elif given and hint in given:
+                parameters.append(given[hint])
+            elif out and typing.get_origin(hint) is Array:
+                parameters.append(Cells(out))
+            elif hint is Commands and not may_command:
+                raise GameError("only Reset and Update systems can take Commands.")
+            elif is_a(hint, Component):
+                selection = _single(layout, hint)
+                parameters.append(One(selection.parts[0]))
+                when += _presence_tests(selection)
+            else:
+                parameters.append(_parameter(layout, hint))
+        except GameError as error:
+            raise GameError(f"{place_of(system)}, parameter `{name}`: {error}") from None
+    return Stage(system, tuple(parameters), each, tuple(when))
+
+
+def annotations(system: System, layout: Layout) -> dict[str, Any]:
+    if not inspect.isfunction(system):
+        raise GameError(f"A system is a plain function, not {system!r}. Give it values through a closure.")
+    try:
+        hints = typing.get_type_hints(system, localns={**layout.classes(), **inspect.getclosurevars(system).nonlocals})
+    except (NameError, ValueError) as error:
+        raise GameError(f"{place_of(system)} has an annotation that cannot be found: {error}.") from None
+    names = inspect.signature(system).parameters
+    for name in names.keys() - hints.keys():
+        raise GameError(
+            f"{place_of(system)}, parameter `{name}`: a system's signature is its query, so annotate it, "
+            "as in `ball: Ball`, `enemies: Query[Enemy]` or `rng: Rng`."
+        )
+    return {name: hints[name] for name in names}
+
+
+def place_of(function: Any) -> str:
+    return f"{function.__name__} ({function.__code__.co_filename}:{function.__code__.co_firstlineno})"
+
+
+def event_counters(layout: Layout, table: Table) -> Ring:
+    """The ring as seen by a reader of the latest tick's events."""
+    if "_sent" not in table.columns:
+        for name in "_sent", "_sent_before_tick":
+            layout.store(table, name, Field(int), per_world=True)
+    return _ring(layout, table, table.columns["_sent_before_tick"])
+
+
+def _parameter(layout: Layout, hint: Any) -> Parameter:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Query:
+        return _selection(layout, arguments)
+    if origin is Events and is_a(arguments[0], Event):
+        if arguments[0] not in layout.tables:
+            raise GameError(f"declare the event first, with app.add_event({arguments[0].__name__}).")
+        return event_counters(layout, layout.tables[arguments[0]])
+    if is_a(hint, Resource):
+        return One(layout.view(hint, [_resource(layout, hint)]))
+    shown = hint.__name__ if isinstance(hint, type) else hint
+    advice = " Only Render systems can draw." if shown == "Surface" else ""
+    raise GameError(f"a system takes entities, Query[...], resources and Events[...], not {shown}.{advice}")
+
+
+def _resource(layout: Layout, cls: type) -> Table:
+    if issubclass(cls, Settings) and cls not in layout.tables:
+        raise GameError(f"declare the settings first, with app.add_settings({cls.__name__}).")
+    return layout.resource(cls)
+
+
+def _selection(layout: Layout, arguments: tuple[Any, ...]) -> Selection:
+    parts, required, excluded = (
+        [(typing.get_args(a) or (a,))[0] for a in arguments if typing.get_origin(a) is origin]
+        for origin in (None, With, Without)
+    )
+    named = parts + required + excluded
+    if not parts or len(named) != len(arguments) or not all(is_a(cls, Component) for cls in named):
+        raise GameError("a Query takes components and kinds, then With[...] and Without[...] filters.")
+    selection = layout.select(parts, required, excluded)
+    if not selection.size:
+        names = " and ".join(cls.__name__ for cls in parts + required)
+        names += "".join(f" without {cls.__name__}" for cls in excluded)
+        raise GameError(f"no entity can be a {names}. Add one with app.spawn(...) or app.add_pool(...).")
+    return selection
+
+
+def _single(layout: Layout, cls: type) -> Selection:
+    selection = _selection(layout, (cls,))
+    if selection.size > 1:
+        raise GameError(f"a world can hold {selection.size} of {cls.__name__}, so ask for Query[{cls.__name__}].")
+    return selection
+
+
+def _presence_tests(selection: Selection) -> list[Stage]:
+    """A system whose single entity is absent is skipped."""
+    span = selection.filter.spans[0]
+    state, present = span.columns["_state"], span.columns["with0"]
+    if (state, present) == (constant(ALIVE), constant(True)):
+        return []
+    return [Stage(_exists, (One(View(selection.filter.cls, (span,))),))]
+
+
+def _python_stage(layout: Layout, system: System, group: Group) -> PythonStage:
+    tables = []
+    for name, hint in annotations(system, layout).items():
+        cls: Any = typing.get_args(hint)[0] if typing.get_origin(hint) is Batch else None
+        if not (is_a(cls, Resource) or (is_a(cls, Kind) and cls in layout.tables)):
+            raise GameError(
+                f"{place_of(system)}, parameter `{name}`: a Python system takes only Batch[...] of a resource or of "
+                "a kind that the game has."
+            )
+        tables.append(layout.tables[cls] if is_a(cls, Kind) else _resource(layout, cls))
+    if group.run_if:
+        raise GameError(f"{place_of(system)} runs on all worlds at once, so it cannot have a run_if.")
+    return PythonStage(system, tuple(tables))
+
+
+def _ring(layout: Layout, table: Table, read: Column) -> Ring:
+    counters = {name: table.columns[name] for name in ("_sent", "_sent_before_tick")}
+    view = table.view(Events, _read=read, _capacity=constant(table.rows // 2), **counters)
+    return Ring(view, layout.view(table.cls))
+
+
+def _exists(entity: Any) -> bool:
+    return bool(entity._state >= ALIVE and entity.with0)
+
+
+def _mark_read(events: Any) -> None:
+    events._read = events._sent

@@ -1,0 +1,60 @@
+"""The arrays that hold a batch of worlds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simbridge.core.arrays import aligned_zeros
+from simbridge.ecs.columns import CONSTANT, IN_TILE, TILE, Column
+from simbridge.ecs.layout import STARTING_VALUES, Layout
+
+
+class Memory:
+    """`supplied` gives arrays that exist already for some of the layout's outside columns."""
+
+    def __init__(self, layout: Layout, worlds: int, supplied: Mapping[Column, NDArray[Any]]) -> None:
+        self.layout = layout
+        layout.sealed = True
+        self.worlds = worlds
+        self.tiles = -(-worlds // TILE)
+        self.arrays: list[NDArray[Any]] = [
+            aligned_zeros((self.tiles * layout.tile_size,), np.uint8),
+            aligned_zeros((layout.starts_size,), np.uint8),
+        ]
+        for column in layout.outside:
+            shape = (worlds * column.rows, *column.field.shape)
+            self.arrays.append(supplied[column] if column in supplied else aligned_zeros(shape, column.field.dtype))
+        self.addresses = np.array([array.ctypes.data for array in self.arrays], np.intp)
+        self._strided: dict[Column, NDArray[Any]] = {}
+        for column, values in layout.start_values.items():
+            self.cells(column, 0)[...] = values
+
+    def cells(self, column: Column, world: Any) -> NDArray[Any]:
+        """The column in one world, as a [row, ...] view. For an array of worlds, a [world, row, ...] copy."""
+        cells: NDArray[Any] = self._whole(column)[self._index(column, world)]
+        return cells
+
+    def write(self, column: Column, worlds: Any, values: Any) -> None:
+        self._whole(column)[self._index(column, worlds)] = values
+
+    def changing_arrays(self) -> list[NDArray[Any]]:
+        return [array for number, array in enumerate(self.arrays) if number != STARTING_VALUES]
+
+    def _index(self, column: Column, world: Any) -> Any:
+        return (world // TILE, world % TILE) if column.array == IN_TILE else world
+
+    def _whole(self, column: Column) -> NDArray[Any]:
+        if column not in self._strided:
+            dtype, shape = np.dtype(column.field.dtype), column.field.shape
+            if column.array == CONSTANT:
+                self._strided[column] = np.broadcast_to(np.array(column.default, dtype), (self.worlds, 1))
+                return self._strided[column]
+            worlds, steps = (self.worlds,), (column.world_step,)
+            if column.array == IN_TILE:
+                worlds, steps = (self.tiles, TILE), (self.layout.tile_size, column.world_step)  # type: ignore[assignment]
+            strides = (*steps, column.row_step, *np.empty(shape, dtype).strides)
+            buffer = self.arrays[column.array]
+            self._strided[column] = np.ndarray((*worlds, column.rows, *shape), dtype, buffer, column.offset, strides)
+        return self._strided[column]

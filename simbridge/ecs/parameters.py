@@ -1,0 +1,103 @@
+"""What a system can ask for in its signature, besides a single entity or a resource."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, overload
+
+from numpy.typing import NDArray
+
+from simbridge.ecs.components import Event
+
+A, B, C, F, G = TypeVar("A"), TypeVar("B"), TypeVar("C"), TypeVar("F"), TypeVar("G")
+E = TypeVar("E", bound=Event)
+Parts = TypeVarTuple("Parts")
+
+
+class With(Generic[F]):
+    """In a query: only entities that also have this component."""
+
+
+class Without(Generic[F]):
+    """In a query: only entities that lack this component."""
+
+
+class Query(Generic[*Parts]):
+    """Every living entity that has all the parts, in a fixed order. Several parts come as a tuple."""
+
+    if TYPE_CHECKING:
+        # Filters come last, and are not among what is yielded.
+        @overload
+        def __iter__(self: "Query[A]") -> Iterator[A]: ...
+        @overload
+        def __iter__(self: "Query[A, With[F]]") -> Iterator[A]: ...
+        @overload
+        def __iter__(self: "Query[A, Without[F]]") -> Iterator[A]: ...
+        @overload
+        def __iter__(self: "Query[A, With[F], Without[G]]") -> Iterator[A]: ...
+        @overload
+        def __iter__(self: "Query[A, B, With[F]]") -> Iterator[tuple[A, B]]: ...
+        @overload
+        def __iter__(self: "Query[A, B, Without[F]]") -> Iterator[tuple[A, B]]: ...
+        @overload
+        def __iter__(self: "Query[A, B, With[F], Without[G]]") -> Iterator[tuple[A, B]]: ...
+        @overload
+        def __iter__(self) -> Iterator[tuple[*Parts]]: ...
+        def __iter__(self) -> Iterator[Any]: ...
+
+        def get(self: "Query[A]", entity_id: int) -> A | None:
+            """The entity with this `entity_id`, if it lives and matches."""
+
+    def __len__(self) -> int:
+        count = 0
+        for _ in self:
+            count += 1
+        return count
+
+    def __getitem__(self: "Query[A]", index: int) -> A:
+        """Counts from the first entity each time, so a loop is faster."""
+        if index < 0:
+            index += len(self)
+        for entity in self:
+            if index == 0:
+                return entity
+            index -= 1
+        raise IndexError("the query has no entity at this index")
+
+
+class Events(Generic[E]):
+    """Sends and reads one class of event. Each system reads each event once: later ones in the tick it was sent,
+    earlier ones in the next. Sensors, scripts, metrics and drawing read those of the latest tick.
+    """
+
+    if TYPE_CHECKING:
+        _sent: int
+        _read: int
+        _sent_before_tick: int
+        _capacity: int
+
+        def _numbered(self, number: int) -> E: ...
+        def __iter__(self) -> Iterator[E]: ...
+
+    def __len__(self) -> int:
+        return self._sent - self._read
+
+    def send(self, event: E) -> None:
+        if self._sent - self._sent_before_tick >= self._capacity:
+            raise OverflowError("more events were sent in one tick than the capacity given to app.add_event")
+        self._numbered(self._sent)._assign(event)
+        self._sent += 1
+
+
+class Batch(Generic[A]):
+    """A kind or a resource in many worlds at once. A system that takes these is a Python system: it is not compiled.
+
+    Each field is a NumPy array, [world] for a resource and [world, entity] for a kind. Changes to it are stored.
+    """
+
+    worlds: NDArray[Any]
+    """The number of the world in each row. In the Reset schedule, only the worlds that are starting."""
+    alive: NDArray[Any]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NDArray[Any]: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
