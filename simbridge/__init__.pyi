@@ -43,3 +43,12 @@ from .ecs.schedule import Render as Render
 from .ecs.schedule import Reset as Reset
 from .ecs.schedule import Update as Update
 from .networks.mlp import NetworkConfig as NetworkConfig
+from .api.bench import bench as bench
+from .api.evaluate import evaluate as evaluate
+from .api.players import load_policy as load_policy
+from .api.show import play as play
+from .api.show import watch as watch
+from .api.train import train as train
+from .core.errors import NoDisplayError as NoDisplayError
+from .ecs.maths import wrap_angle as wrap_angle
+from .viewer.text import draw_text as draw_text

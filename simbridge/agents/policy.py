@@ -69,6 +69,12 @@ class Policy:
         checkpoint.restore(Path(path), policy.arrays(), arrays)
         return policy
 
+    def frozen_copy(self, seed: int) -> "Policy":
+        copy = Policy(self.encoder, self.action_mapper, self.config, seed, self.threads)
+        for target, source in zip(copy.arrays().values(), self.arrays().values(), strict=True):
+            target[...] = source
+        return copy
+
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Views of all that has been learnt, by the names that checkpoints use."""
         arrays: dict[str, NDArray[Any]] = {}
@@ -125,7 +131,7 @@ class Policy:
             row, column = np.argwhere(~np.isfinite(rows))[0]
             slot = row if slots is None else np.asarray(slots)[row]
             name = self.encoder.spec.name_of(column)
-            raise NonFiniteError(f"The observation {name} of slot={slot} is {rows[row, column]}.")
+            raise NonFiniteError(f"The observation {name} of slot={slot} is {rows[row, column]}.", int(slot))
 
     def _run(self, task: int, tiles: list[Tiles], rows: Floats, masks: Flags, record: Decisions, slots: Indices) -> Floats:
         count = len(rows)

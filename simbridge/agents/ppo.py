@@ -1,6 +1,8 @@
 """Proximal policy optimisation (Schulman et al., 2017): act, observe, and update every `n_steps` ticks."""
 
+import functools
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from simbridge.core.arrays import CACHE_LINE, Floats, Indices, aligned_zeros
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import NonFiniteError, UsageError
 from simbridge.core.experience import Experience, Experiences
-from simbridge.core.mappers import ActionMapper
+from simbridge.core.mappers import ActionMapper, DiscreteActionMapper
 from simbridge.core.protocols import ActMode
 from simbridge.jit import streams, teamwork
 from simbridge.jit.threads import run_together
@@ -41,15 +43,19 @@ class PpoAgent:
         *,
         network: NetworkConfig | None = None,
         threads: int | None = None,
+        slots: int | None = None,
     ) -> None:
+        """`slots` is the number of agents, by default one for each of `config.n_envs`. More are added as they act."""
         if str(device) != "cpu":
             raise UsageError(f"The compiled MLP runs on the device 'cpu', not on {device!r}.")
         self.config = config or PpoConfig()
         self.policy = Policy(encoder, action_mapper, network or NetworkConfig(), seed, threads)
-        self.buffer = RolloutBuffer(encoder.size, action_mapper.spec.width, self.config.n_steps, self.config.n_envs)
+        self.buffer = RolloutBuffer(encoder.size, action_mapper.spec.width, self.config.n_steps, slots or self.config.n_envs)
         self.total_steps = 0
         self.updates = 0
         self.is_train = True
+        self.schedule_clock: Callable[[], int] = lambda: self.total_steps
+        """The steps that the learning rate's schedule counts. A run with several learners gives them all its own."""
         self._adam = new_adam(self.policy.network.parameters, self.policy.threads)
         self._adam_steps = 0
         self._shuffle_keys = np.array(streams.seed_words(seed, "minibatches", 4), np.int64)
@@ -177,7 +183,7 @@ class PpoAgent:
         # A lone sample has nothing to be compared with, so it keeps its sign.
         standard = (advantages - mean) / (math.sqrt(variance) + 1e-8) if size > 1 else advantages * scale
 
-        rate = config.learning_rate_at(self.total_steps - size)
+        rate = config.learning_rate_at(self.schedule_clock() - size)
         self._extras = self._optimize(Targets(standard, (returns - shift) * scale), rate)
         spread = _mean_and_variance(returns)[1]
         self._extras |= {"explained_variance": 1 - variance / spread if spread else 0.0, "learning_rate": rate}
@@ -207,6 +213,15 @@ class PpoAgent:
             self._adam_steps += len(stretch) - 1
         means = (totals.sum(axis=0) / order.size).tolist()
         return dict(zip(LOSS_METRICS, means, strict=False), gradient_norm=float(totals[0, GRADIENT_NORM]) / steps)
+
+
+@functools.cache
+def compile_kernels() -> None:
+    """Takes a tiny agent through an update, so that compiling is not counted as training time."""
+    config, network = PpoConfig(n_steps=1, n_epochs=1), NetworkConfig(hidden=())
+    agent = PpoAgent(ObservationEncoder(1), DiscreteActionMapper(2), config, network=network, threads=1)
+    agent.act([0.0], ActMode.EXPLORE)
+    agent.observe(Experience(0.0, [0.0]))
 
 
 def _mean_and_variance(numbers: Floats) -> tuple[float, float]:

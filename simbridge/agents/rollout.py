@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from simbridge.core.arrays import Flags, Floats, Indices
+from simbridge.core.arrays import Flags, Floats, Indices, require_memory
 from simbridge.core.errors import NonFiniteError, UsageError
 from simbridge.core.experience import Experiences
 from simbridge.jit.compile import Kernel
@@ -98,7 +98,7 @@ class RolloutBuffer:
             return result > 0
         row = -result - 1
         if not math.isfinite(batch.rewards[row]):
-            raise NonFiniteError(f"The reward of slot={batch.slots[row]} is {batch.rewards[row]}.")
+            raise NonFiniteError(f"The reward of slot={batch.slots[row]} is {batch.rewards[row]}.", int(batch.slots[row]))
         raise UsageError(
             f"An experience came for slot={batch.slots[row]}, which has no open decision. "
             "Pass the same slot= to act(..., ActMode.EXPLORE) first. EXPLOIT opens none."
@@ -127,6 +127,8 @@ class RolloutBuffer:
 
     def _widen(self, slots: int) -> None:
         known = len(self.slots.is_open)
+        row_size = sum(array.itemsize * math.prod(array.shape[1:]) for array in (*self.closed, *self.outcomes))
+        require_memory(self.n_steps * slots * row_size, f"A rollout of {self.n_steps:,} steps in {slots:,} slots")
         self._capacity = self.n_steps * slots
         self.open, self.slots = _lengthened(self.open, slots), _lengthened(self.slots, slots)
         self.slots.last_row[known:] = -1

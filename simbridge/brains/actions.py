@@ -37,6 +37,7 @@ class ActionFields:
             values = self.choices.get(name, [0.5])
             if field.shape or field.is_reference or not all(fits(field.type, value) for value in values):
                 raise GameError(f"{brain.kind.__name__}.{name} cannot hold its action, {brain.actions[name]!r}.")
+        self.defaults = {name: table.columns[name].default for name in self.names}
         for name in brain.masks.keys() - discrete.keys():
             raise GameError(unknown("discrete action to mask", name, discrete))
         for name, keys in brain.keys.items():

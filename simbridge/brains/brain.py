@@ -47,7 +47,7 @@ class BrainDeclaration:
     team: str | None
     period: int
     on_demand: bool
-    control: str
+    control: tuple[str, ...]
 
 
 def brain(
@@ -61,7 +61,7 @@ def brain(
     team: str | None = None,
     period: int = 1,
     on_demand: bool = False,
-    control: str = "learn",
+    control: str | Sequence[str] = "learn",
     name: str | None = None,
 ) -> Plugin:
     """Makes every entity of a kind an agent. Sensors, masks and the script take that entity first.
@@ -90,7 +90,7 @@ def brain(
     if not name.isidentifier():
         raise GameError(f"A brain's name is made of letters, digits and underscores, not {name!r}.")
     declaration = BrainDeclaration(
-        kind, name, several(sensor), actions, masks or {}, script, keys or {}, team, period, on_demand, control
+        kind, name, several(sensor), actions, masks or {}, script, keys or {}, team, period, on_demand, several(control)
     )
 
     def add_brain(app: App) -> None:

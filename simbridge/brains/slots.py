@@ -33,7 +33,7 @@ class Slots:
     def __init__(self, brain: BrainDeclaration, layout: Layout, num_envs: int) -> None:
         if brain.kind not in layout.tables:
             raise GameError(f"The brain {brain.name!r} has no entities: add some with app.spawn or app.add_pool.")
-        self._brain, self._layout = brain, layout
+        self.brain, self._layout = brain, layout
         self._table = table = layout.tables[brain.kind]
         self.actions = actions.ActionFields(brain, table)
         self._sensors = sensors.made(brain.sensors, layout.app, brain.kind)
@@ -62,13 +62,13 @@ class Slots:
         self._episode = One(layout.view(Episode))
 
     def script_phase(self) -> list[Phase]:
-        if self._brain.script is None:
+        if self.brain.script is None:
             return []
         layout, rng = self._layout, self._layout.tables[Rng]
         if "script draws" not in rng.columns:
             layout.store(rng, "script draws", Field(int), _SCRIPT_DRAWS)
         own_stream = One(rng.view(Rng, **{**layout.view(Rng).spans[0].columns, "_draws": rng.columns["script draws"]}))
-        stages = [bind(layout, self._brain.script, each=self._table, given={Rng: own_stream})]
+        stages = [bind(layout, self.brain.script, each=self._table, given={Rng: own_stream})]
         for name in self.actions.names:
             field_type = self._table.columns[name].field.type
             encode = actions.encoder(self.actions.choices[name], field_type) if name in self.actions.choices else None
@@ -78,14 +78,14 @@ class Slots:
     def apply_actions(self) -> list[Stage]:
         stages = [self._stage(_begin_tick if not self.port.steady else _note_decision)]
         for name, values in self.actions.choices.items():
-            decode = actions.decoder(values, self._table.columns[name].field.type, name in self._brain.masks)
+            decode = actions.decoder(values, self._table.columns[name].field.type, name in self.brain.masks)
             stages.append(self._action_stage(name, decode))
         for name, (low, high) in self.actions.bounds.items():
             stages.append(self._action_stage(name, actions.range_decoder(float(low), float(high))))
         return stages
 
     def close_the_dying(self) -> list[Stage]:
-        if self._brain.kind not in self._layout.app.pools:
+        if self.brain.kind not in self._layout.app.pools:
             return []
         last_look = self._only(_is_dying_with_open_decision, [*self._sense(), self._keep_final_observation()])
         return [*last_look, self._stage(_close_if_dying)]
@@ -124,7 +124,7 @@ class Slots:
 
     def _mask(self) -> list[Stage]:
         stages = []
-        for name, function in self._brain.masks.items():
+        for name, function in self.brain.masks.items():
             allowed = (Cells(self._mask_of(name)),)
             check = Stage(_require_a_choice, allowed, self._table, owner=self._owner("mask", name))
             stages += [Stage(_allow_all, allowed, self._table), self._bind(function, self._mask_of(name)), check]
@@ -136,7 +136,7 @@ class Slots:
     def _action_stage(self, name: str, function: System) -> Stage:
         number = self._columns["actions"].part(self.actions.names.index(name))
         columns = {"number": number, "value": self._table.columns[name], "deciding": self._columns["deciding"]}
-        if name in self._brain.masks:
+        if name in self.brain.masks:
             columns["allowed"] = self._mask_of(name)
         return replace(for_each(self._table, function, **columns), owner=self._owner("action", name))
 
@@ -145,7 +145,7 @@ class Slots:
         return for_each(self._table, _copy, latest, numbers=self._columns["final_observations"])
 
     def _owner(self, what: str, name: str) -> str:
-        return f"The {what} {name!r} of the brain {self._brain.name!r}"
+        return f"The {what} {name!r} of the brain {self.brain.name!r}"
 
     def _bind(self, function: Any, out: Column | None = None) -> Stage:
         return bind(self._layout, function, each=self._table, out=out)
@@ -164,18 +164,18 @@ class Slots:
 
     def _sides(self) -> tuple[int, ...]:
         """Seats that start empty take the sides in turn. An entity spawns only into a seat of its own side."""
-        layout, table, team = self._layout, self._table, self._brain.team
+        layout, table, team = self._layout, self._table, self.brain.team
         if team is None:
             return (0,) * table.rows
         if team not in field_owners(table.cls):
             raise GameError(unknown(f"field of {table.cls.__name__}", team, field_owners(table.cls)))
         column = table.columns[team]
-        values = layout.start_values[layout.starts[column]][: len(layout.app.entities[self._brain.kind])].tolist()
+        values = layout.start_values[layout.starts[column]][: len(layout.app.entities[self.brain.kind])].tolist()
         teams = list(dict.fromkeys(values))
         if len(teams) < 2 or column.field.shape:
             raise GameError(f"team={team!r} needs entities in app.spawn that start with different values of it.")
         values += [teams[seat % len(teams)] for seat in range(table.rows - len(values))]
-        if self._brain.kind in layout.app.pools:
+        if self.brain.kind in layout.app.pools:
             table.columns |= {"_team": column, "_seat_team": layout.shared(column, values)}
         return tuple(map(teams.index, values))
 

@@ -148,11 +148,8 @@ class Worlds:
     def experiences(self, brain: str | None = None) -> Experiences:
         """Copies of what came of the decisions that the latest step closed."""
         port = self.port(brain)
-        batch = port.experiences(slots := np.flatnonzero(port.closed), slots)
-        ended = batch.terminated | batch.truncated
-        batch.next_observations[ended] = batch.final_observations[ended]
-        batch.final_observations = batch.next_observations
-        return batch
+        slots = np.flatnonzero(port.closed)
+        return port.experiences(slots, slots)
 
     def episode_ends(self) -> list[EpisodeEnd]:
         """The episodes that the latest step ended."""

@@ -32,6 +32,14 @@ class RunError(SimbridgeError):
 class NonFiniteError(SimbridgeError):
     """A NaN or an infinity reached a learner."""
 
+    def __init__(self, message: str, slot: int | None = None) -> None:
+        super().__init__(message)
+        self.slot = slot
+
+
+class NoDisplayError(SimbridgeError):
+    """A window was asked for where none can be opened."""
+
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """The message for a name that is not one of the known ones."""

@@ -62,8 +62,14 @@ class BrainPort:
 
     def experiences(self, rows: Indices | slice, slots: Indices) -> Experiences:
         """What came of these rows' decisions, for an agent that knows them as `slots`."""
-        outcome = self.rewards[rows], self.observations[rows], self.terminated[rows], self.truncated[rows]
-        return Experiences(*outcome, slots=slots, final_observations=self.final_observations[rows])
+        terminated, truncated = self.terminated[rows], self.truncated[rows]
+        if isinstance(rows, slice):
+            following, final = self.observations[rows], self.final_observations[rows]
+        else:
+            following = final = self.observations.take(rows, axis=0)
+            ended = (terminated | truncated).nonzero()[0]
+            following[ended] = self.final_observations[rows[ended]]
+        return Experiences(self.rewards[rows], following, terminated, truncated, slots=slots, final_observations=final)
 
     def clear_outcomes(self, worlds: Indices) -> None:
         for array in self.rewards, self.terminated, self.truncated, self.won:

@@ -32,6 +32,8 @@ class App:
     title: str = ""
     training: Mapping[str, Any] | Path | None = None
     """Tuned training settings, as a config file's path or contents."""
+    trained: Path | None = None
+    """A run folder that ships with the game. Its brains play when no other run is named."""
 
     def __init__(self, settings: Mapping[str, Any] | None = None, *, drawing: bool = False) -> None:
         self.drawing = drawing

@@ -1,1 +1,5 @@
 """The window, the keyboard and video files."""
+
+import os
+
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")

@@ -1,0 +1,1 @@
+"""The trained brains that the bundled games ship with."""

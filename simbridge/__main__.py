@@ -1,0 +1,3 @@
+from simbridge.cli.main import main
+
+main()

@@ -1,0 +1,59 @@
+"""Measures how fast a game simulates."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simbridge.api.games import GameLike
+from simbridge.api.players import Subject
+from simbridge.brains.worlds import Worlds
+from simbridge.core.errors import UsageError
+from simbridge.core.protocols import ActMode
+from simbridge.training.actors import RandomActor
+
+_PREPARED_TICKS = 64
+
+
+def bench(
+    game: GameLike,
+    *,
+    num_envs: int = 4096,
+    threads: int | None = None,
+    steps: int | None = None,
+    seconds: float = 2.0,
+    overrides: Mapping[str, Any] | None = None,
+) -> dict[str, float]:
+    """Times `Worlds.step`, one call a tick, on random actions from outside. Drawing them is not counted.
+
+    Runs for `steps` decisions if that is given, and otherwise for `seconds`.
+    """
+    if (steps is not None and steps < 1) or not seconds > 0:
+        raise UsageError(f"bench needs steps and seconds above 0, not {steps if steps is not None else seconds}.")
+    worlds = Worlds(Subject.named(game, None, overrides).app(), num_envs, threads=threads)
+    ports = worlds.brains
+    actors = {name: RandomActor(port.action_mapper.spec) for name, port in ports.items()}
+
+    def random_actions(name: str) -> Any:
+        return actors[name].act_batch(ports[name].observations, ActMode.EXPLORE, masks=ports[name].masks)
+
+    prepared = [{name: random_actions(name) for name in ports} for _ in range(_PREPARED_TICKS)]
+    masked = [name for name, port in ports.items() if port.masks is not None]
+    decisions = ticks = 0
+    elapsed = 0.0
+    while (decisions if ports else ticks * num_envs) < steps if steps else elapsed < seconds:
+        actions = prepared[ticks % _PREPARED_TICKS]
+        for name in masked:
+            actions[name] = random_actions(name)
+        decisions += sum(int(np.count_nonzero(port.deciding)) for port in ports.values())
+        began = time.perf_counter()
+        worlds.step(actions)
+        elapsed += time.perf_counter() - began
+        ticks += 1
+    return {
+        "steps": decisions,
+        "seconds": elapsed,
+        "steps_per_second": decisions / elapsed,
+        "world_steps_per_second": ticks * num_envs / elapsed,
+    }

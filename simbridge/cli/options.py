@@ -1,0 +1,54 @@
+"""The options that several commands share."""
+
+from typing import Annotated, Any
+
+import typer
+
+from simbridge.core.errors import UsageError
+
+
+def count(text: str | int) -> int:
+    """Also 1e6 and 1_000_000."""
+    try:
+        if float(text).is_integer():
+            return int(text) if str(text).replace("_", "").isdecimal() else int(float(text))
+    except ValueError:
+        pass
+    raise typer.BadParameter(f"{text!r} is not a whole number")
+
+
+def _count_option(*names: str, help: str) -> Any:
+    return typer.Option(*names, parser=count, metavar="N", help=help)
+
+
+Game = Annotated[str, typer.Argument(metavar="GAME", help="An installed game, FILE.py or module:plugin.")]
+Target = Annotated[str, typer.Argument(metavar="GAME|RUN", help="A run folder, or a game with the brains that it ships.")]
+Steps = Annotated[int | None, _count_option(help="How many decisions to run for.")]
+NumEnvs = Annotated[int | None, _count_option(help="How many worlds step in lockstep.")]
+Episodes = Annotated[int, _count_option(help="How many episodes to score.")]
+Threads = Annotated[int | None, _count_option(help="By default one for each core.")]
+Seed = Annotated[int | None, _count_option(help="Fixes every random choice.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. The value is TOML.")]
+Control = Annotated[
+    list[str] | None,
+    typer.Option(metavar="BRAIN=WHO", help="Who drives a brain: learn, past, script, random or a run; A,B for two sides."),
+]
+GameOfRun = Annotated[str | None, typer.Option("--game", metavar="GAME", help="Use this in place of the game that the run names.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Run systems uncompiled, for breakpoints and print.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
+
+
+def settings(assignments: list[str] | None) -> dict[str, Any]:
+    from simbridge.training.config import parse_assignments
+
+    return parse_assignments(assignments or [])
+
+
+def lineups(assignments: list[str] | None) -> dict[str, list[str]]:
+    by_brain: dict[str, list[str]] = {}
+    for assignment in assignments or []:
+        brain, _, lineup = (part.strip() for part in assignment.partition("="))
+        if not brain or not lineup:
+            raise UsageError(f"--control takes BRAIN=WHO, as in --control paddle=script, not {assignment!r}.")
+        by_brain.setdefault(brain, []).append(lineup)
+    return by_brain

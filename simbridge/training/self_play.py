@@ -1,0 +1,90 @@
+"""A pool of a brain's past selves to train against, with Elo ratings."""
+
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simbridge.agents.policy import Policy
+from simbridge.core.arrays import Flags, Floats, Indices
+from simbridge.core.errors import UsageError
+from simbridge.core.port import BrainPort
+from simbridge.core.protocols import ActMode
+from simbridge.jit.streams import seed_words
+
+FIRST_RATING = 1000.0
+
+
+class SelfPlayConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pool_size: int = 8
+    """The latest past selves, from which opponents are drawn."""
+    snapshot_every: int = 20
+    """Updates between one past self and the next."""
+
+    def __post_init__(self) -> None:
+        if self.pool_size < 1 or self.snapshot_every < 1:
+            raise UsageError("self_play.pool_size and self_play.snapshot_every must be 1 or more.")
+
+
+@dataclass
+class PastSelf:
+    policy: Policy
+    rating: float
+
+
+class OpponentPool:
+    """An actor. Each world faces one past self for a whole episode, and draws another at its reset."""
+
+    def __init__(
+        self, learner: Policy, port: BrainPort, rows: Indices, learner_rows: Indices, config: SelfPlayConfig, seed: int
+    ) -> None:
+        self.rating = FIRST_RATING
+        """The learner's. A past self keeps the rating that the learner had when it was copied."""
+        self.members: dict[int, PastSelf] = {}
+        """By the update at which each was copied. One that has left the pool stays until its episodes end."""
+        self._learner, self._port, self._config = learner, port, config
+        self._random = np.random.default_rng(seed_words(seed, "opponents", 4))
+        self._world_of_slot = rows // port.per_world
+        seats = np.zeros((2, len(port.actions)), np.bool_)
+        seats[0, learner_rows], seats[1, rows] = True, True
+        self._seats = seats.reshape(2, -1, port.per_world)
+        self._in_play = self._seats.any(axis=2).all(axis=0)
+        self._winners = np.zeros(self._seats.shape[1:], np.bool_)
+        self.opponents = np.zeros(len(self._in_play), np.int64)
+        """The member that each world faces."""
+        self.after_update(0)
+
+    def after_update(self, updates: int) -> None:
+        if not self.members or updates >= max(self.members) + self._config.snapshot_every:
+            self.members[updates] = PastSelf(self._learner.frozen_copy(int(self._random.integers(2**62))), self.rating)
+            kept = {*self._drawable(), *np.unique(self.opponents[self._world_of_slot]).tolist()}
+            self.members = {number: member for number, member in self.members.items() if number in kept}
+
+    def after_tick(self, ended: Flags) -> None:
+        self._winners |= (self._port.won & self._port.closed).reshape(self._winners.shape)
+        worlds = ended.nonzero()[0]
+        rated = worlds[self._in_play[worlds]]
+        if len(rated):
+            won, lost = (self._seats[:, rated] & self._winners[rated]).any(axis=2)
+            ratings = np.array([self.members[number].rating for number in self.opponents[rated].tolist()])
+            surprise = 0.5 + (won.astype(float) - lost) / 2 - 1 / (1 + 10 ** ((ratings - self.rating) / 400))
+            # Thousands of games may end at once, and at Elo's usual step they would overshoot.
+            self.rating += float(surprise.sum()) * min(2.0, 400 / len(rated))
+        self._winners[worlds] = False
+        self.opponents[worlds] = self._random.choice(self._drawable(), len(worlds))
+
+    def act_batch(
+        self, observations: ArrayLike, mode: ActMode, *, slots: ArrayLike | None = None, masks: ArrayLike | None = None
+    ) -> Floats:
+        seen = np.asarray(observations)
+        facing = self.opponents[self._world_of_slot[slice(len(seen)) if slots is None else np.asarray(slots)]]
+        actions = np.empty((len(seen), self._port.actions.shape[1]), np.float32)
+        for number, member in self.members.items():
+            if len(rows := (facing == number).nonzero()[0]):
+                allowed = None if masks is None else np.asarray(masks).take(rows, axis=0)
+                actions[rows] = member.policy.act_batch(seen.take(rows, axis=0), mode, masks=allowed)
+        return actions
+
+    def _drawable(self) -> list[int]:
+        return list(self.members)[-self._config.pool_size :]
