@@ -1,6 +1,12 @@
 from .agents.policy import Policy as Policy
 from .agents.ppo import PpoAgent as PpoAgent
 from .agents.ppo_config import PpoConfig as PpoConfig
+from .api.bench import bench as bench
+from .api.evaluate import evaluate as evaluate
+from .api.players import load_policy as load_policy
+from .api.show import play as play
+from .api.show import watch as watch
+from .api.train import train as train
 from .brains.brain import Between as Between
 from .brains.brain import Brain as Brain
 from .brains.brain import brain as brain
@@ -10,6 +16,7 @@ from .brains.worlds import World as World
 from .brains.worlds import Worlds as Worlds
 from .core.encoder import ObservationEncoder as ObservationEncoder
 from .core.errors import GameError as GameError
+from .core.errors import NoDisplayError as NoDisplayError
 from .core.errors import NonFiniteError as NonFiniteError
 from .core.errors import RunError as RunError
 from .core.errors import SimbridgeError as SimbridgeError
@@ -31,6 +38,7 @@ from .ecs.components import Settings as Settings
 from .ecs.fields import Array as Array
 from .ecs.fields import array as array
 from .ecs.maths import clamp as clamp
+from .ecs.maths import wrap_angle as wrap_angle
 from .ecs.parameters import Batch as Batch
 from .ecs.parameters import Events as Events
 from .ecs.parameters import Query as Query
@@ -43,12 +51,4 @@ from .ecs.schedule import Render as Render
 from .ecs.schedule import Reset as Reset
 from .ecs.schedule import Update as Update
 from .networks.mlp import NetworkConfig as NetworkConfig
-from .api.bench import bench as bench
-from .api.evaluate import evaluate as evaluate
-from .api.players import load_policy as load_policy
-from .api.show import play as play
-from .api.show import watch as watch
-from .api.train import train as train
-from .core.errors import NoDisplayError as NoDisplayError
-from .ecs.maths import wrap_angle as wrap_angle
 from .viewer.text import draw_text as draw_text

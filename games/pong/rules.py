@@ -5,7 +5,7 @@ from enum import IntEnum
 from simbridge import App, Brain, Component, Episode, Kind, Query, Reset, Rng, Update, brain, clamp
 
 WALL, PADDLE_X, REACH, PADDLE_SPEED = 0.6, 0.92, 0.12, 0.02
-SERVE_SPEED, TOP_SPEED, SPEED_UP, STEEPEST = 0.018, 0.08, 1.12, 1.1
+SERVE_SPEED, TOP_SPEED, SPEED_UP, STEEPEST = 0.018, 0.07, 1.1, 1.1
 POINTS_TO_WIN, PAUSE = 5, 40
 
 
@@ -80,12 +80,9 @@ def see(me: Paddle, ball: Ball, paddles: Query[Paddle]) -> tuple[float, float, f
     return me.y, rival_y, ball.x * me.facing, ball.y, ball.y - me.y, ball.vx * me.facing, ball.vy
 
 
-def meet_ball(me: Paddle, ball: Ball) -> None:
-    """Works out where a ball that is coming will arrive, bounces and all. Otherwise goes back to the middle."""
-    target = 0.0
-    if ball.vx * me.facing < 0:
-        unfolded = ball.y + ball.vy * (me.x - ball.x) / ball.vx
-        target = abs((unfolded - WALL) % (4 * WALL) - 2 * WALL) - WALL
+def chase_ball(me: Paddle, ball: Ball) -> None:
+    """Follows a ball that is coming, looking a few ticks ahead, and otherwise goes back to the middle."""
+    target = clamp(ball.y + 6 * ball.vy, -WALL, WALL) if ball.vx * me.facing < 0 else 0.0
     me.move = Move.UP if target > me.y + PADDLE_SPEED else Move.DOWN if target < me.y - PADDLE_SPEED else Move.STAY
 
 
@@ -95,4 +92,4 @@ def rules(app: App) -> None:
     app.add_systems(Reset, serve)
     app.add_systems(Update, steer, fly, hit, score)
     keys = {"move": {"up": Move.UP, "down": Move.DOWN, "w": Move.UP, "s": Move.DOWN}}
-    app.add_plugins(brain(Paddle, sensor=see, actions={"move": Move}, script=meet_ball, keys=keys, team="facing"))
+    app.add_plugins(brain(Paddle, sensor=see, actions={"move": Move}, script=chase_ball, keys=keys, team="facing"))

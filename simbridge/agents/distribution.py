@@ -1,7 +1,8 @@
 """The distribution of actions: a categorical for each branch and a Gaussian for each range.
 
 Every function works on one sample, the column `sample` of a network's outputs. Its rows are the branches' logits, the
-ranges' means, the value, and the ranges' log deviations. A Gaussian's -1 to 1 spans its range. An empty mask allows all.
+ranges' means, the value, and the ranges' log deviations. A Gaussian's -1 to 1 spans its range.
+An empty mask allows all.
 """
 
 import math

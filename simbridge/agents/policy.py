@@ -49,6 +49,8 @@ class Policy:
         actor, critic = [0.01] * (spec.choices + len(spec.ranges)), [1.0]
         heads = [actor + critic] if config.shared else [actor, critic]
         self.network = Mlp(encoder.size, heads, len(spec.ranges), config, streams.seed_words(seed, "weights", 4))
+        if spec.ranges:
+            self.network.weights_and_bias(self.network.layers[0])[1][:] = np.log(config.initial_deviation)
         self.observation_normalizer = new_normalizer(encoder.size)
         self.return_normalizer = new_normalizer(1)
         """The critic predicts normalised returns, so the size of rewards does not matter."""
@@ -86,7 +88,7 @@ class Policy:
 
     def act(self, observation: Any, mode: ActMode = ActMode.EXPLOIT, *, mask: ArrayLike | None = None) -> Any:
         """The action for one observation: the best one, unless `mode` is `EXPLORE`."""
-        masks = None if mask is None else [mask]
+        masks = None if mask is None else np.asarray(mask)[None]
         return self.action_mapper.decode(self.act_batch(self.encoder.encode(observation)[None], mode, masks=masks)[0])
 
     def act_batch(
@@ -133,7 +135,9 @@ class Policy:
             name = self.encoder.spec.name_of(column)
             raise NonFiniteError(f"The observation {name} of slot={slot} is {rows[row, column]}.", int(slot))
 
-    def _run(self, task: int, tiles: list[Tiles], rows: Floats, masks: Flags, record: Decisions, slots: Indices) -> Floats:
+    def _run(
+        self, task: int, tiles: list[Tiles], rows: Floats, masks: Flags, record: Decisions, slots: Indices
+    ) -> Floats:
         count = len(rows)
         results = np.empty((count, self._action_width), np.float32)
         self.stream[2] += task == _SAMPLE

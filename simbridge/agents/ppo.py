@@ -50,7 +50,9 @@ class PpoAgent:
             raise UsageError(f"The compiled MLP runs on the device 'cpu', not on {device!r}.")
         self.config = config or PpoConfig()
         self.policy = Policy(encoder, action_mapper, network or NetworkConfig(), seed, threads)
-        self.buffer = RolloutBuffer(encoder.size, action_mapper.spec.width, self.config.n_steps, slots or self.config.n_envs)
+        self.buffer = RolloutBuffer(
+            encoder.size, action_mapper.spec.width, self.config.n_steps, slots or self.config.n_envs
+        )
         self.total_steps = 0
         self.updates = 0
         self.is_train = True
@@ -74,7 +76,7 @@ class PpoAgent:
         return dict(self._extras)
 
     def act(self, observation: Any, mode: ActMode, *, slot: int = 0, mask: ArrayLike | None = None) -> Any:
-        rows, masks = self.policy.encoder.encode(observation)[None], None if mask is None else [mask]
+        rows, masks = self.policy.encoder.encode(observation)[None], None if mask is None else np.asarray(mask)[None]
         return self.policy.action_mapper.decode(self.act_batch(rows, mode, slots=[slot], masks=masks)[0])
 
     def act_batch(

@@ -1,12 +1,13 @@
 """PPO's settings."""
 
 import math
+from collections.abc import Callable
 
 import msgspec
 
 from simbridge.core.errors import UsageError, unknown
 
-_SCHEDULES = {
+_SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda progress: 1.0,
     "linear": lambda progress: 1.0 - progress,
     "cosine": lambda progress: 0.5 + 0.5 * math.cos(math.pi * progress),

@@ -49,7 +49,9 @@ def sample_loss(
     ratio, clip = np.exp(log_ratio), f32(coefficients.clip_range)
     plain, clipped = ratio * advantage, min(max(ratio, f32(1) - clip), f32(1) + clip) * advantage
     by_log_prob = -plain * weight if plain <= clipped else f32(0)
-    distribution.differentiate(head, outputs, gradient, sample, action, (by_log_prob, f32(-coefficients.entropy) * weight))
+    distribution.differentiate(
+        head, outputs, gradient, sample, action, (by_log_prob, f32(-coefficients.entropy) * weight)
+    )
 
     value_row = distribution.value_row(head)
     error = outputs[value_row, sample] - target

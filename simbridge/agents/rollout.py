@@ -98,7 +98,9 @@ class RolloutBuffer:
             return result > 0
         row = -result - 1
         if not math.isfinite(batch.rewards[row]):
-            raise NonFiniteError(f"The reward of slot={batch.slots[row]} is {batch.rewards[row]}.", int(batch.slots[row]))
+            raise NonFiniteError(
+                f"The reward of slot={batch.slots[row]} is {batch.rewards[row]}.", int(batch.slots[row])
+            )
         raise UsageError(
             f"An experience came for slot={batch.slots[row]}, which has no open decision. "
             "Pass the same slot= to act(..., ActMode.EXPLORE) first. EXPLOIT opens none."
@@ -139,8 +141,9 @@ class RolloutBuffer:
 
 
 def _lengthened(table: Table, rows: int) -> Table:
-    longer: list[Any] = [np.zeros((rows, *array.shape[1:]), array.dtype) for array in table]
-    for new, old in zip(longer, table, strict=True):
+    arrays: list[Any] = list(table)
+    longer = [np.zeros((rows, *array.shape[1:]), array.dtype) for array in arrays]
+    for new, old in zip(longer, arrays, strict=True):
         new[: len(old)] = old
     return type(table)(*longer)
 

@@ -42,7 +42,9 @@ def evaluate(
         raise GameError(f"{worlds.app.title} has no brain to evaluate.")
     has_rivals = len(worlds.brains) > 1 or max(worlds.port().sides) > 0
     if against is not None and not has_rivals:
-        raise UsageError(f"{worlds.app.title} has only one side. To score {against} itself, use --control BRAIN={against}.")
+        raise UsageError(
+            f"{worlds.app.title} has only one side. To score {against} itself, use --control BRAIN={against}."
+        )
 
     scored = list(control) or (subject.run.trained_brains() if subject.run else list(worlds.brains))
     results = {}

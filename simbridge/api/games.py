@@ -109,7 +109,11 @@ def _import_file(file: Path) -> ModuleType:
         if module and Path(getattr(module, "__file__", None) or "").resolve() == file:
             return module
     # Under its own name where that is free, so that the files beside it can import it.
-    name = name if not file.stem.isidentifier() or file.stem in sys.modules or importlib.util.find_spec(file.stem) else file.stem
+    name = (
+        name
+        if not file.stem.isidentifier() or file.stem in sys.modules or importlib.util.find_spec(file.stem)
+        else file.stem
+    )
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
     spec = importlib.util.spec_from_file_location(name, file)

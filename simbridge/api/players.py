@@ -67,7 +67,9 @@ class Subject:
 
 def lineups_in(control: str | Sequence[str]) -> list[list[str]]:
     lineups = [control] if isinstance(control, str | os.PathLike) else control
-    return [[text] if Run.is_at(text) else [name.strip() for name in text.split(",")] for text in map(os.fspath, lineups)]
+    return [
+        [text] if Run.is_at(text) else [name.strip() for name in text.split(",")] for text in map(os.fspath, lineups)
+    ]
 
 
 def refuse_unknown_brains(names: Mapping[str, Any] | Sequence[str], worlds: Worlds) -> None:
@@ -85,7 +87,9 @@ def frozen_actor(player: str, brain: str, port: BrainPort, seed: int, threads: i
     if player == RANDOM:
         return RandomActor(port.action_mapper.spec, seed)
     if not Run.is_at(player):
-        raise UsageError(f"The brain {brain!r} cannot be driven by {player!r} here: give script, random or a run folder.")
+        raise UsageError(
+            f"The brain {brain!r} cannot be driven by {player!r} here: give script, random or a run folder."
+        )
     file = Run(player).checkpoint_of(brain)
     policy = Policy.load(file, seed, threads)
     require_same(file, "observation", policy.encoder.spec, port.encoder.spec)
@@ -96,7 +100,7 @@ def frozen_actor(player: str, brain: str, port: BrainPort, seed: int, threads: i
 def frozen_drivers(subject: Subject, worlds: Worlds, control: Control, seed: int) -> list[Driver]:
     """Drivers for every slot that is not scripted, each playing its best."""
     refuse_unknown_brains(control, worlds)
-    drivers = []
+    drivers: list[Driver] = []
     for brain, port in worlds.brains.items():
         lineups = lineups_in(control.get(brain) or subject.usual_player(brain, port))
         for player, rows in rows_by_player(brain, port, lineups).items():

@@ -54,7 +54,7 @@ def train(
     if out is not None:
         refuse_used(Path(out))
     named = {"algo": algo, "steps": steps, "seconds": seconds, "num_envs": num_envs, "seed": seed, "threads": threads}
-    arguments = {key: value for key, value in {**named, "device": device}.items() if value is not None}
+    arguments: dict[str, Any] = {key: value for key, value in {**named, "device": device}.items() if value is not None}
     arguments |= {f"brains.{brain}.control": lineups for brain, lineups in (control or {}).items()}
     app, resolved = _resolve(found, [_layer(config), overrides or {}, arguments])
 

@@ -28,7 +28,9 @@ class ActionFields:
         self.spec = ActionSpec(branches.spec.branches, ranges.spec.ranges, brain.period)
         self.names = [*discrete, *bounds]
         """In the order of an encoded action."""
-        self.mask_starts = dict(zip(discrete, itertools.accumulate(map(len, self.choices.values()), initial=0), strict=False))
+        self.mask_starts = dict(
+            zip(discrete, itertools.accumulate(map(len, self.choices.values()), initial=0), strict=False)
+        )
 
         for name in self.names:
             if name not in field_owners(brain.kind):

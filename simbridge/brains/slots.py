@@ -45,7 +45,16 @@ class Slots:
         )  # fmt: skip
         self.arrays: dict[Column, NDArray[Any]] = {}
         """The port's arrays, by the columns through which stages reach them."""
-        names = ["observations", "final_observations", "actions", "scripted", "rewards", "terminated", "truncated", "won"]
+        names = [
+            "observations",
+            "final_observations",
+            "actions",
+            "scripted",
+            "rewards",
+            "terminated",
+            "truncated",
+            "won",
+        ]
         names += ["masks"] * bool(brain.masks) + ["deciding", "closed"] * (not steady)
         self._columns = {name: self._expose(getattr(self.port, name)) for name in names}
         # Where every slot decides at every tick, the bookkeeping is constant and the compiler drops it.
@@ -56,7 +65,8 @@ class Slots:
         self._columns["wait"] = layout.store(table, "slot wait", Field(int)) if brain.period > 1 else constant(0)
         self._columns |= {
             "state": table.columns["_state"], "earned": table.columns["reward"], "has_won": table.columns["won"],
-            "decided": table.columns["decided"], "wants": constant(False) if steady else table.columns["_wants_decision"],
+            "decided": table.columns["decided"],
+            "wants": constant(False) if steady else table.columns["_wants_decision"],
             "period": constant(brain.period), "on_demand": constant(brain.on_demand),
         }  # fmt: skip
         self._episode = One(layout.view(Episode))
@@ -103,14 +113,20 @@ class Slots:
     def _sense(self, **overrides: Column) -> list[Stage]:
         return self._sensor_stages(self._sensors, 0, overrides)
 
-    def _sensor_stages(self, all_sensors: tuple[AnySensor, ...], start: int, overrides: dict[str, Column]) -> list[Stage]:
+    def _sensor_stages(
+        self, all_sensors: tuple[AnySensor, ...], start: int, overrides: dict[str, Column]
+    ) -> list[Stage]:
         observations, stages = self._columns["observations"], []
         for sensor in all_sensors:
             size = sum(part.size for part in sensors.parts_of(sensor))
             if isinstance(sensor, Stack):
                 frames = Cells(observations.part(start, (sensor.frames, size // sensor.frames)))
                 newest = self._sensor_stages(sensor.sensors, start + size - size // sensor.frames, overrides)
-                stages += [self._stage(_shift_frames, frames), *newest, self._stage(_repeat_first_frame, frames, **overrides)]
+                stages += [
+                    self._stage(_shift_frames, frames),
+                    *newest,
+                    self._stage(_repeat_first_frame, frames, **overrides),
+                ]
             elif isinstance(sensor, Sensor):
                 out = observations.part(start, sensor.shape)
                 stages += [Stage(_clear, (Cells(out),), self._table), self._bind(sensor.function, out)]
@@ -176,7 +192,7 @@ class Slots:
             raise GameError(f"team={team!r} needs entities in app.spawn that start with different values of it.")
         values += [teams[seat % len(teams)] for seat in range(table.rows - len(values))]
         if self.brain.kind in layout.app.pools:
-            table.columns |= {"_team": column, "_seat_team": layout.shared(column, values)}
+            table.columns.update(_team=column, _seat_team=layout.shared(column, values))
         return tuple(map(teams.index, values))
 
 

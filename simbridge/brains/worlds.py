@@ -84,7 +84,9 @@ class Worlds:
             refuse_unseeded(stage)
         failures = layout.store_outside(1, Field(int, stored_as="int64"))
 
-        self.memory = memory = Memory(layout, num_envs, {c: a for s in self.slots.values() for c, a in s.arrays.items()})
+        self.memory = memory = Memory(
+            layout, num_envs, {c: a for s in self.slots.values() for c, a in s.arrays.items()}
+        )
         self.host = Host(memory)
         self.ended: Flags = memory.arrays[self._upkeep.ended.array]
         """The worlds whose episode ended at the latest step. They have started their next."""
@@ -92,13 +94,16 @@ class Worlds:
         """The game's own metrics, for each world's latest finished episode."""
         self._phases = phases
         self._python_phases = [number for number, phase in enumerate(phases) if phase.then]
-        self._runner = DebugRunner(memory, phases) if debug else CompiledRunner(memory, phases, failures, thread_count(threads))
+        self._runner = (
+            DebugRunner(memory, phases) if debug else CompiledRunner(memory, phases, failures, thread_count(threads))
+        )
         self.reset(seed)
 
-    def step(self, actions: ArrayLike | Mapping[str, ArrayLike] | None = None) -> None:
+    def step(self, actions: ArrayLike | dict[str, ArrayLike] | None = None) -> None:
         """Advances every world one tick. `actions` has a row for each slot, and is by brain if there are several."""
         if actions is not None:
-            for name, rows in actions.items() if isinstance(actions, dict) else [(None, actions)]:
+            by_brain: Any = actions.items() if isinstance(actions, dict) else [(None, actions)]
+            for name, rows in by_brain:
                 self.port(name).take_actions(rows)
         self._run(0)
 

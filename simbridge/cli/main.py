@@ -18,7 +18,11 @@ from simbridge.cli import options as o
 from simbridge.core.errors import SimbridgeError
 
 app = typer.Typer(
-    help=simbridge.__doc__, add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+    help=simbridge.__doc__,
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
 )
 
 
@@ -42,7 +46,9 @@ def train(
     seed: o.Seed = None,
     threads: o.Threads = None,
     device: Annotated[str | None, typer.Option(metavar="cpu", help="Where the networks run.")] = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings over the game's tuned ones.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Settings over the game's tuned ones.")
+    ] = None,
     assignments: o.Set = None,
     control: o.Control = None,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="A new run folder, by default under runs/.")] = None,
@@ -63,8 +69,12 @@ def evaluate(
     target: o.Target,
     episodes: o.Episodes = 1000,
     seed: o.Seed = None,
-    against: Annotated[str | None, typer.Option(metavar="script|random|RUN", help="Who drives the other sides.")] = None,
-    control: Annotated[list[str] | None, typer.Option(metavar="BRAIN=WHO", help="Score script, random or another run.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="script|random|RUN", help="Who drives the other sides.")
+    ] = None,
+    control: Annotated[
+        list[str] | None, typer.Option(metavar="BRAIN=WHO", help="Score script, random or another run.")
+    ] = None,
     assignments: o.Set = None,
     game: o.GameOfRun = None,
     threads: o.Threads = None,
@@ -131,7 +141,9 @@ def bench(
     """Measure how fast a game simulates, on random actions."""
     assert num_envs is not None
     with _keeping_stdout_clear(as_json):
-        result = simbridge.bench(game, num_envs=num_envs, threads=threads, steps=steps, overrides=o.settings(assignments))
+        result = simbridge.bench(
+            game, num_envs=num_envs, threads=threads, steps=steps, overrides=o.settings(assignments)
+        )
     _report(result, as_json)
 
 

@@ -22,18 +22,26 @@ def _count_option(*names: str, help: str) -> Any:
 
 
 Game = Annotated[str, typer.Argument(metavar="GAME", help="An installed game, FILE.py or module:plugin.")]
-Target = Annotated[str, typer.Argument(metavar="GAME|RUN", help="A run folder, or a game with the brains that it ships.")]
+Target = Annotated[
+    str, typer.Argument(metavar="GAME|RUN", help="A run folder, or a game with the brains that it ships.")
+]
 Steps = Annotated[int | None, _count_option(help="How many decisions to run for.")]
 NumEnvs = Annotated[int | None, _count_option(help="How many worlds step in lockstep.")]
 Episodes = Annotated[int, _count_option(help="How many episodes to score.")]
 Threads = Annotated[int | None, _count_option(help="By default one for each core.")]
 Seed = Annotated[int | None, _count_option(help="Fixes every random choice.")]
-Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. The value is TOML.")]
+Set = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. The value is TOML.")
+]
 Control = Annotated[
     list[str] | None,
-    typer.Option(metavar="BRAIN=WHO", help="Who drives a brain: learn, past, script, random or a run; A,B for two sides."),
+    typer.Option(
+        metavar="BRAIN=WHO", help="Who drives a brain: learn, past, script, random or a run; A,B for two sides."
+    ),
 ]
-GameOfRun = Annotated[str | None, typer.Option("--game", metavar="GAME", help="Use this in place of the game that the run names.")]
+GameOfRun = Annotated[
+    str | None, typer.Option("--game", metavar="GAME", help="Use this in place of the game that the run names.")
+]
 Debug = Annotated[bool, typer.Option("--debug", help="Run systems uncompiled, for breakpoints and print.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 

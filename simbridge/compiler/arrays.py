@@ -45,7 +45,9 @@ register_model(ArrayType)(models.OpaqueModel)
 @register_model(_ArrayCursorType)
 class _ArrayCursorModel(models.StructModel):
     def __init__(self, manager: Any, cursor_type: Any) -> None:
-        super().__init__(manager, cursor_type, [("array", cursor_type.source), ("next", types.EphemeralPointer(types.int64))])
+        super().__init__(
+            manager, cursor_type, [("array", cursor_type.source), ("next", types.EphemeralPointer(types.int64))]
+        )
 
 
 def _element(builder: Any, array_type: ArrayType, array: Any, indices: list[Any]) -> Any:
@@ -74,11 +76,15 @@ def _index_types(array_type: ArrayType, index_type: Any) -> list[Any]:
 def _checked_indices(context: Any, builder: Any, array_type: ArrayType, index_type: Any, index: Any) -> list[Any]:
     values = cgutils.unpack_tuple(builder, index) if isinstance(index_type, types.BaseTuple) else [index]
     indices = []
-    for value, value_type, size in zip(values, _index_types(array_type, index_type), array_type.field.shape, strict=False):
+    for value, value_type, size in zip(
+        values, _index_types(array_type, index_type), array_type.field.shape, strict=False
+    ):
         given = context.cast(builder, value, value_type, types.int64)
         wrapped = builder.select(builder.icmp_signed("<", given, INT(0)), builder.add(given, INT(size)), given)
         with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", wrapped, INT(size))):
-            context.call_conv.return_user_exc(builder, IndexError, (f"index is out of bounds for an Array of size {size}",))
+            context.call_conv.return_user_exc(
+                builder, IndexError, (f"index is out of bounds for an Array of size {size}",)
+            )
         indices.append(wrapped)
     return indices
 
@@ -99,7 +105,7 @@ class _GetItem(AbstractTemplate):
 
 @lower_builtin(operator.getitem, ArrayType, types.Any)
 def _get_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    indices = _checked_indices(context, builder, *signature.args, arguments[1])
+    indices = _checked_indices(context, builder, signature.args[0], signature.args[1], arguments[1])
     return _item(builder, signature.args[0], arguments[0], indices)
 
 

@@ -88,7 +88,9 @@ def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) 
     _write(context, builder, signature.args[0], unpack(builder, arguments[0]), name, signature.args[1], arguments[1])
 
 
-def _write(context: Any, builder: Any, entity: EntityType, place: Place, name: str, value_type: Any, value: Any) -> None:
+def _write(
+    context: Any, builder: Any, entity: EntityType, place: Place, name: str, value_type: Any, value: Any
+) -> None:
     wanted = field_type(entity, name)
     value = context.cast(builder, value, value_type, wanted)
     if not isinstance(wanted, types.Optional):
@@ -117,20 +119,26 @@ def _class_of(entity: EntityType, given: Any) -> type:
     elif isinstance(given, types.BaseNamedTuple):
         name = given.instance_class.__name__
     else:
-        raise errors.TypingError("this takes a new value, as in `Bullet(x=0.0)`, or for get, has and remove a class")
+        raise errors.TypingError(
+            "this takes a class or a new value, and not an entity: write `Frozen`, or `Bullet(x=0.0)`"
+        )
     if name not in entity.schema.classes:
-        raise errors.TypingError(f"the game has no room for {name}: declare it with app.add_pool({name}, capacity), or in a kind's may_have=[...]")
+        raise errors.TypingError(
+            f"the game has no room for {name}: declare app.add_pool({name}, capacity), or list it in a may_have"
+        )
     return entity.schema.classes[name]
 
 
 @intrinsic
 def _assign(typing_context: Any, entity: EntityType, values: Any) -> Any:
     if not isinstance(values, types.BaseNamedTuple):
-        raise errors.TypingError("this takes a new value, made by calling its class, as in `Bullet(x=0.0)`")
+        raise errors.TypingError("this takes a new value: make one by calling its class, as in `Bullet(x=0.0)`")
     cls = _class_of(entity, values)
     if cls.__name__ != entity.view.cls.__name__:
-        raise errors.TypingError(f"this takes a {entity.view.cls.__name__}, not a {cls.__name__}")
-    given = {name: n for n, name in enumerate(values.fields) if not isinstance(values[n], types.NoneType | types.Omitted)}
+        raise errors.TypingError(f"this takes no {cls.__name__}: give it a {entity.view.cls.__name__}")
+    given = {
+        name: n for n, name in enumerate(values.fields) if not isinstance(values[n], types.NoneType | types.Omitted)
+    }
     for name, index in given.items() if entity.view.spans else ():
         entity.vet_store(name, values[index], None)
         if not typing_context.can_convert(values[index], field_type(entity, name)):
@@ -185,7 +193,7 @@ def _pending(_: Any, entity: EntityType, component: Any) -> Any:
     cls = _class_of(entity, component)
     pending = EntityType(entity.schema, entity.schema.layout.pending(cls))
     if not issubclass(cls, Component) or not pending.view.spans:
-        raise errors.TypingError(f"{cls.__name__} cannot be inserted or removed: no kind lists it in may_have=[...]")
+        raise errors.TypingError(f"{cls.__name__} cannot be inserted or removed: list it in a kind's may_have=[...]")
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         valid = handles.holds(builder, pending.view, unpack(builder, arguments[0]).entity_id)
@@ -216,7 +224,7 @@ PRIMITIVES = {
 
 
 def _is_entity(numba_type: Any) -> bool:
-    return isinstance(getattr(numba_type, "type", numba_type), EntityType)
+    return type(getattr(numba_type, "type", numba_type)) is EntityType
 
 
 def _id_or_zero(context: Any, builder: Any, entity_type: Any, value: Any) -> Any:
@@ -248,9 +256,16 @@ class _Comparison(AbstractTemplate):
 
 
 @infer_global(bool)
+@infer_global(operator.not_)
 class _Truth(AbstractTemplate):
     def generic(self, arguments: Any, _: Any) -> Any:
-        return types.boolean(*arguments) if len(arguments) == 1 and type(arguments[0]) is EntityType else None
+        return types.boolean(*arguments) if len(arguments) == 1 and _is_entity(arguments[0]) else None
 
 
-lower_builtin(bool, EntityType)(lambda *_: cgutils.true_bit)
+def _exists(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.icmp_signed("!=", _id_or_zero(context, builder, signature.args[0], arguments[0]), INT(0))
+
+
+for _operand in EntityType, types.Optional:
+    lower_builtin(bool, _operand)(_exists)
+    lower_builtin(operator.not_, _operand)(lambda c, builder, s, a: builder.not_(_exists(c, builder, s, a)))

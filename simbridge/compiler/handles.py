@@ -46,7 +46,9 @@ class Schema:
 def _members(cls: type) -> list[object]:
     """Methods, properties and constants. A field's default is not among them: it is data."""
     own = [(name, member) for name, member in vars(cls).items() if name not in inspect.get_annotations(cls)]
-    own += [(name, vars(cls).get(name)) for name, hint in inspect.get_annotations(cls).items() if "ClassVar" in str(hint)]
+    own += [
+        (name, vars(cls).get(name)) for name, hint in inspect.get_annotations(cls).items() if "ClassVar" in str(hint)
+    ]
     return [
         (name, member.fget if isinstance(member, property) else member)
         for name, member in own
@@ -72,7 +74,9 @@ class EntityType(Handle):
         super().__init__(schema, view.cls.__name__, view)
 
     def can_convert_to(self, _: Any, other: Any) -> Any:
-        if isinstance(other, EntityType) and other.view.cls.__name__ in (base.__name__ for base in self.view.cls.__mro__):
+        if isinstance(other, EntityType) and other.view.cls.__name__ in (
+            base.__name__ for base in self.view.cls.__mro__
+        ):
             tables = {span.first_id for span in other.view.spans}
             return Conversion.safe if all(span.first_id in tables for span in self.view.spans) else None
         return None
@@ -207,7 +211,10 @@ def address(builder: Any, column: Column, place: Place, row: Any) -> Any:
     else:
         base, world = builder.load(builder.gep(place.arrays, [INT(column.array)])), place.world
         base.set_metadata("invariant.load", builder.module.add_metadata([]))
-    steps = [builder.mul(index, INT(step), flags=["nsw"]) for index, step in ((world, column.world_step), (row, column.row_step))]
+    steps = [
+        builder.mul(index, INT(step), flags=["nsw"])
+        for index, step in ((world, column.world_step), (row, column.row_step))
+    ]
     for step in (INT(column.offset), *steps):
         base = builder.gep(base, [step], inbounds=True)
     return builder.bitcast(base, stored_type(column.field).as_pointer())
@@ -259,7 +266,11 @@ def load(builder: Any, view: View, name: str, place: Place) -> Any:
     """An attribute's number, in 64 bits."""
     value = None
     if stored := _stored_columns(view, name):
-        cell = tagged(builder, builder.load(pointer(builder, view, name, place), align=_alignment(stored)), shared_tags(view, name))
+        cell = tagged(
+            builder,
+            builder.load(pointer(builder, view, name, place), align=_alignment(stored)),
+            shared_tags(view, name),
+        )
         value = widen(builder, stored[0].field, cell)
 
     def in_span(span: Span) -> Any:

@@ -20,7 +20,7 @@ from simbridge.jit.compile import GAME, Inlinable, entry_point, inlinable
 from simbridge.jit.reach import fingerprint
 
 Kernel = Callable[[int, int, int, int, int], int]
-"""Takes the address of `Memory.addresses`, then start and stop for worlds and for phases. Returns whether any failed."""
+"""Takes the address of `Memory.addresses`, then start and stop for worlds and for phases. Returns if any failed."""
 
 
 STAGE_BITS = 16
@@ -60,7 +60,9 @@ def compile_kernel(name: str, schema: Schema, phases: Sequence[Phase], failures:
 
             return types.boolean(*[types.int64] * 5), write
 
-        return lambda addresses, start, stop, first_phase, last_phase: emit(addresses, start, stop, first_phase, last_phase)
+        return lambda addresses, start, stop, first_phase, last_phase: emit(
+            addresses, start, stop, first_phase, last_phase
+        )
 
     kernel: Kernel = entry_point(name, key, GAME, (types.int64,) * 5, build, blend_masked_accesses)
     return kernel
@@ -68,7 +70,9 @@ def compile_kernel(name: str, schema: Schema, phases: Sequence[Phase], failures:
 
 def raise_noted(exception: int) -> None:
     """Raises the exception that a kernel noted."""
-    entry_point("error reporting", fingerprint(_propagate), GAME, (types.int64,), lambda: lambda at: _propagate(at))(exception)
+    entry_point("error reporting", fingerprint(_propagate), GAME, (types.int64,), lambda: lambda at: _propagate(at))(
+        exception
+    )
 
 
 @intrinsic
@@ -113,7 +117,12 @@ def _alone(column: Column) -> View:
 
 class _Writer:
     def __init__(
-        self, context: Any, builder: Any, stages: list[Stage], compiled: dict[int, tuple[Inlinable, Any]], failures: Column
+        self,
+        context: Any,
+        builder: Any,
+        stages: list[Stage],
+        compiled: dict[int, tuple[Inlinable, Any]],
+        failures: Column,
     ) -> None:
         self._context = context
         self._builder = builder
@@ -122,7 +131,9 @@ class _Writer:
         self._failures = failures
         context.add_linking_libs({function.symbol: function.library for function, _ in compiled.values()}.values())
 
-    def kernel(self, schema: Schema, phases: Sequence[Phase], addresses: Any, start: Any, stop: Any, *chosen: Any) -> Any:
+    def kernel(
+        self, schema: Schema, phases: Sequence[Phase], addresses: Any, start: Any, stop: Any, *chosen: Any
+    ) -> Any:
         builder = self._builder
         arrays = builder.inttoptr(addresses, cgutils.voidptr_t.as_pointer())
         failed = cgutils.alloca_once_value(builder, INT(0))
@@ -162,7 +173,7 @@ class _Writer:
         self._builder = builder = ir.IRBuilder(function.append_basic_block())
         # The same count, in a form from which LLVM sees that a column's lanes never reach the next column.
         count = builder.add(builder.and_(builder.sub(function.args[3], INT(1)), INT(TILE - 1)), INT(1))
-        yield Place(*function.args[:3], INT(0), INT(0)), count
+        yield Place._make([*function.args[:3], INT(0), INT(0)]), count
         builder.ret_void()
         self._builder = caller
         caller.call(function, arguments)
@@ -188,13 +199,18 @@ class _Writer:
             yield tile._replace(world=builder.add(tile.world, lane), lane=lane)
 
     def _stage(self, stage: Stage, world: Place) -> None:
-        with cgutils.for_range(self._builder, INT(stage.each.rows if stage.each else 1)) as loop, ExitStack() as branches:
+        with (
+            cgutils.for_range(self._builder, INT(stage.each.rows if stage.each else 1)) as loop,
+            ExitStack() as branches,
+        ):
             return_type, result = self._call(stage, world, loop.index, branches)
             several = isinstance(return_type, types.BaseTuple)
             for index, column in enumerate(stage.into):
                 number = self._builder.extract_value(result, index) if several else result
                 wanted = handles.read_type(column.field)
-                number = self._context.cast(self._builder, number, return_type[index] if several else return_type, wanted)
+                number = self._context.cast(
+                    self._builder, number, return_type[index] if several else return_type, wanted
+                )
                 handles.store(self._builder, _alone(column), "cell", world.at(loop.index), number)
 
     def _call(self, stage: Stage, world: Place, row: Any, branches: ExitStack) -> tuple[Any, Any]:
@@ -210,7 +226,9 @@ class _Writer:
         # Both are cleared for each call: a value carried from one world to the next would stop the vectoriser.
         result, exception = (cgutils.alloca_once_value(builder, out.pointee(None)) for out in signature.args[:2])
         flat = self._context.get_arg_packer(argument_types).as_arguments(builder, handed)
-        status = convention._get_return_status(builder, builder.call(callee, [result, exception, *flat]), builder.load(exception))
+        status = convention._get_return_status(
+            builder, builder.call(callee, [result, exception, *flat]), builder.load(exception)
+        )
 
         # Noted without a branch, for the vectoriser again. Where a system cannot fail, LLVM drops all of this.
         note = builder.shl(builder.ptrtoint(builder.load(exception), INT), INT(STAGE_BITS))
@@ -218,7 +236,9 @@ class _Writer:
         is_first = builder.and_(status.is_error, builder.icmp_signed("==", earlier, INT(0)))
         failure = builder.select(is_first, builder.or_(note, INT(self._numbers[id(stage)])), earlier)
         handles.store(builder, _alone(self._failures), "cell", world, failure)
-        return function.return_type, self._context.get_returned_value(builder, function.return_type, builder.load(result))
+        return function.return_type, self._context.get_returned_value(
+            builder, function.return_type, builder.load(result)
+        )
 
     def _argument(self, parameter: Parameter, world: Place, row: Any) -> Any:
         builder = self._builder

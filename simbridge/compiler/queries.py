@@ -111,18 +111,23 @@ _count_entities, _count_events = helper(Query.__len__, GAME), helper(Events.__le
 _entity_at = helper(Query.__getitem__, GAME)
 
 
-@overload(len)
+@overload(len, strict=False)
 def _length(source: Any) -> Any:
     count = {QueryType: _count_entities, EventsType: _count_events}.get(type(source))
     return count and (lambda source: count(source))
 
 
-@overload(bool)
+@overload(bool, strict=False)
 def _truth(source: Any) -> Any:
     return (lambda source: len(source) > 0) if isinstance(source, QueryType | EventsType) else None
 
 
-@overload(operator.getitem)
+@overload(operator.not_, strict=False)
+def _emptiness(source: Any) -> Any:
+    return (lambda source: len(source) == 0) if isinstance(source, QueryType | EventsType) else None
+
+
+@overload(operator.getitem, strict=False)
 def _index(source: Any, index: Any) -> Any:
     if isinstance(source, QueryType) and isinstance(index, types.Integer):
         return lambda source, index: _entity_at(source, index)

@@ -29,4 +29,6 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 def require_memory(size: int, what: str) -> None:
     """Zeros cost nothing until they are touched, so without this a size that cannot fit would be killed much later."""
     if size > 2**28 and size > (total := psutil.virtual_memory().total):
-        raise UsageError(f"{what} would need {size / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:.1f} GB.")
+        raise UsageError(
+            f"{what} would need {size / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:.1f} GB."
+        )

@@ -51,7 +51,9 @@ class ContinuousActionMapper:
         for name, (low, high) in named.items():
             if not (math.isfinite(low) and math.isfinite(high) and low < high):
                 raise UsageError(f"{name} needs finite bounds with the lower one first, not ({low}, {high}).")
-        self.spec = ActionSpec(ranges=tuple(Range(name, float(low), float(high)) for name, (low, high) in named.items()))
+        self.spec = ActionSpec(
+            ranges=tuple(Range(name, float(low), float(high)) for name, (low, high) in named.items())
+        )
 
     def decode(self, action: Floats | float) -> Any:
         pairs = zip(self.spec.ranges, _row(action, self.spec), strict=True)
@@ -77,7 +79,7 @@ class EncodedActionMapper:
 def _listed(name: str, choices: Choices) -> tuple[Any, ...]:
     if choices is bool:
         return False, True
-    options = tuple(range(choices) if isinstance(choices, int | np.integer) else choices)  # type: ignore[arg-type]
+    options = tuple(range(choices) if isinstance(choices, int | np.integer) else choices)
     if not options:
         raise UsageError(f"{name} needs at least one choice.")
     return options

@@ -12,7 +12,6 @@ from simbridge.ecs.settings import span_of
 
 Plugin = Callable[["App"], None]
 S = TypeVar("S", bound=Settings)
-T = TypeVar("T")
 
 MAX_CAPACITY = 2**16
 
@@ -72,7 +71,9 @@ class App:
             if plugin not in self._plugins:
                 self._plugins.append(plugin)
                 if callable(plugin(self)):
-                    raise GameError(f"{plugin.__name__} makes a plugin. Call it: app.add_plugins({plugin.__name__}(...)).")
+                    raise GameError(
+                        f"{plugin.__name__} makes a plugin. Call it: app.add_plugins({plugin.__name__}(...))."
+                    )
 
     def spawn(self, *entities: Kind) -> None:
         """Entities with which every episode starts."""
@@ -167,5 +168,5 @@ class _SettingsReader:
         return self._app.fixed_setting(name)
 
 
-def several(given: T | Sequence[T]) -> tuple[T, ...]:
-    return tuple(given) if isinstance(given, list | tuple) else (cast(T, given),)
+def several(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, list | tuple) else (given,)

@@ -29,13 +29,9 @@ class Record:
         return f"{type(self).__name__}({', '.join(f'{name}={_brief(getattr(self, name))}' for name in shown)})"
 
     @classmethod
-    @functools.cache
     def __compiled_as__(cls) -> Any:
         """In compiled code the class is a function that makes a named tuple, with None for the fields not given."""
-        names = [name for name in field_owners(cls) if not name.startswith("_")] + ["nothing_"]
-        scope = {"__name__": __name__, "_values": collections.namedtuple(cls.__name__, names)}  # type: ignore[misc]
-        exec(f"def {cls.__name__}({'=None, '.join(names)}=None): return _values({', '.join(names)})", scope)
-        return scope[cls.__name__]
+        return _constructor(cls.__name__, *(name for name in field_owners(cls) if not name.startswith("_")), "nothing_")
 
     if TYPE_CHECKING:
         # Each back end (ecs/views.py and compiler/) supplies these to what it hands to systems.
@@ -97,7 +93,6 @@ class Declaration(NamedTuple):
     default: Any
 
 
-@functools.cache
 def field_owners(cls: type) -> dict[str, type]:
     """Each field's name, and the class that first declared it."""
     owners: dict[str, type] = {}
@@ -143,6 +138,13 @@ def _declaration(cls: type, name: str, hint: Any) -> Declaration:
 
 def is_a(value: object, base: type) -> bool:
     return isinstance(value, type) and issubclass(value, base)
+
+
+@functools.cache
+def _constructor(name: str, *fields: str) -> Any:
+    scope = {"__name__": __name__, "_values": collections.namedtuple(name, fields)}
+    exec(f"def {name}({'=None, '.join(fields)}=None): return _values({', '.join(fields)})", scope)
+    return scope[name]
 
 
 def _brief(value: object) -> str:

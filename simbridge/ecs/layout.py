@@ -91,7 +91,9 @@ class Layout:
         row_step = like.cell_size if like.row_step else 0
         column = Column(like.field, like.rows, STARTING_VALUES, self.starts_size, 0, row_step, ("start",))
         self.starts_size += -(-like.rows * like.cell_size // CACHE_LINE) * CACHE_LINE
-        self.start_values[column] = np.broadcast_to(np.asarray(values, like.field.dtype), (like.rows, *like.field.shape))
+        self.start_values[column] = np.broadcast_to(
+            np.asarray(values, like.field.dtype), (like.rows, *like.field.shape)
+        )
         return column
 
     def store_outside(self, rows: int, field: Field) -> Column:
@@ -141,7 +143,9 @@ class Layout:
         return Selection((self.view(kind, [table]),), table.view(_state=constant(ALIVE)))
 
     def _presence(self, table: Table, cls: type) -> Column:
-        return constant(True) if issubclass(table.cls, cls) else table.columns.get(f"has {cls.__name__}", constant(False))
+        return (
+            constant(True) if issubclass(table.cls, cls) else table.columns.get(f"has {cls.__name__}", constant(False))
+        )
 
     def _attributes(self, table: Table, cls: type) -> dict[str, Column]:
         prefix = "" if issubclass(table.cls, cls) else f"{cls.__name__}."
@@ -170,7 +174,9 @@ class Layout:
         for component in optional:
             name = component.__name__
             if issubclass(component, Kind) or issubclass(table.cls, component) or f"has {name}" in table.columns:
-                raise GameError(f"{table.cls.__name__} cannot list {name} in may_have: it is a kind, or is there already.")
+                raise GameError(
+                    f"{table.cls.__name__} cannot list {name} in may_have: it is a kind, or is there already."
+                )
             self.store(table, f"has {name}", Field(bool))
             self.store(table, f"{name} to come._command", Field(int))
             self._store_fields(table, component, [], f"{name}.")

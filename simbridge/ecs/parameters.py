@@ -7,7 +7,10 @@ from numpy.typing import NDArray
 
 from simbridge.ecs.components import Event
 
-A, B, C, F, G = TypeVar("A"), TypeVar("B"), TypeVar("C"), TypeVar("F"), TypeVar("G")
+A = TypeVar("A")
+B = TypeVar("B")
+F = TypeVar("F")
+G = TypeVar("G")
 E = TypeVar("E", bound=Event)
 Parts = TypeVarTuple("Parts")
 

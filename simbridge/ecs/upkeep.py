@@ -55,7 +55,8 @@ class Upkeep:
     def measure(self) -> tuple[list[Stage], list[Stage]]:
         """The metrics' stages for every tick, and those for the end of an episode."""
         layout, table = self._layout, self._episode
-        each_tick, at_end = [], []
+        each_tick: list[Stage] = []
+        at_end: list[Stage] = []
         for name, metric in layout.app.metrics.items():
             latest, total = (layout.store(table, f"{role} of {name}", _DOUBLE) for role in ("latest", "total"))
             measuring = replace(bind(layout, metric.measure), into=(latest,))

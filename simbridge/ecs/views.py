@@ -171,7 +171,7 @@ class HostQuery(Query[Any]):
         self._selection = selection
         self._world = world
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Any]:
         for span in self._selection.filter.spans:
             matches = np.ones(span.rows, np.bool_)
             for name, threshold, wanted in self._selection.tests():

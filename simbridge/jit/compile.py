@@ -75,7 +75,14 @@ def _plain(numba_type: Any) -> Any:
     return plain if isinstance(plain, types.Number | types.Boolean | types.NoneType) else None
 
 
-def entry_point(name: str, key: str, flags: Flags, argument_types: tuple[Any, ...], build: Callable[[], Any], rewrite: Callable[[str], str] | None = None) -> Any:
+def entry_point(
+    name: str,
+    key: str,
+    flags: Flags,
+    argument_types: tuple[Any, ...],
+    build: Callable[[], Any],
+    rewrite: Callable[[str], str] | None = None,
+) -> Any:
     """Machine code that Python calls. It releases the GIL, and trusts its arguments to have exactly these types.
 
     `key` stands for the function that `build` returns, which is called only if the cache lacks it.
@@ -116,7 +123,8 @@ class Kernel(Generic[P, R]):
     def _first_call(self, *args: P.args, **kwargs: P.kwargs) -> R:
         name, key = self.function.__name__, reach.fingerprint(self.function)
         self.call = entry_point(name, key, LEARNER, tuple(map(numba.typeof, args)), lambda: self.function)
-        return self.call(*args, **kwargs)
+        result: R = self.call(*args, **kwargs)
+        return result
 
 
 def helper(function: Any, flags: Flags) -> Any:
@@ -145,7 +153,8 @@ def _fill(copy: FunctionType, function: Any, flags: Flags) -> None:
 
 def _convert(value: Any, names: frozenset[str], flags: Flags, modules: dict[int, ModuleType]) -> Any:
     """What compiled code sees in place of a global or a closure cell."""
-    if function := reach.as_helper(trig.in_place_of(value)):
+    # The engine's own trigonometry needs arithmetic that is not reordered.
+    if function := reach.as_helper(trig.in_place_of(value) if flags.strict else value):
         return helper(function, flags)
     if type(value) in (list, tuple):
         return tuple(_convert(item, names, flags, modules) for item in value)
@@ -155,6 +164,7 @@ def _convert(value: Any, names: frozenset[str], flags: Flags, modules: dict[int,
         # numba reads constants from modules only, so every namespace poses as one.
         if id(value) not in modules:
             module = modules[id(value)] = ModuleType(getattr(value, "__name__", type(value).__name__))
+            vars(module)["__call__"] = None  # so that calling it is a typing error, which has a line number
             for name, attribute in reach.attributes_used(value, names).items():
                 vars(module)[name] = _convert(attribute, names, flags, modules)
         return modules[id(value)]

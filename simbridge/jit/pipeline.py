@@ -13,8 +13,12 @@ from numba.core import codegen, compiler, compiler_machinery, ir, typed_passes
 failures: list[tuple[Any, Exception]] = []
 """Each function that failed to compile, innermost first, with its error as it was before its callers wrapped it."""
 
+_libraries: dict[str, Any] = {}  # by the functions that they define
 
-class InlineOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+
+class InlineOnlyLibrary(codegen.JITCodeLibrary):
+    _final_module: Any
+
     @property
     def codegen(self) -> Any:
         return _CodegenWithoutEnvironments(self._codegen)
@@ -39,11 +43,25 @@ class InlineOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         self._finalize_dynamic_globals()
 
     def _optimize_final_module(self) -> None:
-        pass
+        """Only ties up recursive calls, which numba would leave for machine code that is never made."""
+        prefix = codegen.RuntimeLinker.PREFIX
+        for pointer in [v.name for v in self._final_module.global_variables if v.name.startswith(prefix)]:
+            callee, text = pointer.removeprefix(prefix), str(self._final_module)
+            is_here = any(function.name == callee for function in self._final_module.functions)
+            if is_here or callee in _libraries:
+                text = text.replace(
+                    f'@"{pointer}" = external global ptr', f'@"{pointer}" = internal constant ptr @"{callee}"'
+                )
+                self._final_module = llvmlite.binding.parse_assembly(
+                    text + f'\ndeclare void @"{callee}"()' * (not is_here)
+                )
+                if not is_here:
+                    self._final_module.link_in(_libraries[callee]._get_module_for_linking(), preserve=True)
 
     def _finalize_final_module(self) -> None:
         self._finalize_dynamic_globals()
         self._finalized = True
+        _libraries.update({function.name: self for function in self.get_defined_functions()})
 
 
 class _CodegenWithoutEnvironments:
@@ -58,7 +76,7 @@ class _CodegenWithoutEnvironments:
 
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
-class _Inference(typed_passes.NopythonTypeInference):  # type: ignore[misc]
+class _Inference(typed_passes.NopythonTypeInference):
     _name = "simbridge_type_inference"
 
     def run_pass(self, state: Any) -> Any:
@@ -76,7 +94,7 @@ class _Inference(typed_passes.NopythonTypeInference):  # type: ignore[misc]
         return True
 
 
-class InlineOnlyCompiler(compiler.CompilerBase):  # type: ignore[misc]
+class InlineOnlyCompiler(compiler.CompilerBase):
     def compile_extra(self, function: Any) -> Any:
         try:
             return super().compile_extra(function)
@@ -100,10 +118,14 @@ def rewriting_compiler(rewrite: Callable[[str], str] | None) -> Any:
     if rewrite is None:
         return compiler.Compiler
 
+    edit = rewrite
+
     class Library(codegen.JITCodeLibrary):
+        _final_module: Any
+
         def _optimize_final_module(self) -> None:
             super()._optimize_final_module()
-            self._final_module = llvmlite.binding.parse_assembly(rewrite(str(self._final_module)))
+            self._final_module = llvmlite.binding.parse_assembly(edit(str(self._final_module)))
 
     class Compiler(compiler.Compiler):
         def define_pipelines(self) -> Any:

@@ -29,26 +29,28 @@ _linked: dict[str, LinkedTable] = {}
 
 def link(array: NDArray[Any]) -> LinkedTable:
     frozen = np.array(array, order="C")
-    symbol = "simbridge_table_" + hashlib.sha256(f"{frozen.dtype}{frozen.shape}".encode() + frozen.tobytes()).hexdigest()
+    symbol = (
+        "simbridge_table_" + hashlib.sha256(f"{frozen.dtype}{frozen.shape}".encode() + frozen.tobytes()).hexdigest()
+    )
     if symbol not in _linked:
         _linked[symbol] = LinkedTable(symbol, frozen)
         llvmlite.binding.add_symbol(symbol, frozen.ctypes.data)
     return _linked[symbol]
 
 
-class _TableType(types.Array):  # type: ignore[misc]
+class _TableType(types.Array):
     pass
 
 
 register_model(_TableType)(models.ArrayModel)
 
 
-@typeof_impl.register(LinkedTable)  # type: ignore[untyped-decorator]
+@typeof_impl.register(LinkedTable)
 def _type_of_table(table: LinkedTable, _: Any) -> Any:
     return _TableType(numba.from_dtype(table.array.dtype), table.array.ndim, "C", readonly=True)
 
 
-@lower_constant(_TableType)  # type: ignore[untyped-decorator]
+@lower_constant(_TableType)
 def _lower_table(context: Any, builder: Any, table_type: Any, table: LinkedTable) -> Any:
     symbol = builder.module.globals.get(table.symbol) or cgutils.add_global_variable(
         builder.module, cgutils.int8_t, table.symbol
@@ -56,5 +58,6 @@ def _lower_table(context: Any, builder: Any, table_type: Any, table: LinkedTable
     result = context.make_array(table_type)(context, builder)
     shape, strides = ([cgutils.intp_t(n) for n in numbers] for numbers in (table.array.shape, table.array.strides))
     data = builder.bitcast(symbol, result.data.type)
-    context.populate_array(result, data, shape, strides, cgutils.intp_t(table.array.itemsize), meminfo=None)
+    itemsize = cgutils.intp_t(table.array.itemsize)
+    context.populate_array(result, data=data, shape=shape, strides=strides, itemsize=itemsize, meminfo=None)
     return result._getvalue()

@@ -58,7 +58,7 @@ def _first(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return context.make_array(signature.args[0])(context, builder, arguments[0]).data
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _read(_: Any, line: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load_atomic(_first(context, builder, signature, arguments), "acquire", 8)
@@ -66,7 +66,7 @@ def _read(_: Any, line: Any) -> Any:
     return types.int64(line), emit
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _increment(_: Any, line: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.atomic_rmw("add", _first(context, builder, signature, arguments), ir.IntType(64)(1), "acq_rel")
@@ -74,7 +74,7 @@ def _increment(_: Any, line: Any) -> Any:
     return types.int64(line), emit
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _advance_from(_: Any, line: Any, expected: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         following = builder.add(arguments[1], arguments[1].type(1))
@@ -84,7 +84,7 @@ def _advance_from(_: Any, line: Any, expected: Any) -> Any:
     return types.boolean(line, types.int64), emit
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _let_others_run(_: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         signature = ir.FunctionType(cgutils.int32_t, [])

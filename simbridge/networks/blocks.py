@@ -140,4 +140,6 @@ class _Vectors:
         return self._builder.fadd(self._pick(first, second, evens), self._pick(first, second, [k + 1 for k in evens]))
 
     def _pick(self, first: Any, second: Any, lanes: list[int]) -> Any:
-        return self._builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(cgutils.int32_t, len(lanes)), lanes))
+        return self._builder.shuffle_vector(
+            first, second, ir.Constant(ir.VectorType(cgutils.int32_t, len(lanes)), lanes)
+        )

@@ -24,10 +24,14 @@ class NetworkConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     activation: str = "tanh"
     shared: bool = False
     """Whether the actor and the critic share their hidden layers."""
+    initial_deviation: float = 0.5
+    """How widely continuous actions are sampled at first, as a share of half their range."""
 
     def __post_init__(self) -> None:
         if not all(1 <= size <= MAX_LAYER for size in self.hidden):
             raise UsageError(f"network.hidden takes sizes from 1 to {MAX_LAYER}, not {list(self.hidden)}.")
+        if not 0 < self.initial_deviation <= 10:
+            raise UsageError(f"network.initial_deviation is above 0 and at most 10, not {self.initial_deviation}.")
         if self.activation not in activations.BY_NAME:
             raise UsageError(unknown("network.activation", self.activation, activations.BY_NAME))
 

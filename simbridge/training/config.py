@@ -46,13 +46,15 @@ class TrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         if self.algo != "ppo":
             raise UsageError(unknown("algorithm", self.algo, ["ppo"]))
         if not (self.steps >= 0 and self.seconds >= 0 and (self.steps or self.seconds)):
-            raise UsageError(f"A run needs steps or seconds above 0, not steps={self.steps} and seconds={self.seconds}.")
+            raise UsageError(
+                f"A run needs steps or seconds above 0, not steps={self.steps} and seconds={self.seconds}."
+            )
 
 
 def resolve(layers: Sequence[Layer], brains: Iterable[str]) -> TrainConfig:
     """Later layers win. Within a layer, a key under `brains.NAME` wins over the same key for all brains."""
     merged: dict[str, Any] = {"brains": {name: {} for name in brains}}
-    scheduled_steps = TrainConfig().steps
+    scheduled_steps: float = TrainConfig().steps
     for layer in layers:
         layer = nested(layer)
         for_all = {key: layer.pop(key) for key in BrainConfig.__struct_fields__ if key in layer}
@@ -65,7 +67,9 @@ def resolve(layers: Sequence[Layer], brains: Iterable[str]) -> TrainConfig:
                 layer.setdefault("num_envs", config["ppo"].pop("n_envs"))
         if layer.get("seconds") and "steps" not in layer:
             layer["steps"] = 0
-        scheduled_steps = layer.get("steps") or scheduled_steps
+        scheduled_steps = (
+            steps if isinstance(steps := layer.get("steps"), int | float) and steps > 0 else scheduled_steps
+        )
         _merge(merged, layer)
     for config in merged["brains"].values():
         ppo = config.setdefault("ppo", {})

@@ -33,7 +33,9 @@ class Driver:
         if len(slots):
             rows = self.rows[slots]
             masks = None if port.masks is None else port.masks.take(rows, axis=0)
-            port.actions[rows] = self.actor.act_batch(port.observations.take(rows, axis=0), self.mode, slots=slots, masks=masks)
+            port.actions[rows] = self.actor.act_batch(
+                port.observations.take(rows, axis=0), self.mode, slots=slots, masks=masks
+            )
 
     def observe(self) -> None:
         if self.learner is not None:

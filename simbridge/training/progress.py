@@ -32,14 +32,18 @@ def showing_progress(title: str, config: TrainConfig) -> Iterator[Recorder]:
         if time.perf_counter() - shown_at < pause and done < 1:
             return
         shown_at = time.perf_counter()
-        heading = f"{title}: {row['steps']:,} steps in {row['seconds']:.1f} s, {row['steps'] / row['seconds']:,.0f} a second"
+        heading = (
+            f"{title}: {row['steps']:,} steps in {row['seconds']:.1f} s, {row['steps'] / row['seconds']:,.0f} a second"
+        )
         lines = [
             f"{name}: " + "  ".join(f"{label} {value:.4g}" for label, value in figures.items())
             for name, figures in latest.items()
             if figures
         ]
         if console.is_terminal:
-            live.update(Group(Text(heading, "bold"), ProgressBar(1, min(done, 1), 60), Text(), *map(Text, lines)), refresh=True)
+            live.update(
+                Group(Text(heading, "bold"), ProgressBar(1, min(done, 1), 60), Text(), *map(Text, lines)), refresh=True
+            )
         else:
             console.print(Text(" | ".join([heading, *lines])), soft_wrap=True)
 

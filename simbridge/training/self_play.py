@@ -49,7 +49,7 @@ class OpponentPool:
         seats = np.zeros((2, len(port.actions)), np.bool_)
         seats[0, learner_rows], seats[1, rows] = True, True
         self._seats = seats.reshape(2, -1, port.per_world)
-        self._in_play = self._seats.any(axis=2).all(axis=0)
+        self._in_play = self._seats[0].any(axis=1) & self._seats[1].any(axis=1)
         self._winners = np.zeros(self._seats.shape[1:], np.bool_)
         self.opponents = np.zeros(len(self._in_play), np.int64)
         """The member that each world faces."""
@@ -66,7 +66,7 @@ class OpponentPool:
         worlds = ended.nonzero()[0]
         rated = worlds[self._in_play[worlds]]
         if len(rated):
-            won, lost = (self._seats[:, rated] & self._winners[rated]).any(axis=2)
+            won, lost = ((seats[rated] & self._winners[rated]).any(axis=1) for seats in self._seats)
             ratings = np.array([self.members[number].rating for number in self.opponents[rated].tolist()])
             surprise = 0.5 + (won.astype(float) - lost) / 2 - 1 / (1 + 10 ** ((ratings - self.rating) / 400))
             # Thousands of games may end at once, and at Elo's usual step they would overshoot.

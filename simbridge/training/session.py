@@ -110,7 +110,9 @@ class TrainingSession:
             learner.has_sides |= bool(means.get("win_rate"))
             if not learner.has_sides:
                 means.pop("win_rate", None)
-            brains[name] = means | learner.agent.episode_extras() | ({"elo": learner.pool.rating} if learner.pool else {})
+            brains[name] = (
+                means | learner.agent.episode_extras() | ({"elo": learner.pool.rating} if learner.pool else {})
+            )
         game = {name: total / self._world_episodes for name, total in self._metric_sums.items() if self._world_episodes}
         row = {"steps": self.steps(), "seconds": seconds, "game": game, "brains": brains}
         if self._run.config.curriculum:

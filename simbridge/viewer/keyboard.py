@@ -31,7 +31,9 @@ class Person:
         self._tapped: list[int] = []
 
     def describe_keys(self) -> str:
-        return "    ".join(f"{' '.join(key.upper() for key in keys)}: {name}" for name, keys in self._brain.keys.items())
+        return "    ".join(
+            f"{' '.join(key.upper() for key in keys)}: {name}" for name, keys in self._brain.keys.items()
+        )
 
     def uses(self, key: int) -> bool:
         return key in self._meanings

@@ -27,7 +27,9 @@ class Painter:
         ]
         self._columns = math.ceil(math.sqrt(worlds.num_envs))
         rows, (width, height) = math.ceil(worlds.num_envs / self._columns), app.window_size
-        scale = 1 if worlds.num_envs == 1 else min(1, _GRID_SIZE[0] / self._columns / width, _GRID_SIZE[1] / rows / height)
+        scale = (
+            1 if worlds.num_envs == 1 else min(1, _GRID_SIZE[0] / self._columns / width, _GRID_SIZE[1] / rows / height)
+        )
         self._cell = int(width * scale), int(height * scale)
         self.size = self._cell[0] * self._columns, self._cell[1] * rows
 

@@ -40,7 +40,9 @@ def record(file: Path, loop: AgentEnvLoop, painter: Painter, tick_rate: float, s
             loop.tick()
         picture().save(file)
     else:
-        _with_palette(picture()).save(file, save_all=True, append_images=later_frames(), duration=1000 / GIF_FRAME_RATE, loop=0)
+        _with_palette(picture()).save(
+            file, save_all=True, append_images=later_frames(), duration=1000 / GIF_FRAME_RATE, loop=0
+        )
 
 
 def _with_palette(picture: Image.Image) -> Image.Image:

@@ -24,7 +24,9 @@ def require_display(command: str) -> None:
         visible = False
     if not visible:
         pygame.display.quit()
-        raise NoDisplayError(f"{command} needs a display, and there is none. `simbridge watch --out FILE.gif` works without.")
+        raise NoDisplayError(
+            f"{command} needs a display, and there is none. `simbridge watch --out FILE.gif` works without."
+        )
 
 
 class TickClock:
@@ -119,5 +121,7 @@ class Window:
             draw_text(canvas, self._banner[1], (width / 2, height / 2 + 30), 24, _DIM)
         place = canvas.get_rect().fit(screen.get_rect())
         screen.fill(_BAR)
-        screen.blit(canvas if place.size == canvas.get_size() else pygame.transform.smoothscale(canvas, place.size), place)
+        screen.blit(
+            canvas if place.size == canvas.get_size() else pygame.transform.smoothscale(canvas, place.size), place
+        )
         pygame.display.flip()

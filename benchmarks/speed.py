@@ -1,0 +1,91 @@
+"""Times simbridge beside its peers and prints the ratios as Markdown. Run nothing else meanwhile."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PEERS = Path(os.environ.get("PEERS", HERE / ".peers"))
+NAMES = {"puffer": "PufferLib", "jax": "rejax", "sb3": "SB3"}
+RIVALS = {
+    "sim-cartpole": ["puffer"],
+    "sim-pong": ["puffer"],
+    "ppo-wide": ["jax", "sb3"],
+    "ppo-narrow": ["jax", "sb3"],
+    "ppo-light": ["puffer"],
+}
+
+
+def output_of(*command, **variables):
+    with tempfile.TemporaryDirectory() as folder:
+        done = subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def measure(library, workload):
+    python = sys.executable if library == "simbridge" else PEERS / library / "bin/python"
+    return float(output_of(python, HERE / "contenders.py", library, workload).split()[-1])
+
+
+def short(rate):
+    return f"{rate / 1e6:.3g} M" if rate >= 1e6 else f"{rate / 1e3:.3g} k"
+
+
+def beside_peers(workloads, rounds):
+    print("| Workload | simbridge, steps/s | Peers, steps/s | Ratio to the fastest |\n|---|---|---|---|")
+    for workload in workloads:
+        libraries = ["simbridge", *RIVALS[workload]]
+        # Taking turns spreads the machine's drift evenly.
+        turns = [[measure(library, workload) for library in libraries] for _ in range(rounds)]
+        ours, *theirs = map(statistics.median, zip(*turns, strict=True))
+        peers = ", ".join(f"{NAMES[name]} {short(rate)}" for name, rate in zip(libraries[1:], theirs, strict=True))
+        print(f"| {workload} | {short(ours)} | {peers} | {ours / max(theirs):.2f}x |", flush=True)
+
+
+def start_up(rounds):
+    def seconds(*arguments, **variables):
+        began = time.perf_counter()
+        output_of(sys.executable, "-m", "simbridge", *arguments, **variables)
+        return time.perf_counter() - began
+
+    source = (HERE.parent / "games/pong/rules.py").read_text()
+    times = {}
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            game, cache = Path(folder) / "edited.py", {"SIMBRIDGE_CACHE": folder, "SIMBRIDGE_DATA": folder}
+            for label, text in [
+                ("Pong's first update, on the very first run", source),
+                ("the same with nothing edited", source),
+                ("the same after editing a constant", source.replace("5, 40", "5, 41")),
+            ]:
+                game.write_text(text)
+                times.setdefault(label, []).append(
+                    seconds("train", game, "--steps", "1", PYTHONDONTWRITEBYTECODE="1", **cache)
+                )
+        times.setdefault("`simbridge --help`", []).append(seconds("--help"))
+        times.setdefault("`simbridge train cartpole`, which solves it", []).append(seconds("train", "cartpole"))
+    print("| Whole process | Seconds |\n|---|---|")
+    for label, found in times.items():
+        print(f"| {label} | {statistics.median(found):.2f} |")
+
+
+if __name__ == "__main__":
+    sections = {"start-up": start_up}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help=f"any of: {', '.join([*RIVALS, *sections])}")
+    parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
+    options = parser.parse_args()
+    chosen = options.only or [*RIVALS, *sections]
+    if workloads := [name for name in chosen if name not in sections]:
+        beside_peers(workloads, options.rounds)
+    for name in chosen:
+        if name in sections:
+            print()
+            sections[name](options.rounds)

@@ -1,0 +1,40 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+os.environ["PYGAME_HIDE_SUPPORT_PROMPT"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(request, tmp_path_factory):
+    """Tests keep their compiled code beside pytest's own cache, and never touch the user's."""
+    os.environ["SIMBRIDGE_CACHE"] = str(request.config.cache.mkdir("compiled"))
+    os.environ["SIMBRIDGE_DATA"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(params=[False, True], ids=["compiled", "debug"])
+def debug(request):
+    return request.param
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a new interpreter in the test's folder, with no display."""
+
+    def run(*arguments, check=True, **variables):
+        inherited = {k: v for k, v in os.environ.items() if "DISPLAY" not in k and not k.startswith("SDL_")}
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=inherited | variables, capture_output=True, text=True, timeout=300
+        )
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def cli(python):
+    return lambda *arguments, **options: python("-m", "simbridge", *arguments, **options)
