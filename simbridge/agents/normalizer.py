@@ -23,8 +23,7 @@ def new_normalizer(size: int) -> Normalizer:
     return Normalizer(np.zeros((5, size)), np.array([[0.0] * size, [1.0] * size], np.float32))
 
 
-@Kernel
-def absorb(normalizer: Normalizer, rows: Floats, learn: bool) -> bool:
+def absorb_rows(normalizer: Normalizer, rows: Floats, learn: bool) -> bool:
     """Whether all the rows are finite. If so, and `learn` is set, they join the statistics."""
     moments = normalizer.moments
     count, mean, variance = moments[_COUNT], moments[_MEAN], moments[_VARIANCE]
@@ -49,3 +48,6 @@ def absorb(normalizer: Normalizer, rows: Floats, learn: bool) -> bool:
             normalizer.transform[0, k] = mean[k]
             normalizer.transform[1, k] = 1.0 / math.sqrt(variance[k] + 1e-8)
     return True
+
+
+absorb = Kernel(absorb_rows)

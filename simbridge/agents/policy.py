@@ -24,7 +24,8 @@ from simbridge.networks.mlp import TILE, Mlp, NetworkConfig, Tiles
 OBSERVATION_LIMIT = np.float32(10)
 """Normalised observations are clipped to this many deviations."""
 
-_WORK_FOR_A_THREAD = 3_000_000  # multiplications that outweigh waking one
+_WORK_FOR_A_THREAD = 4_000_000  # multiplications that outweigh waking one
+_FLOAT32 = np.dtype(np.float32)
 _SAMPLE, _GREEDY, _VALUE = range(3)
 _NO_MASKS, _NO_SLOTS = np.zeros((1, 0), np.bool_), np.zeros(0, np.int64)
 
@@ -54,10 +55,16 @@ class Policy:
         self.observation_normalizer = new_normalizer(encoder.size)
         self.return_normalizer = new_normalizer(1)
         """The critic predicts normalised returns, so the size of rewards does not matter."""
-        self.stream = np.array([*streams.seed_words(seed, "actions", 2), 0], np.int64)
-        """Two keys, and the number of batches sampled."""
+        self._scales = self.observation_normalizer.transform, self.return_normalizer.transform
+        self._unscaled = new_normalizer(encoder.size).transform, self.return_normalizer.transform
+        self.keys = np.array(streams.seed_words(seed, "actions", 2), np.int64)
+        self.batches_sampled = 0
         self.tiles = [self.network.tiles() for _ in range(self.threads)]
-        self._actor_tiles = [tiles._replace(layers=tiles.layers[: self.network.depths[0]]) for tiles in self.tiles]
+        split = self.network.depths[0]
+        self._actor_tiles = [tiles._replace(layers=tiles.layers[:split]) for tiles in self.tiles]
+        self._critic_tiles = [
+            tiles._replace(layers=tiles.layers[0 if config.shared else split :]) for tiles in self.tiles
+        ]
         self._no_record = empty_decisions(encoder.size, spec.width)
         self._action_width = spec.width
         self._samples_for_a_thread = max(TILE, _WORK_FOR_A_THREAD // (len(self.network.parameters) + 2000))
@@ -97,9 +104,9 @@ class Policy:
         if not isinstance(mode, ActMode):
             raise UsageError(f"mode is ActMode.EXPLORE or ActMode.EXPLOIT, not {mode!r}.")
         rows, allowed = self.checked(observations, masks)
-        self.absorb(rows, slots, learn=False)
+        self._require_finite(rows, slots)
         task = _SAMPLE if mode is ActMode.EXPLORE else _GREEDY
-        return self._run(task, self._actor_tiles, rows, allowed, self._no_record, _NO_SLOTS)
+        return self._run(task, self._actor_tiles, self._scales, rows, allowed, self._no_record, _NO_SLOTS)
 
     def value(self, observation: Any) -> float:
         """The critic's estimate of the discounted return, in the units of the rewards."""
@@ -107,15 +114,21 @@ class Policy:
 
     def values(self, observations: ArrayLike, slots: ArrayLike | None = None) -> Floats:
         rows, _ = self.checked(observations, None)
-        self.absorb(rows, slots, learn=False)
-        return self._run(_VALUE, self.tiles, rows, _NO_MASKS, self._no_record, _NO_SLOTS)[:, 0]
+        self._require_finite(rows, slots)
+        return self._run(_VALUE, self._critic_tiles, self._scales, rows, _NO_MASKS, self._no_record, _NO_SLOTS)[:, 0]
+
+    def values_of_normalised(self, rows: Floats) -> Floats:
+        return self._run(_VALUE, self._critic_tiles, self._unscaled, rows, _NO_MASKS, self._no_record, _NO_SLOTS)[:, 0]
 
     def sample_into(self, record: Decisions, slots: Indices, rows: Floats, masks: Flags) -> Floats:
-        """Samples actions for checked rows, and writes each whole decision at its slot of `record`."""
-        return self._run(_SAMPLE, self.tiles, rows, masks, record, slots)
+        """Samples actions for checked rows, and writes each decision at its slot of `record`.
+
+        The values written are right only if the actor and the critic are one network.
+        """
+        return self._run(_SAMPLE, self._actor_tiles, self._scales, rows, masks, record, slots)
 
     def checked(self, observations: ArrayLike, masks: ArrayLike | None) -> tuple[Floats, Flags]:
-        rows = np.ascontiguousarray(observations, np.float32)
+        rows = np.ascontiguousarray(observations, _FLOAT32)
         if rows.ndim != 2 or rows.shape[1] != self.encoder.size:
             raise UsageError(f"Expected observations of shape (n, {self.encoder.size}), but got {rows.shape}.")
         if masks is None or len(self.head.edges) == 1:
@@ -127,22 +140,23 @@ class Policy:
             raise UsageError(f"A mask allows no choice of {self.action_mapper.spec.branches[branch].name!r}.")
         return rows, allowed
 
-    def absorb(self, rows: Floats, slots: ArrayLike | None, learn: bool) -> None:
-        """Refuses rows that are not finite and, if `learn` is set, adds them to the normaliser."""
-        if not absorb.call(self.observation_normalizer, rows, learn):
-            row, column = np.argwhere(~np.isfinite(rows))[0]
-            slot = row if slots is None else np.asarray(slots)[row]
-            name = self.encoder.spec.name_of(column)
-            raise NonFiniteError(f"The observation {name} of slot={slot} is {rows[row, column]}.", int(slot))
+    def not_finite(self, rows: Floats, slots: ArrayLike | None) -> NonFiniteError:
+        row, column = np.argwhere(~np.isfinite(rows))[0]
+        slot, name = int(row if slots is None else np.asarray(slots)[row]), self.encoder.spec.name_of(column)
+        return NonFiniteError(f"The observation {name} of slot={slot} is {rows[row, column]}.", slot)
+
+    def _require_finite(self, rows: Floats, slots: ArrayLike | None) -> None:
+        if not absorb.call(self.observation_normalizer, rows, False):
+            raise self.not_finite(rows, slots)
 
     def _run(
-        self, task: int, tiles: list[Tiles], rows: Floats, masks: Flags, record: Decisions, slots: Indices
-    ) -> Floats:
+        self, task: int, tiles: list[Tiles], scales: tuple[Floats, Floats], rows: Floats, masks: Flags,
+        record: Decisions, slots: Indices,
+    ) -> Floats:  # fmt: skip
         count = len(rows)
-        results = np.empty((count, self._action_width), np.float32)
-        self.stream[2] += task == _SAMPLE
-        scales = self.observation_normalizer.transform, self.return_normalizer.transform
-        shared = task, self.head, scales, self.stream, rows, masks, results, record, slots
+        results = np.empty((count, self._action_width), _FLOAT32)
+        self.batches_sampled += task == _SAMPLE
+        shared = task, self.head, scales, self.keys, self.batches_sampled, rows, masks, results, record, slots
         if count < 2 * self._samples_for_a_thread:
             _decide.call(tiles[0], 0, count, *shared)
         else:
@@ -153,11 +167,11 @@ class Policy:
 
 @Kernel
 def _decide(
-    tiles: Tiles, start: int, stop: int, task: int, head: Head, scales: tuple[Floats, Floats], stream: Indices,
-    observations: Floats, masks: Flags, results: Floats, record: Decisions, slots: Indices,
+    tiles: Tiles, start: int, stop: int, task: int, head: Head, scales: tuple[Floats, Floats], keys: Indices,
+    batch: int,    observations: Floats, masks: Flags, results: Floats, record: Decisions, slots: Indices,
 ) -> None:  # fmt: skip
     observation_scale, return_scale = scales
-    batch_key = streams.bits(stream[1], stream[2] >> 32, stream[2])
+    batch_key = streams.bits(keys[1], batch >> 32, batch)
     for first in range(start, stop, TILE):
         samples = min(TILE, stop - first)
         inputs, outputs, scratch = mlp.open_tile(tiles, samples)
@@ -177,7 +191,7 @@ def _decide(
             if task == _GREEDY:
                 distribution.choose_best(head, outputs, sample, mask, action)
             else:
-                noise = stream[0], batch_key, 2 * len(action) * i
+                noise = keys[0], batch_key, 2 * len(action) * i
                 log_prob = distribution.choose(head, outputs, scratch, sample, mask, noise, action)
                 if len(slots):
                     slot = slots[i]

@@ -13,7 +13,15 @@ from simbridge.agents import checkpoint
 from simbridge.agents.normalizer import absorb
 from simbridge.agents.policy import Policy
 from simbridge.agents.ppo_config import PpoConfig
-from simbridge.agents.ppo_update import GRADIENT_NORM, LOSS_METRICS, Coefficients, Targets, take_steps
+from simbridge.agents.ppo_update import (
+    GRADIENT_NORM,
+    LOSS_METRICS,
+    Coefficients,
+    Targets,
+    make_targets,
+    shuffle_epochs,
+    take_steps,
+)
 from simbridge.agents.rollout import RolloutBuffer
 from simbridge.core.arrays import CACHE_LINE, Floats, Indices, aligned_zeros
 from simbridge.core.encoder import ObservationEncoder
@@ -26,6 +34,7 @@ from simbridge.jit.threads import run_together
 from simbridge.networks.adam import new_adam
 from simbridge.networks.mlp import NetworkConfig
 
+_EXPLORE, _INT64 = ActMode.EXPLORE, np.dtype(np.int64)  # looked up once: a small tick takes only microseconds
 _SAMPLES_FOR_A_THREAD = 64  # in a minibatch
 _SAMPLES_FOR_A_CALL = 2**17  # between calls, Python can hear Ctrl-C
 
@@ -60,7 +69,9 @@ class PpoAgent:
         """The steps that the learning rate's schedule counts. A run with several learners gives them all its own."""
         self._adam = new_adam(self.policy.network.parameters, self.policy.threads)
         self._adam_steps = 0
-        self._shuffle_keys = np.array(streams.seed_words(seed, "minibatches", 4), np.int64)
+        self._board = teamwork.new_board(self.policy.threads)
+        self._totals = aligned_zeros((self.policy.threads, CACHE_LINE // 8), np.float64)
+        self._shuffle_keys = np.array(streams.seed_words(seed, "minibatches", 2), np.int64)
         self._ticks = 0
         self._ticks_between_updates = self.config.n_steps * action_mapper.spec.period
         self._observed_this_tick: set[int] = set()
@@ -82,19 +93,20 @@ class PpoAgent:
     def act_batch(
         self, observations: ArrayLike, mode: ActMode, *, slots: ArrayLike | None = None, masks: ArrayLike | None = None
     ) -> Floats:
-        if mode is not ActMode.EXPLORE or not self.is_train:
-            return self.policy.act_batch(observations, mode, slots=slots, masks=masks)
-        rows, allowed = self.policy.checked(observations, masks)
-        places = np.arange(len(rows)) if slots is None else np.ascontiguousarray(slots, np.int64)
-        if places.shape != (len(rows),):
+        policy = self.policy
+        if mode is not _EXPLORE or not self.is_train:
+            return policy.act_batch(observations, mode, slots=slots, masks=masks)
+        rows, allowed = policy.checked(observations, masks)
+        places = np.arange(len(rows)) if slots is None else np.ascontiguousarray(slots, _INT64)
+        if places.ndim != 1 or len(places) != len(rows):
             raise UsageError(f"Expected a slot for each of {len(rows)} observations, but got shape {places.shape}.")
-        self.buffer.begin(places, allowed.shape[1])
-        try:
-            self.policy.absorb(rows, places, learn=True)
-        except NonFiniteError:
+        if masks is not None:
+            self.buffer.hold_masks(allowed.shape[1])
+        self.buffer.begin(places)
+        if not absorb.call(policy.observation_normalizer, rows, True):
             self.buffer.slots.is_open[places] = False
-            raise
-        return self.policy.sample_into(self.buffer.open, places, rows, allowed)
+            raise policy.not_finite(rows, places)
+        return policy.sample_into(self.buffer.open, places, rows, allowed)
 
     def observe(self, experience: Experience) -> None:
         if not self.is_train:
@@ -130,7 +142,12 @@ class PpoAgent:
             observation=policy.encoder.spec,
             action=policy.action_mapper.spec,
             network=policy.config,
-            counters={"total_steps": self.total_steps, "updates": self.updates, "optimizer_steps": self._adam_steps},
+            counters={
+                "total_steps": self.total_steps,
+                "updates": self.updates,
+                "optimizer_steps": self._adam_steps,
+                "batches_sampled": policy.batches_sampled,
+            },
         )
         checkpoint.write(Path(path), header, self._arrays())
         return [Path(path)]
@@ -145,11 +162,12 @@ class PpoAgent:
         checkpoint.restore(path, self._arrays(), arrays)
         self.total_steps, self.updates = header.counters["total_steps"], header.counters["updates"]
         self._adam_steps = header.counters["optimizer_steps"]
+        self.policy.batches_sampled = header.counters["batches_sampled"]
         self.buffer.slots.is_open[:] = False
         self._begin_rollout()
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
-        streams = {"streams.actions": self.policy.stream, "streams.minibatches": self._shuffle_keys}
+        streams = {"streams.actions": self.policy.keys, "streams.minibatches": self._shuffle_keys}
         return {**self.policy.arrays(), "optimizer.moments": self._adam.moments, **streams}
 
     def _close(self, batch: Experiences) -> None:
@@ -164,7 +182,7 @@ class PpoAgent:
         self.buffer.cut(slots, self.policy.values(self.buffer.slots.next_observations[slots], slots))
 
     def _update_if_due(self) -> None:
-        if self._ticks >= self._ticks_between_updates or self.buffer.is_full:
+        if self._ticks >= self._ticks_between_updates or self.buffer.size >= self.buffer.capacity:
             if self.buffer.size:
                 self._update()
             self._begin_rollout()
@@ -175,46 +193,44 @@ class PpoAgent:
         self._observed_this_tick.clear()
 
     def _update(self) -> None:
-        config, size = self.config, self.buffer.size
-        self._bootstrap(self.buffer.running())
-        self.buffer.record_advantages(config.gamma, config.gae_lambda)
-        advantages, returns = self.buffer.outcomes.advantages[:size], self.buffer.outcomes.returns[:size]
-        absorb.call(self.policy.return_normalizer, returns[:, None], True)
-        shift, scale = self.policy.return_normalizer.transform[:, 0]
-        mean, variance = _mean_and_variance(advantages)
-        # A lone sample has nothing to be compared with, so it keeps its sign.
-        standard = (advantages - mean) / (math.sqrt(variance) + 1e-8) if size > 1 else advantages * scale
+        config, policy, buffer, size = self.config, self.policy, self.buffer, self.buffer.size
+        if not policy.config.shared:  # a critic of its own is quicker on all the rows at once than tick by tick
+            buffer.closed.values[:size] = policy.values_of_normalised(buffer.closed.observations[:size])
+        self._bootstrap(buffer.running())
+        buffer.record_advantages(config.gamma, config.gae_lambda)
+        targets = Targets(np.empty(size, np.float32), np.empty(size, np.float32))
+        explained = make_targets.call(buffer.outcomes, policy.return_normalizer, targets)
 
         rate = config.learning_rate_at(self.schedule_clock() - size)
-        self._extras = self._optimize(Targets(standard, (returns - shift) * scale), rate)
-        spread = _mean_and_variance(returns)[1]
-        self._extras |= {"explained_variance": 1 - variance / spread if spread else 0.0, "learning_rate": rate}
+        self._extras = self._optimize(targets, rate) | {"explained_variance": explained, "learning_rate": rate}
         self.updates += 1
         if not all(map(math.isfinite, self._extras.values())):
             raise NonFiniteError(f"The loss is not finite at update {self.updates}: {self._extras}")
 
     def _optimize(self, targets: Targets, rate: float) -> dict[str, float]:
         config, size = self.config, self.buffer.size
-        order = np.tile(np.arange(size), (config.n_epochs, 1))
-        np.random.default_rng([self.updates, *self._shuffle_keys.tolist()]).permuted(order, axis=1, out=order)
+        order = np.empty(config.n_epochs * size, np.int64)
+        shuffle_epochs.call(order, size, self._shuffle_keys, self.updates)
         # Even minibatches: a small remainder would get a whole step for a few noisy samples.
         per_epoch = -(-size // config.batch_size)
         steps = per_epoch * config.n_epochs
-        edges = np.arange(steps + 1) * size // per_epoch
+        edges = np.arange(0, (steps + 1) * size, size) // per_epoch
 
         parts = max(1, min(self.policy.threads, size // per_epoch // _SAMPLES_FOR_A_THREAD))
-        totals = aligned_zeros((parts, CACHE_LINE // 8), np.float64)
+        totals, board = self._totals[:parts], self._board[: parts + 1]
+        totals.fill(0)
         numbers = config.clip_range, config.value_coef, config.entropy_coef, rate, config.max_grad_norm
-        data = self.policy.head, self.buffer.closed, targets, order.ravel()
+        data = self.policy.head, self.buffer.closed, targets, order
         steps_for_a_call = max(1, _SAMPLES_FOR_A_CALL // config.batch_size)
         for first in range(0, steps, steps_for_a_call):
             stretch = edges[first : first + steps_for_a_call + 1]
             work = *data, stretch, Coefficients(*map(float, numbers)), self._adam, self._adam_steps, totals
-            board = teamwork.new_board(parts)
+            board.fill(0)
             run_together(take_steps.call, [(part, self.policy.tiles[part], board, *work) for part in range(parts)])
             self._adam_steps += len(stretch) - 1
-        means = (totals.sum(axis=0) / order.size).tolist()
-        return dict(zip(LOSS_METRICS, means, strict=False), gradient_norm=float(totals[0, GRADIENT_NORM]) / steps)
+        rows = totals.tolist()
+        means = (sum(column) / len(order) for column in zip(*rows, strict=True))
+        return dict(zip(LOSS_METRICS, means, strict=False), gradient_norm=rows[0][GRADIENT_NORM] / steps)
 
 
 @functools.cache
@@ -224,8 +240,3 @@ def compile_kernels() -> None:
     agent = PpoAgent(ObservationEncoder(1), DiscreteActionMapper(2), config, network=network, threads=1)
     agent.act([0.0], ActMode.EXPLORE)
     agent.observe(Experience(0.0, [0.0]))
-
-
-def _mean_and_variance(numbers: Floats) -> tuple[float, float]:
-    mean = float(numbers.sum(dtype=np.float64)) / len(numbers)
-    return mean, float(np.square(numbers - mean).sum(dtype=np.float64)) / len(numbers)

@@ -1,14 +1,16 @@
 """PPO's loss, and the kernel that takes a run of minibatch steps on it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from simbridge.agents import distribution
 from simbridge.agents.distribution import Head
-from simbridge.agents.rollout import Decisions
+from simbridge.agents.rollout import Decisions, Outcomes
+from simbridge.agents.normalizer import Normalizer, absorb_rows
 from simbridge.core.arrays import Doubles, Flags, Floats, Indices
-from simbridge.jit import teamwork
+from simbridge.jit import streams, teamwork
 from simbridge.jit.compile import Kernel
 from simbridge.networks import mlp
 from simbridge.networks.adam import Adam, apply_gradients, sum_gradients
@@ -33,6 +35,44 @@ class Coefficients(NamedTuple):
 class Targets(NamedTuple):
     advantages: Floats
     returns: Floats
+
+
+@Kernel
+def make_targets(outcomes: Outcomes, return_normalizer: Normalizer, targets: Targets) -> float:
+    """Normalises the rollout's advantages and returns. Returns the share of the returns' variance that was foreseen."""
+    size = len(targets.returns)
+    advantages, returns = outcomes.advantages[:size], outcomes.returns[:size]
+    absorb_rows(return_normalizer, returns.reshape(size, 1), True)
+    shift, scale = return_normalizer.transform[0, 0], return_normalizer.transform[1, 0]
+    mean, variance = _mean_and_variance(advantages)
+    # A lone sample has nothing to be compared with, so it keeps its sign.
+    centre, weight = (mean, 1 / (math.sqrt(variance) + 1e-8)) if size > 1 else (0.0, float(scale))
+    for row in range(size):
+        targets.advantages[row] = (advantages[row] - centre) * weight
+        targets.returns[row] = (returns[row] - shift) * scale
+    spread = _mean_and_variance(returns)[1]
+    return 1 - variance / spread if spread else 0.0
+
+
+def _mean_and_variance(numbers: Floats) -> tuple[float, float]:
+    total = squares = 0.0
+    for i in range(len(numbers)):
+        total += numbers[i]
+    for i in range(len(numbers)):
+        squares += (numbers[i] - total / len(numbers)) ** 2
+    return total / len(numbers), squares / len(numbers)
+
+
+@Kernel
+def shuffle_epochs(order: Indices, size: int, keys: Indices, update: int) -> None:
+    """Fills `order` with one permutation of `range(size)` after another."""
+    key = streams.bits(keys[0], keys[1], update)
+    for start in range(0, len(order), size):
+        epoch = order[start : start + size]
+        for row in range(size):
+            place = (streams.bits(keys[0], key, start + row) * (row + 1)) >> 32
+            epoch[row] = epoch[place]
+            epoch[place] = row
 
 
 def sample_loss(

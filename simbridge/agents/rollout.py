@@ -64,15 +64,14 @@ class RolloutBuffer:
         self.outcomes = Outcomes(*(np.zeros(0, dtype) for dtype in ("i8", "f4", "i1", "f4", "f4", "f4")))
         self._widen(slots)
 
-    @property
-    def is_full(self) -> bool:
-        return self.size >= self._capacity
+    def hold_masks(self, width: int) -> None:
+        """Makes room for masks, the first time that one comes."""
+        if width > self.open.masks.shape[1]:
+            self.open = self.open._replace(masks=np.ones((len(self.open.masks), width), np.bool_))
+            self.closed = self.closed._replace(masks=np.ones((len(self.closed.masks), width), np.bool_))
 
-    def begin(self, slots: Indices, mask_width: int) -> None:
+    def begin(self, slots: Indices) -> None:
         """Marks the slots as open, for the caller to fill in their rows of `open`."""
-        if mask_width > self.open.masks.shape[1]:
-            self.open = self.open._replace(masks=np.ones((len(self.open.masks), mask_width), np.bool_))
-            self.closed = self.closed._replace(masks=np.ones((len(self.closed.masks), mask_width), np.bool_))
         refused = _flip.call(self.slots.is_open, slots, True)
         if refused == _NONE_REFUSED:
             return
@@ -85,7 +84,7 @@ class RolloutBuffer:
                 "Give each agent its own slot=, and call on_episode_start(slot) after leaving an episode early."
             )
         self._widen(min(int(slots.max()) + 1, MAX_SLOTS))
-        self.begin(slots, mask_width)
+        self.begin(slots)
 
     def close(self, batch: Experiences) -> bool:
         """Appends the slots' open decisions. Returns whether any was truncated, and so needs `cut`."""
@@ -131,21 +130,22 @@ class RolloutBuffer:
         known = len(self.slots.is_open)
         row_size = sum(array.itemsize * math.prod(array.shape[1:]) for array in (*self.closed, *self.outcomes))
         require_memory(self.n_steps * slots * row_size, f"A rollout of {self.n_steps:,} steps in {slots:,} slots")
-        self._capacity = self.n_steps * slots
+        self.capacity = self.n_steps * slots
         self.open, self.slots = _lengthened(self.open, slots), _lengthened(self.slots, slots)
         self.slots.last_row[known:] = -1
-        if self._capacity + slots > len(self.outcomes.slots):
+        if self.capacity + slots > len(self.outcomes.slots):
             # Doubling keeps it cheap to meet slots one at a time.
-            rows = max(self._capacity + slots, 2 * len(self.outcomes.slots))
+            rows = max(self.capacity + slots, 2 * len(self.outcomes.slots))
             self.closed, self.outcomes = _lengthened(self.closed, rows), _lengthened(self.outcomes, rows)
 
 
 def _lengthened(table: Table, rows: int) -> Table:
-    arrays: list[Any] = list(table)
-    longer = [np.zeros((rows, *array.shape[1:]), array.dtype) for array in arrays]
-    for new, old in zip(longer, arrays, strict=True):
+    def lengthened(old: Any) -> Any:
+        new = np.zeros((rows, *old.shape[1:]), old.dtype)
         new[: len(old)] = old
-    return type(table)(*longer)
+        return new
+
+    return table._make(map(lengthened, table))
 
 
 def copy_row(target: NDArray[Any], target_row: int, source: NDArray[Any], source_row: int) -> None:

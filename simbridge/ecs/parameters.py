@@ -1,5 +1,8 @@
 """What a system can ask for in its signature, besides a single entity or a resource."""
 
+# The first overload that fits a query is the one meant, though later ones overlap it.
+# mypy: disable-error-code="overload-overlap, overload-cannot-match"
+
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, overload
 

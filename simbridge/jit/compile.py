@@ -113,7 +113,7 @@ class Kernel(Generic[P, R]):
     """Decorates an allocation-free numeric function, which `call` then runs as machine code.
 
     The first call fixes the argument types and later calls skip numba's dispatch, which would cost more than a small
-    tick does. So callers pass C-contiguous arrays of unchanging dtypes. Other kernels call `function`.
+    tick does. So callers pass C-contiguous arrays of unchanging dtypes.
     """
 
     def __init__(self, function: Callable[P, R]) -> None:

@@ -40,16 +40,12 @@ def apply_slope(kind: int, values: Floats, slopes: Floats, gradient: Floats) -> 
 
 
 def tanh(x: Any) -> Any:
-    # A minimax rational fit of tanh(x) / x on [0, 9], with a relative error of 2e-8.
-    x = _within(x, f32(9))
+    # A minimax rational fit of tanh(x) / x on [0, 8.5], with a relative error of 2.5e-7.
+    x = _within(x, f32(8.5))
     q = x * x
-    above = f32(1) + q * (
-        f32(0.133839804) + q * (f32(0.0034989962) + q * (f32(2.06612647e-05) + q * f32(1.34198249e-08)))
-    )
-    below = f32(1) + q * (
-        f32(0.467173019) + q * (f32(0.0258902068) + q * (f32(0.000329103858) + q * f32(7.80473059e-07)))
-    )
-    return x * above / below
+    above = f32(1) + q * (f32(0.128864744) + q * (f32(0.00290868819) + q * f32(1.09685798e-05)))
+    below = f32(0.462196816) + q * (f32(0.0236429251) + q * (f32(0.000232666273) + q * f32(2.31226418e-07)))
+    return x * above / (f32(1) + q * below)
 
 
 def gelu(x: Any) -> tuple[Any, Any]:

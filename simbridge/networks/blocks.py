@@ -27,33 +27,52 @@ ROWS = 4 if _REGISTERS == 32 else 3
 """A block of ROWS by four vectors of sums leaves just enough registers for its operands."""
 
 
-def product_block(rows: int, vectors: int, lanes: int = LANES) -> Any:
-    """Makes `block(out, left, right, start, row_step, depth_step, depth, width)`, each array a (flat, offset) pair.
+def product_block(rows: int, vectors: int, adding: bool = False, lanes: int = LANES) -> Any:
+    """Makes `block(out, left, right, bias, steps, depth)`, where each array is a (flat, offset) pair.
 
-    For `r` in `range(rows)` it sets that many vectors of `out[r]` to `start[r] + Σ left[r, k] * right[k]`.
-    `out` and `right` have rows of `width`; `left` has any two steps, so it may be a transpose.
+    For `r` in `range(rows)` it sets that many vectors of `out[r]` to `Σ left[r, k] * right[k]`, plus `bias[r]` or, if
+    `adding`, plus what was there. `steps` are those of `out`, of `left` by `r` and by `k`, and of `right`.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         code = _Vectors(context, builder, lanes)
-        out, left, right, start = (code.pointer(signature.args[k], arguments[k]) for k in range(4))
-        row_step, depth_step, depth, width = arguments[4:]
-        sums = [[code.variable(code.splat(code.at(start, r))) for _ in range(vectors)] for r in range(rows)]
-        with cgutils.for_range(builder, depth) as loop:
+        out, left, right, bias = (code.pointer(signature.args[k], arguments[k]) for k in range(4))
+        out_step, row_step, depth_step, right_step = cgutils.unpack_tuple(builder, arguments[4])
+        cells = {(r, v): code.at(code.at(out, r, out_step), v * lanes) for r in range(rows) for v in range(vectors)}
+        sums = {
+            (r, v): code.variable(code.load(cell) if adding else code.splat(code.at(bias, r)))
+            for (r, v), cell in cells.items()
+        }
+        with cgutils.for_range(builder, arguments[5]) as loop:
             column = code.at(left, loop.index, depth_step)
             weights = [code.splat(code.at(column, r, row_step)) for r in range(rows)]
             for v in range(vectors):
-                values = code.load(code.at(code.at(right, loop.index, width), v * lanes))
+                values = code.load(code.at(code.at(right, loop.index, right_step), v * lanes))
                 for r in range(rows):
-                    code.add_product(sums[r][v], weights[r], values)
-        for r in range(rows):
-            for v in range(vectors):
-                code.store(builder.load(sums[r][v]), code.at(code.at(out, r, width), v * lanes))
+                    code.add_product(sums[r, v], weights[r], values)
+        for key, cell in cells.items():
+            code.store(builder.load(sums[key]), cell)
 
-    def block(_, out, left, right, start, row_step, depth_step, depth, width):  # type: ignore[no-untyped-def]
-        return types.void(out, left, right, start, *[types.intp] * 4), emit
+    def block(_, out, left, right, bias, steps, depth):  # type: ignore[no-untyped-def]
+        return types.void(out, left, right, bias, types.UniTuple(types.intp, 4), types.intp), emit
 
-    return _intrinsic(block, rows, vectors, lanes)
+    return _intrinsic(block, rows, vectors, adding, lanes)
+
+
+def transpose_block(lanes: int = LANES) -> Any:
+    """Makes `block(out, source, out_step, source_step)`, which turns `lanes` rows of four into four vectors."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        code, fours = _Vectors(context, builder, lanes), _Vectors(context, builder, 4)
+        out, source = (code.pointer(signature.args[k], arguments[k]) for k in range(2))
+        rows = [fours.load(code.at(source, r, arguments[3])) for r in range(lanes)]
+        for c, column in enumerate(code.transpose_fours([code.join(rows[r::4]) for r in range(4)])):
+            code.store(column, code.at(out, c, arguments[2]))
+
+    def block(_, out, source, out_step, source_step):  # type: ignore[no-untyped-def]
+        return types.void(out, source, types.intp, types.intp), emit
+
+    return _intrinsic(block, lanes)
 
 
 def dot_block(rows: int, columns: int, lanes: int = LANES) -> Any:
@@ -134,10 +153,25 @@ class _Vectors:
             total = self._builder.fadd(low, high)
         return self._pick(total, total, list(range(len(vectors))))
 
+    def join(self, pieces: list[Any]) -> Any:
+        while len(pieces) > 1:
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [self._pick(low, high, list(range(2 * low.type.count))) for low, high in pairs]
+        return pieces[0]
+
+    def transpose_fours(self, rows: list[Any]) -> list[Any]:
+        """Transposes four vectors within each group of four lanes."""
+        (even_01, odd_01), (even_23, odd_23) = self._unzip(*rows[:2]), self._unzip(*rows[2:])
+        (first, third), (second, fourth) = self._unzip(even_01, even_23), self._unzip(odd_01, odd_23)
+        return [first, second, third, fourth]
+
     def _add_neighbours(self, first: Any, second: Any) -> Any:
-        # Shuffles within groups of four lanes are the cheap ones.
+        return self._builder.fadd(*self._unzip(first, second))
+
+    def _unzip(self, first: Any, second: Any) -> tuple[Any, Any]:
+        """The even and the odd lanes of both, within each group of four: those shuffles are the cheap ones."""
         evens = [group + k for group in range(0, self._lanes, 4) for k in (0, 2, self._lanes, self._lanes + 2)]
-        return self._builder.fadd(self._pick(first, second, evens), self._pick(first, second, [k + 1 for k in evens]))
+        return self._pick(first, second, evens), self._pick(first, second, [k + 1 for k in evens])
 
     def _pick(self, first: Any, second: Any, lanes: list[int]) -> Any:
         return self._builder.shuffle_vector(

@@ -11,7 +11,7 @@ from simbridge.core.arrays import Floats, Indices, aligned_zeros
 from simbridge.core.errors import UsageError, unknown
 from simbridge.networks import activations
 from simbridge.networks.blocks import LANES
-from simbridge.networks.products import add_outer, multiply
+from simbridge.networks.products import PANEL, add_outer, multiply
 
 TILE = 64
 MAX_LAYER = 8192
@@ -54,6 +54,7 @@ class Tiles(NamedTuple):
     parameters: Floats
     memory: Floats
     """Three planes of [row, sample]: values, their gradients, and activation slopes."""
+    panel: Floats
     input_count: int
     output_count: int
 
@@ -102,11 +103,13 @@ class Mlp:
         weights, bias = _split(self.parameters if flat is None else flat, layer.offset, layer.inputs, layer.outputs)
         return weights.reshape(layer.outputs, layer.inputs), bias
 
-    def tiles(self, towers: int | None = None) -> Tiles:
-        """Fresh working memory for one thread, to run all the towers or only the first few."""
-        layers = np.array(self.layers[: self.depths[(towers or 0) - 1]], np.int64)
+    def tiles(self) -> Tiles:
+        """Fresh working memory for one thread."""
+        layers = np.array(self.layers, np.int64)
         memory = aligned_zeros((3, self._rows * TILE), np.float32)
-        return Tiles(layers, self.parameters, memory, self.inputs, self.outputs)
+        return Tiles(
+            layers, self.parameters, memory, aligned_zeros((TILE * PANEL,), np.float32), self.inputs, self.outputs
+        )
 
     def _add_layer(self, input_row: int, inputs: int, output_row: int, outputs: int, activation: int) -> None:
         self.layers.append(Layer(input_row, inputs, output_row, outputs, self._size, activation))
@@ -147,8 +150,8 @@ def backward(tiles: Tiles, width: int, parameter_gradient: Floats) -> None:
         results = _rows(values, output_row, outputs, width)
         activations.apply_slope(activation, results, _rows(slopes, output_row, outputs, width), gradient)
         weight_gradient, bias_gradient = _split(parameter_gradient, offset, inputs, outputs)
-        add_outer(weight_gradient, gradient, _rows(values, input_row, inputs, width), width)
-        add_outer(bias_gradient, _ONES[:width], gradient, width)
+        add_outer(weight_gradient, gradient, _rows(values, input_row, inputs, width), width, tiles.panel)
+        add_outer(bias_gradient, _ONES[:width], gradient, width, tiles.panel)
         if input_row > 0:
             weights, bias = _split(tiles.parameters, offset, inputs, outputs)
             multiply(_rows(gradients, input_row, inputs, width), weights, (1, inputs), bias[:0], gradient, width)

@@ -6,49 +6,72 @@ With samples along the vector lanes a layer may have any size, and its weights n
 import numpy as np
 
 from simbridge.core.arrays import Floats
-from simbridge.networks.blocks import LANES, ROWS, dot_block, product_block
+from simbridge.networks.blocks import LANES, ROWS, dot_block, product_block, transpose_block
+
+PANEL = 4 * LANES
 
 _ZEROS = np.zeros(8, np.float32)
 
 _wide, _wide_row = product_block(ROWS, 4), product_block(1, 4)
 _narrow, _narrow_row = product_block(8, 1), product_block(1, 1)
+_add_wide, _add_wide_row, _transpose = product_block(ROWS, 4, True), product_block(1, 4, True), transpose_block()
 _dots, _dots_row, _dots_column, _dot = dot_block(ROWS, 4), dot_block(1, 4), dot_block(ROWS, 1), dot_block(1, 1)
 
 
 def multiply(out: Floats, weights: Floats, steps: tuple[int, int], bias: Floats, inputs: Floats, width: int) -> None:
     """out = weights @ inputs + bias. All are flat; `steps` are the weights' strides, and `bias` may be empty."""
     rows, depth = len(out) // width, len(inputs) // width
-    row_step, depth_step = steps
+    row_step, all_steps = steps[0], (width, steps[0], steps[1], width)
     start, start_step = (bias, 1) if len(bias) else (_ZEROS, 0)
     column = 0
     while column < width:
-        wide = width - column >= 4 * LANES
+        wide = width - column >= PANEL
         row = 0
         while row < rows:
             target, left, right = (out, row * width + column), (weights, row * row_step), (inputs, column)
             first = start, row * start_step
             if wide and rows - row >= ROWS:
-                _wide(target, left, right, first, row_step, depth_step, depth, width)
+                _wide(target, left, right, first, all_steps, depth)
                 row += ROWS
             elif wide:
-                _wide_row(target, left, right, first, row_step, depth_step, depth, width)
+                _wide_row(target, left, right, first, all_steps, depth)
                 row += 1
             elif rows - row >= 8:
-                _narrow(target, left, right, first, row_step, depth_step, depth, width)
+                _narrow(target, left, right, first, all_steps, depth)
                 row += 8
             else:
-                _narrow_row(target, left, right, first, row_step, depth_step, depth, width)
+                _narrow_row(target, left, right, first, all_steps, depth)
                 row += 1
-        column += 4 * LANES if wide else LANES
+        column += PANEL if wide else LANES
 
 
-def add_outer(out: Floats, left: Floats, right: Floats, width: int) -> None:
-    """out += left @ right.T, all flat."""
+def add_outer(out: Floats, left: Floats, right: Floats, width: int, panel: Floats) -> None:
+    """out += left @ right.T, all flat. `panel` is working memory, `width` by PANEL."""
+    rows, columns = len(left) // width, len(right) // width
+    # Dot products each end in a sum across lanes. With many rows it is quicker to transpose `right` instead.
+    transposed = columns // PANEL * PANEL if rows >= 16 else 0
+    for column in range(0, transposed, PANEL):
+        for first in range(0, PANEL, LANES):
+            for sample in range(0, width, 4):
+                _transpose((panel, sample * PANEL + first), (right, (column + first) * width + sample), PANEL, width)
+        row, steps = 0, (columns, width, 1, PANEL)
+        while row < rows:
+            target, source = (out, row * columns + column), (left, row * width)
+            if rows - row >= ROWS:
+                _add_wide(target, source, (panel, 0), target, steps, width)
+                row += ROWS
+            else:
+                _add_wide_row(target, source, (panel, 0), target, steps, width)
+                row += 1
+    _add_dots(out, left, right, width, transposed)
+
+
+def _add_dots(out: Floats, left: Floats, right: Floats, width: int, first_column: int) -> None:
     rows, columns = len(left) // width, len(right) // width
     row = 0
     while row < rows:
         tall = rows - row >= ROWS
-        column = 0
+        column = first_column
         while column < columns:
             broad = columns - column >= 4
             target, first, second = (out, row * columns + column), (left, row * width), (right, column * width)

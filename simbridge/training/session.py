@@ -19,7 +19,7 @@ from simbridge.training.statistics import EpisodeTotals
 
 Recorder = Callable[[Mapping[str, Any]], None]
 
-_REPORTS_A_RUN = 300
+_REPORTS_A_RUN = 100
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 
 
