@@ -131,7 +131,7 @@ def _plugin_in(module: ModuleType, name: str, place: str) -> Plugin:
     functions = {key: value for key, value in vars(module).items() if inspect.isfunction(value)}
     plugins = [key for key, f in functions.items() if f.__module__ == module.__name__ and _takes_app(f)]
     if not name:
-        named = [key for key in (Path(place).stem, "game") if key in plugins]
+        named = [key for key in ("game", Path(place).stem) if key in plugins]
         if not named and len(plugins) != 1:
             found = f"several plugins ({', '.join(plugins)})" if plugins else "no function that takes `app: App`"
             raise GameError(f"{place} has {found}. Name the game as {place}:NAME.")

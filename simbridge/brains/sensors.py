@@ -16,12 +16,21 @@ from simbridge.ecs.schedule import System
 class Sensor:
     """A sensor that fills an array: `Sensor(see_board, (6, 7))`, where `see_board` takes `out: Array[float]`.
 
-    The array starts as zeros.
+    The array starts as zeros. With a tuple of functions, each fills one layer of the first axis.
     """
 
-    function: System
+    function: System | tuple[System, ...]
     shape: tuple[int, ...]
     name: str = ""
+
+    def __post_init__(self) -> None:
+        layered = isinstance(self.function, tuple)
+        if not self.shape or min(self.shape) < 1 or (layered and (len(self.functions),) != self.shape[:-1][:1]):
+            raise GameError(f"A Sensor needs a shape of sizes above 0 that fits its functions, not {self.shape}.")
+
+    @property
+    def functions(self) -> tuple[System, ...]:
+        return self.function if isinstance(self.function, tuple) else (self.function,)
 
 
 @dataclass(frozen=True)
@@ -65,7 +74,7 @@ def made(sensors: Sequence[AnySensor], app: App, kind: type[Kind]) -> tuple[AnyS
 
 def parts_of(sensor: AnySensor) -> tuple[Part, ...]:
     if isinstance(sensor, Sensor):
-        return (Part(sensor.name or sensor.function.__name__, sensor.shape),)
+        return (Part(sensor.name or sensor.functions[0].__name__, sensor.shape),)
     if isinstance(sensor, Stack):
         inner = [part for one in sensor.sensors for part in parts_of(one)]
         frame = inner[0].shape if len(inner) == 1 else (sum(part.size for part in inner),)

@@ -69,6 +69,7 @@ class Slots:
             "wants": constant(False) if steady else table.columns["_wants_decision"],
             "period": constant(brain.period), "on_demand": constant(brain.on_demand),
         }  # fmt: skip
+        self.observations = self._columns["observations"]
         self._episode = One(layout.view(Episode))
 
     def script_phase(self) -> list[Phase]:
@@ -116,7 +117,7 @@ class Slots:
     def _sensor_stages(
         self, all_sensors: tuple[AnySensor, ...], start: int, overrides: dict[str, Column]
     ) -> list[Stage]:
-        observations, stages = self._columns["observations"], []
+        observations, stages = self.observations, []
         for sensor in all_sensors:
             size = sum(part.size for part in sensors.parts_of(sensor))
             if isinstance(sensor, Stack):
@@ -128,8 +129,11 @@ class Slots:
                     self._stage(_repeat_first_frame, frames, **overrides),
                 ]
             elif isinstance(sensor, Sensor):
-                out = observations.part(start, sensor.shape)
-                stages += [Stage(_clear, (Cells(out),), self._table), self._bind(sensor.function, out)]
+                stages.append(Stage(_clear, (Cells(observations.part(start, (size,))),), self._table))
+                shape, step = sensor.shape[isinstance(sensor.function, tuple) :], size // len(sensor.functions)
+                stages += [
+                    self._bind(f, observations.part(start + n * step, shape)) for n, f in enumerate(sensor.functions)
+                ]
             else:
                 stage = self._bind(sensor)
                 if stage.when:  # it is skipped while its single entity is absent

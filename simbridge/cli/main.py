@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import json
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -147,7 +148,25 @@ def bench(
     _report(result, as_json)
 
 
+@app.command()
+def new(name: Annotated[Path, typer.Argument(metavar="NAME", help="The new folder.")]) -> None:
+    """Write a small working game, with a test, to start from."""
+    game, test = simbridge.new(name)
+    _say(f"Wrote {game} and {test}. Try:\n  simbridge play {game}\n  simbridge train {game}")
+
+
+@app.command()
+def check(game: o.Game, assignments: o.Set = None) -> None:
+    """Look for what would spoil training. Exits with 1 if there is a problem."""
+    findings = simbridge.check(game, overrides=o.settings(assignments))
+    for label, lines in ("ok", findings.passed), ("warning", findings.warnings), ("problem", findings.problems):
+        for line in lines:
+            _say(f"{label:9}{line}")
+    raise typer.Exit(bool(findings.problems))
+
+
 def main() -> None:
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     log = logging.getLogger("simbridge")
     log.setLevel(logging.INFO)
     log.addHandler(_Notices())

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba.core import callconv, cgutils, types
 from numba.extending import intrinsic
 
-from simbridge.compiler import entities, handles, queries  # noqa: F401  (importing registers the types)
+from simbridge.compiler import entities, enums, handles, queries  # noqa: F401  (importing registers the types)
 from simbridge.compiler.arrays import ArrayType
 from simbridge.compiler.blending import blend_masked_accesses
 from simbridge.compiler.handles import INT, EntityType, EventsType, Place, QueryType, Schema

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from simbridge.core.errors import GameError, UsageError, unknown
 from simbridge.ecs.components import Component, Event, Kind, Resource, Settings, declarations, is_a
+from simbridge.ecs.fields import Size
 from simbridge.ecs.schedule import Group, Label, Schedule, System
 from simbridge.ecs.settings import span_of
 
@@ -40,7 +41,7 @@ class App:
         self.entities: dict[type[Kind], list[Kind]] = {}
         self.pools: dict[type[Kind], int | None] = {}
         self.resources: dict[type[Resource], Resource] = {}
-        self.events: dict[type[Event], int] = {}
+        self.events: dict[type[Event], Size] = {}
         self.schedules: dict[Schedule, list[Group]] = {schedule: [] for schedule in Schedule}
         self.metrics: dict[str, Metric] = {}
         self.extensions: list[object] = []
@@ -116,10 +117,10 @@ class App:
         self.fixed_settings.add(name)
         return low
 
-    def add_event(self, event: type[Event], capacity: int = 16) -> None:
+    def add_event(self, event: type[Event], capacity: Size = 16) -> None:
         """`capacity` is the most that a world sends in one tick."""
-        if not is_a(event, Event) or not 1 <= capacity <= MAX_CAPACITY:
-            raise GameError(f"app.add_event takes an Event class and a capacity from 1 to {MAX_CAPACITY}.")
+        if not is_a(event, Event):
+            raise GameError(f"app.add_event takes an Event class, not {event!r}.")
         self.events[event] = capacity
 
     def add_systems(

@@ -47,7 +47,7 @@ class Layout:
         for kind, entities in app.entities.items():
             self._store_kind(self.tables[kind], entities)
         for event, capacity in app.events.items():
-            ring = self._new_table(event, 2 * capacity)  # this tick's events and the last one's
+            ring = self._new_table(event, 2 * self._size(event.__name__, capacity))  # this tick's and the last one's
             self._store_fields(ring, event, [], restored=False)
         for resource in (Episode(time_limit=app.time_limit), *app.resources.values()):
             self._store_fields(self._new_table(type(resource), 1), type(resource), [resource])

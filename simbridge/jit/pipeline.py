@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding
-from numba.core import codegen, compiler, compiler_machinery, ir, typed_passes
+from numba.core import codegen, compiler, compiler_machinery, interpreter, ir, typed_passes, untyped_passes
 
 failures: list[tuple[Any, Exception]] = []
 """Each function that failed to compile, innermost first, with its error as it was before its callers wrapped it."""
@@ -94,6 +94,28 @@ class _Inference(typed_passes.NopythonTypeInference):
         return True
 
 
+class _Interpreter(interpreter.Interpreter):
+    def _remove_unused_temporaries(self) -> None:
+        """For `if found := look():` numba renames the call's result, and then tests the old name. This keeps both."""
+        block = self.current_block
+        targets = [(step, step.target) for step in block.body if isinstance(step, ir.Assign)]
+        super()._remove_unused_temporaries()
+        used = {variable.name for step in block.body for variable in step.list_vars()}
+        for step, old in targets:
+            if step.target is not old and old.name in used:
+                block.insert_after(ir.Assign(step.target, old, step.loc), step)
+                self.definitions[old.name].append(step.target)
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _Translation(untyped_passes.TranslateByteCode):
+    _name = "simbridge_translation"
+
+    def run_pass(self, state: Any) -> bool:
+        state["func_ir"] = _Interpreter(state["func_id"]).interpret(state["bc"])
+        return True
+
+
 class InlineOnlyCompiler(compiler.CompilerBase):
     def compile_extra(self, function: Any) -> Any:
         try:
@@ -105,10 +127,8 @@ class InlineOnlyCompiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         self.state.library = InlineOnlyLibrary(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        pipeline.passes = [
-            (_Inference if step is typed_passes.NopythonTypeInference else step, description)
-            for step, description in pipeline.passes
-        ]
+        ours = {untyped_passes.TranslateByteCode: _Translation, typed_passes.NopythonTypeInference: _Inference}
+        pipeline.passes = [(ours.get(step, step), description) for step, description in pipeline.passes]
         pipeline.finalize()
         return [pipeline]
 

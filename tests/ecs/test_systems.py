@@ -78,8 +78,8 @@ def test_filters_length_index_and_identity(debug):
             log.grid[0, 0] += other is bird
             log.grid[0, 1] += other != bird
             log.grid[0, 2] += other.has(Fish)
-        found = moving.get(bird.entity_id)
-        log.grid[1, 0] = found is not None and still.get(bird.entity_id) is None and moving.get(-5) is None
+        if found := moving.get(bird.entity_id):
+            log.grid[1, 0] = found is bird and still.get(bird.entity_id) is None and moving.get(-5) is None
 
     log = after(1, game(count, spawn=[Rock(), Bird(), Fish(), Fish(x=7)]), debug=debug)[0].resource(Log)
     assert log.digits == 137
@@ -89,7 +89,7 @@ def test_filters_length_index_and_identity(debug):
 def test_field_types_methods_and_properties(debug):
     def stir(bird: Bird):
         bird.flying = bird.mood == Mood.CALM
-        bird.mood = Mood.CROSS
+        bird.mood = Mood(bird.mood + 4)
         bird.flap()
         bird.flap(times=3)
         bird.x = bird.doubled + 0.1

@@ -1,0 +1,196 @@
+"""A wave shooter. The player scores for each enemy shot, and an enemy scores by reaching the player."""
+
+import math
+
+from simbridge import (
+    App, Body, Brain, Commands, Contact, Episode, Events, Kind, Query, Reset, Resource, Rng, Update, Wall, brain,
+    distance, fields, nearest, physics, rays, walls_around,
+)  # fmt: skip
+
+HALF_WIDTH, HALF_HEIGHT = 1.0, 0.7
+PLAYER_PUSH, ENEMY_PUSH, BULLET_SPEED, RELOAD = 0.0014, 0.0012, 0.035, 14
+MOST_ENEMIES, WAVE_PAUSE, ENEMY_PATIENCE = 6, 50, 900
+SCENERY, PLAYERS, ENEMIES, BULLETS = 1, 2, 4, 8
+STEPS = -1, 0, 1
+
+
+class Walker(Body):
+    drag: float = 0.12
+    bounce: float = 0.0
+    move_x: int
+    move_y: int
+
+    def walk(self, push: float) -> None:
+        push = push / math.sqrt(2) if self.move_x and self.move_y else push
+        self.vx += push * self.move_x
+        self.vy += push * self.move_y
+
+
+class Player(Kind, Walker, Brain):
+    radius: float = 0.04
+    layer: int = PLAYERS
+    aim_x: int
+    aim_y: int
+    reloading: int
+    health: int = 5
+    kills: int
+
+
+class Enemy(Kind, Walker, Brain):
+    radius: float = 0.038
+    layer: int = ENEMIES
+    age: int
+
+
+class Bullet(Kind, Body):
+    radius: float = 0.014
+    solid: bool = False
+    layer: int = BULLETS
+    touches: int = SCENERY | ENEMIES
+
+
+class Rock(Kind, Body):
+    mass: float = 0.0
+    bounce: float = 0.0
+
+
+class Waves(Resource):
+    number: int
+    pause: int = WAVE_PAUSE
+
+
+def scatter_rocks(rocks: Query[Rock], rng: Rng) -> None:
+    for corner, rock in enumerate(rocks):
+        rock.x = (corner % 2 * 2 - 1) * rng.uniform(0.25, 0.7)
+        rock.y = (corner // 2 * 2 - 1) * rng.uniform(0.2, 0.42)
+        rock.radius = rng.uniform(0.06, 0.12)
+
+
+def send_waves(waves: Waves, enemies: Query[Enemy], player: Player, rng: Rng, commands: Commands) -> None:
+    if enemies:
+        return
+    waves.pause -= 1
+    if waves.pause <= 0:
+        waves.number, waves.pause = waves.number + 1, WAVE_PAUSE
+        for _ in range(min(waves.number + 1, MOST_ENEMIES)):
+            x, y = rng.sign() * (HALF_WIDTH - 0.05), rng.uniform(-1, 1) * (HALF_HEIGHT - 0.05)
+            too_close = math.sqrt((x - player.x) ** 2 + (y - player.y) ** 2) < 0.7
+            commands.spawn(Enemy(x=-x if too_close else x, y=y))
+
+
+def move_and_shoot(player: Player, commands: Commands) -> None:
+    player.walk(PLAYER_PUSH)
+    player.reloading = max(player.reloading - 1, 0)
+    if (player.aim_x or player.aim_y) and not player.reloading:
+        speed = BULLET_SPEED / math.sqrt(player.aim_x**2 + player.aim_y**2)
+        commands.try_spawn(Bullet(x=player.x, y=player.y, vx=speed * player.aim_x, vy=speed * player.aim_y))
+        player.reloading = RELOAD
+
+
+def move_enemies(enemies: Query[Enemy], commands: Commands) -> None:
+    """One that hides for too long withers, so that no wave lasts for ever."""
+    for enemy in enemies:
+        enemy.walk(ENEMY_PUSH)
+        enemy.age += 1
+        if enemy.age == ENEMY_PATIENCE:
+            remove(enemy, -0.25, commands)
+
+
+def remove(enemy: Enemy, reward: float, commands: Commands) -> None:
+    enemy.reward += reward
+    enemy.age = -1  # it stays in view until the tick's end, and must not count twice
+    commands.despawn(enemy)
+
+
+def resolve_hits(contacts: Events[Contact], player: Player, episode: Episode, commands: Commands) -> None:
+    for contact in contacts:
+        bullet, struck = contact.between(Bullet, Body)
+        if bullet and struck:
+            commands.despawn(bullet)
+            if (shot := struck.get(Enemy)) and shot.age >= 0:
+                player.reward += 1
+                player.kills += 1
+                remove(shot, -0.25, commands)
+        biter, _ = contact.between(Enemy, Player)
+        if biter and biter.age >= 0:
+            player.reward -= 1
+            player.health -= 1
+            remove(biter, 1.0, commands)
+    if player.health <= 0:
+        episode.end()
+
+
+def towards(x: float, y: float) -> tuple[int, int]:
+    """The nearest of the eight directions."""
+    slack = 0.414 * max(abs(x), abs(y))
+    return int(x > slack) - int(x < -slack), int(y > slack) - int(y < -slack)
+
+
+def kite_and_shoot(me: Player, enemies: Query[Enemy]) -> None:
+    """Shoots ahead of the nearest enemy. Backs away from close ones, and from the walls."""
+    x, y, least = -me.x, -me.y, math.inf
+    me.aim_x = me.aim_y = 0
+    for enemy in enemies:
+        gap = distance(me, enemy) + 1e-6
+        x, y = x + 0.06 * (me.x - enemy.x) / gap**3, y + 0.06 * (me.y - enemy.y) / gap**3
+        if gap < least:
+            least, flight = gap, gap / BULLET_SPEED
+            me.aim_x, me.aim_y = towards(enemy.x + flight * enemy.vx - me.x, enemy.y + flight * enemy.vy - me.y)
+    me.move_x, me.move_y = towards(x, y) if abs(x) + abs(y) > 0.1 else (0, 0)
+
+
+def hunt(me: Enemy, player: Player, rocks: Query[Rock]) -> None:
+    """Heads for where the player is going, and veers round a rock that is in the way."""
+    gap = distance(me, player) + 1e-6
+    x, y = (player.x + 30 * gap * player.vx - me.x) / gap, (player.y + 30 * gap * player.vy - me.y) / gap
+    for rock in rocks:
+        ahead, left = (rock.x - me.x) * x + (rock.y - me.y) * y, (rock.y - me.y) * x - (rock.x - me.x) * y
+        if 0 < ahead < min(gap, rock.radius + 0.15) and abs(left) < rock.radius + me.radius:
+            x, y = x + math.copysign(1.5, left) * y, y - math.copysign(1.5, left) * x
+    me.move_x, me.move_y = towards(x, y)
+
+
+def kills(player: Player) -> int:
+    return player.kills
+
+
+def waves_reached(waves: Waves) -> int:
+    return waves.number
+
+
+def rules(app: App) -> None:
+    app.time_limit = 60 * 60
+    app.spawn(Player(), *(Rock() for _ in range(4)), *walls_around(HALF_WIDTH, HALF_HEIGHT))
+    app.add_pool(Enemy, MOST_ENEMIES)
+    app.add_pool(Bullet, 6)
+    app.add_systems(Reset, scatter_rocks)
+    app.add_systems(Update, send_waves, move_and_shoot, move_enemies)
+    app.add_plugins(physics())
+    app.add_systems(Update, resolve_hits)
+    app.add_metric(kills)
+    app.add_metric(waves_reached)
+
+    moves, own = {"move_x": STEPS, "move_y": STEPS}, ("x", "y", "vx", "vy")
+    player = brain(
+        Player,
+        sensor=(fields(*own, "reloading"), nearest(Enemy, 3, velocity=True), rays(8, 1.2, sees=(Enemy, Rock, Wall))),
+        actions={**moves, "aim_x": STEPS, "aim_y": STEPS},
+        script=kite_and_shoot,
+        keys={
+            "move_x": {"a": -1, "d": 1},
+            "move_y": {"w": 1, "s": -1},
+            "aim_x": {"left": -1, "right": 1},
+            "aim_y": {"up": 1, "down": -1},
+        },
+        period=4,
+    )
+    sightings = nearest(Player, 1, velocity=True), nearest(Bullet, 2, velocity=True), nearest(Enemy, 1)
+    enemy = brain(
+        Enemy,
+        sensor=(fields(*own), *sightings, rays(8, 0.4, sees=(Rock,))),
+        actions=moves,
+        script=hunt,
+        keys={"move_x": {"left": -1, "right": 1}, "move_y": {"up": 1, "down": -1}},
+        period=4,
+    )
+    app.add_plugins(player, enemy)
