@@ -17,7 +17,8 @@ def simbridge(workload):
     if workload.startswith("sim-"):
         name = workload.removeprefix("sim-")
         game = getattr(importlib.import_module(f"simbridge_games.{name}"), name)
-        worlds = simbridge.Worlds(game, SIM_WORLDS, threads=1)
+        settings = {"period": 1} if name == "breakout" else {}  # a decision and an observation at every tick
+        worlds = simbridge.Worlds(game, SIM_WORLDS, settings=settings, threads=1)
         port = worlds.port()
         actions = np.random.randint(port.action_mapper.spec.choices, size=(256, *port.actions.shape)).astype(np.float32)
         return rate(lambda: len([worlds.step(row) for row in actions]) * SIM_WORLDS)

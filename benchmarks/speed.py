@@ -9,12 +9,16 @@ import tempfile
 import time
 from pathlib import Path
 
+import own_speed
+from workloads import short
+
 HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("PEERS", HERE / ".peers"))
 NAMES = {"puffer": "PufferLib", "jax": "rejax", "sb3": "SB3"}
 RIVALS = {
     "sim-cartpole": ["puffer"],
     "sim-pong": ["puffer"],
+    "sim-breakout": ["puffer"],
     "ppo-wide": ["jax", "sb3"],
     "ppo-narrow": ["jax", "sb3"],
     "ppo-light": ["puffer"],
@@ -32,10 +36,6 @@ def output_of(*command, **variables):
 def measure(library, workload):
     python = sys.executable if library == "simbridge" else PEERS / library / "bin/python"
     return float(output_of(python, HERE / "contenders.py", library, workload).split()[-1])
-
-
-def short(rate):
-    return f"{rate / 1e6:.3g} M" if rate >= 1e6 else f"{rate / 1e3:.3g} k"
 
 
 def beside_peers(workloads, rounds):
@@ -77,7 +77,7 @@ def start_up(rounds):
 
 
 if __name__ == "__main__":
-    sections = {"start-up": start_up}
+    sections = {"start-up": start_up, "games": own_speed.games, "physics": own_speed.physics}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"any of: {', '.join([*RIVALS, *sections])}")
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")

@@ -30,3 +30,7 @@ def rate(work, seconds=3.0):
     while time.perf_counter() - start < seconds:
         steps += work()
     return steps / (time.perf_counter() - start)
+
+
+def short(rate):
+    return f"{rate / 1e6:.3g} M" if rate >= 1e6 else f"{rate / 1e3:.3g} k"

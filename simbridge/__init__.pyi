@@ -2,7 +2,9 @@ from .agents.policy import Policy as Policy
 from .agents.ppo import PpoAgent as PpoAgent
 from .agents.ppo_config import PpoConfig as PpoConfig
 from .api.bench import bench as bench
+from .api.check import check as check
 from .api.evaluate import evaluate as evaluate
+from .api.new import new as new
 from .api.players import load_policy as load_policy
 from .api.show import play as play
 from .api.show import watch as watch
@@ -51,9 +53,6 @@ from .ecs.schedule import Render as Render
 from .ecs.schedule import Reset as Reset
 from .ecs.schedule import Update as Update
 from .networks.mlp import NetworkConfig as NetworkConfig
-from .viewer.text import draw_text as draw_text
-from .api.check import check as check
-from .api.new import new as new
 from .plugins.physics import Body as Body
 from .plugins.physics import Contact as Contact
 from .plugins.physics import Wall as Wall
@@ -73,3 +72,4 @@ from .plugins.spatial import Shape as Shape
 from .plugins.spatial import Velocity as Velocity
 from .plugins.spatial import distance as distance
 from .plugins.spatial import rotated as rotated
+from .viewer.text import draw_text as draw_text

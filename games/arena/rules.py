@@ -3,13 +3,32 @@
 import math
 
 from simbridge import (
-    App, Body, Brain, Commands, Contact, Episode, Events, Kind, Query, Reset, Resource, Rng, Update, Wall, brain,
-    distance, fields, nearest, physics, rays, walls_around,
+    App,
+    Body,
+    Brain,
+    Commands,
+    Contact,
+    Episode,
+    Events,
+    Kind,
+    Query,
+    Reset,
+    Resource,
+    Rng,
+    Update,
+    Wall,
+    brain,
+    distance,
+    fields,
+    nearest,
+    physics,
+    rays,
+    walls_around,
 )  # fmt: skip
 
 HALF_WIDTH, HALF_HEIGHT = 1.0, 0.7
-PLAYER_PUSH, ENEMY_PUSH, BULLET_SPEED, RELOAD = 0.0014, 0.0012, 0.035, 14
-MOST_ENEMIES, WAVE_PAUSE, ENEMY_PATIENCE = 6, 50, 900
+PLAYER_PUSH, ENEMY_PUSH, BULLET_SPEED, RELOAD = 0.0014, 0.0015, 0.03, 22
+MOST_ENEMIES, WAVE_PAUSE, ENEMY_PATIENCE = 6, 50, 600
 SCENERY, PLAYERS, ENEMIES, BULLETS = 1, 2, 4, 8
 STEPS = -1, 0, 1
 
@@ -40,6 +59,7 @@ class Enemy(Kind, Walker, Brain):
     radius: float = 0.038
     layer: int = ENEMIES
     age: int
+    gap: float
 
 
 class Bullet(Kind, Body):
@@ -87,13 +107,14 @@ def move_and_shoot(player: Player, commands: Commands) -> None:
         player.reloading = RELOAD
 
 
-def move_enemies(enemies: Query[Enemy], commands: Commands) -> None:
-    """One that hides for too long withers, so that no wave lasts for ever."""
+def move_enemies(enemies: Query[Enemy], player: Player, commands: Commands) -> None:
+    """Closing in pays a little. One that hides for too long withers, which costs it more than being shot."""
     for enemy in enemies:
         enemy.walk(ENEMY_PUSH)
-        enemy.age += 1
+        enemy.reward += 0.3 * (enemy.gap - distance(enemy, player)) * (enemy.age > 0)
+        enemy.gap, enemy.age = distance(enemy, player), enemy.age + 1
         if enemy.age == ENEMY_PATIENCE:
-            remove(enemy, -0.25, commands)
+            remove(enemy, -1.0, commands)
 
 
 def remove(enemy: Enemy, reward: float, commands: Commands) -> None:

@@ -4,8 +4,24 @@ import math
 from enum import IntEnum
 
 from simbridge import (
-    App, Array, Brain, Commands, Episode, Kind, Position, Query, Reset, Resource, Rng, Settings, Update, Velocity,
-    alive, array, brain, clamp,
+    App,
+    Array,
+    Brain,
+    Commands,
+    Episode,
+    Kind,
+    Position,
+    Query,
+    Reset,
+    Resource,
+    Rng,
+    Settings,
+    Update,
+    Velocity,
+    alive,
+    array,
+    brain,
+    clamp,
 )  # fmt: skip
 
 COLUMNS, ROWS, WALL_BOTTOM, BRICK_HEIGHT = 18, 6, 0.66, 0.04

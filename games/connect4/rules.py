@@ -1,7 +1,19 @@
 """Two players take turns to drop a disc into a column. Four in a row wins."""
 
 from simbridge import (
-    App, Array, Brain, Episode, Kind, Query, Reset, Resource, Rng, Sensor, Update, array, brain,
+    App,
+    Array,
+    Brain,
+    Episode,
+    Kind,
+    Query,
+    Reset,
+    Resource,
+    Rng,
+    Sensor,
+    Update,
+    array,
+    brain,
 )  # fmt: skip
 
 COLUMNS, ROWS = 7, 6

@@ -1,4 +1,4 @@
-"""Swing a pendulum up and hold it there, with too little torque to lift it. The dynamics are Gymnasium's Pendulum-v1."""
+"""Swing a pendulum up and hold it there, with too weak a motor to lift it. The dynamics are Gymnasium's Pendulum-v1."""
 
 import math
 

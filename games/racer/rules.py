@@ -3,8 +3,27 @@
 import math
 
 from simbridge import (
-    App, Array, Between, Brain, Episode, Heading, Kind, Position, Query, Reset, Resource, Rng, Settings, Shape, Update,
-    array, brain, clamp, fields, rays, wrap_angle,
+    App,
+    Array,
+    Between,
+    Brain,
+    Episode,
+    Heading,
+    Kind,
+    Position,
+    Query,
+    Reset,
+    Resource,
+    Rng,
+    Settings,
+    Shape,
+    Update,
+    array,
+    brain,
+    clamp,
+    fields,
+    rays,
+    wrap_angle,
 )  # fmt: skip
 
 GATES, RAYS, RAY_LENGTH, RAY_SPREAD = 64, 9, 0.45, 2.6

@@ -3,8 +3,24 @@
 from enum import IntEnum
 
 from simbridge import (
-    App, Array, Brain, Commands, Episode, Kind, Position, Query, Reset, Resource, Rng, Update, array, brain, fields,
-    grid, nearest, one_hot,
+    App,
+    Array,
+    Brain,
+    Commands,
+    Episode,
+    Kind,
+    Position,
+    Query,
+    Reset,
+    Resource,
+    Rng,
+    Update,
+    array,
+    brain,
+    fields,
+    grid,
+    nearest,
+    one_hot,
 )  # fmt: skip
 
 SIDE, FIRST_LENGTH, FOODS = 22, 3, 5

@@ -3,7 +3,23 @@
 import math
 
 from simbridge import (
-    App, Array, Body, Brain, Episode, Kind, Query, Reset, Rng, Sensor, Update, Wall, brain, clamp, distance, physics, wall,
+    App,
+    Array,
+    Body,
+    Brain,
+    Episode,
+    Kind,
+    Query,
+    Reset,
+    Rng,
+    Sensor,
+    Update,
+    Wall,
+    brain,
+    clamp,
+    distance,
+    physics,
+    wall,
 )  # fmt: skip
 
 HALF_LENGTH, HALF_WIDTH, HALF_GOAL, CORNER, NET = 1.0, 0.6, 0.22, 0.14, 0.1

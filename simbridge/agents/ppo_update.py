@@ -7,8 +7,8 @@ import numpy as np
 
 from simbridge.agents import distribution
 from simbridge.agents.distribution import Head
-from simbridge.agents.rollout import Decisions, Outcomes
 from simbridge.agents.normalizer import Normalizer, absorb_rows
+from simbridge.agents.rollout import Decisions, Outcomes
 from simbridge.core.arrays import Doubles, Flags, Floats, Indices
 from simbridge.jit import streams, teamwork
 from simbridge.jit.compile import Kernel

@@ -145,7 +145,7 @@ def _lengthened(table: Table, rows: int) -> Table:
         new[: len(old)] = old
         return new
 
-    return table._make(map(lengthened, table))
+    return type(table)(*map(lengthened, table))
 
 
 def copy_row(target: NDArray[Any], target_row: int, source: NDArray[Any], source_row: int) -> None:

@@ -12,6 +12,7 @@ from simbridge.api.players import Subject
 from simbridge.brains.worlds import Worlds
 from simbridge.core.errors import TickError
 from simbridge.core.protocols import ActMode
+from simbridge.ecs.columns import Column
 from simbridge.training.actors import RandomActor
 
 WORLDS, FEWEST_TICKS, MOST_TICKS = 128, 300, 50_000
@@ -73,7 +74,8 @@ def _survey(worlds: Worlds, findings: Findings) -> None:
     ports = worlds.brains
     lowest = {name: np.full(port.encoder.size, np.inf) for name, port in ports.items()}
     highest = {name: np.full(port.encoder.size, -np.inf) for name, port in ports.items()}
-    rewarded, spoilt = set(), {}
+    rewarded: set[str] = set()
+    spoilt: dict[str, str] = {}
     finished, terminated = np.zeros(worlds.num_envs, np.bool_), False
     for tick in _ticks(worlds):
         for name, port in ports.items():
@@ -120,17 +122,23 @@ def _survey(worlds: Worlds, findings: Findings) -> None:
 def _compare(small: Worlds, other: Worlds) -> tuple[int, str | None]:
     """For how many ticks the first two worlds were compared, and the first column that differed."""
     deadline, both = time.perf_counter() + SECONDS_A_COMPARISON, np.arange(2)
-    columns = [(f"{t.cls.__name__}.{name}", c) for t in small.layout.tables.values() for name, c in t.columns.items()]
-    columns += [(f"the observation of {name!r}", slots.observations) for name, slots in small.slots.items()]
-    twins = [c for table in other.layout.tables.values() for c in table.columns.values()]
-    twins += [slots.observations for slots in other.slots.values()]
+    columns = _columns(small)
     for tick, _ in zip(_ticks(small), _ticks(other), strict=True):
-        for (name, column), twin in zip(columns, twins, strict=True):
-            if not np.array_equal(small.memory.cells(column, both), other.memory.cells(twin, both), equal_nan=True):
+        for name, column in columns.items():
+            if not np.array_equal(small.memory.cells(column, both), other.memory.cells(column, both), equal_nan=True):
                 return tick, name
         if tick == COMPARED_TICKS or time.perf_counter() > deadline:
             break
     return tick, None
+
+
+def _columns(worlds: Worlds) -> dict[str, Column]:
+    tables = worlds.layout.tables.values()
+    columns = {f"{table.cls.__name__}.{name}": column for table in tables for name, column in table.columns.items()}
+    for name, slots in worlds.slots.items():
+        columns[f"the observation of {name!r}"] = slots.columns["observations"]
+        columns[f"the reward of {name!r}"] = slots.columns["rewards"]
+    return columns
 
 
 def _note(findings: Findings, outcome: tuple[int, str | None], subject: str, advice: str) -> None:

@@ -56,20 +56,19 @@ class Slots:
             "won",
         ]
         names += ["masks"] * bool(brain.masks) + ["deciding", "closed"] * (not steady)
-        self._columns = {name: self._expose(getattr(self.port, name)) for name in names}
+        self.columns = {name: self._expose(getattr(self.port, name)) for name in names}
         # Where every slot decides at every tick, the bookkeeping is constant and the compiler drops it.
         for name in "open", "sensing":
-            self._columns[name] = constant(True) if steady else layout.store(table, f"slot {name}", Field(bool))
+            self.columns[name] = constant(True) if steady else layout.store(table, f"slot {name}", Field(bool))
         if steady:
-            self._columns |= {"deciding": constant(True), "closed": constant(True)}
-        self._columns["wait"] = layout.store(table, "slot wait", Field(int)) if brain.period > 1 else constant(0)
-        self._columns |= {
+            self.columns |= {"deciding": constant(True), "closed": constant(True)}
+        self.columns["wait"] = layout.store(table, "slot wait", Field(int)) if brain.period > 1 else constant(0)
+        self.columns |= {
             "state": table.columns["_state"], "earned": table.columns["reward"], "has_won": table.columns["won"],
             "decided": table.columns["decided"],
             "wants": constant(False) if steady else table.columns["_wants_decision"],
             "period": constant(brain.period), "on_demand": constant(brain.on_demand),
         }  # fmt: skip
-        self.observations = self._columns["observations"]
         self._episode = One(layout.view(Episode))
 
     def script_phase(self) -> list[Phase]:
@@ -84,7 +83,7 @@ class Slots:
             field_type = self._table.columns[name].field.type
             encode = actions.encoder(self.actions.choices[name], field_type) if name in self.actions.choices else None
             stages.append(self._action_stage(name, encode or actions.encode_range))
-        return [Phase(tuple(self._only(_is_scripted, stages)), self._columns["scripted"])]
+        return [Phase(tuple(self._only(_is_scripted, stages)), self.columns["scripted"])]
 
     def apply_actions(self) -> list[Stage]:
         stages = [self._stage(_begin_tick if not self.port.steady else _note_decision)]
@@ -117,7 +116,7 @@ class Slots:
     def _sensor_stages(
         self, all_sensors: tuple[AnySensor, ...], start: int, overrides: dict[str, Column]
     ) -> list[Stage]:
-        observations, stages = self.observations, []
+        observations, stages = self.columns["observations"], []
         for sensor in all_sensors:
             size = sum(part.size for part in sensors.parts_of(sensor))
             if isinstance(sensor, Stack):
@@ -151,18 +150,18 @@ class Slots:
         return stages
 
     def _mask_of(self, name: str) -> Column:
-        return self._columns["masks"].part(self.actions.mask_starts[name], (len(self.actions.choices[name]),))
+        return self.columns["masks"].part(self.actions.mask_starts[name], (len(self.actions.choices[name]),))
 
     def _action_stage(self, name: str, function: System) -> Stage:
-        number = self._columns["actions"].part(self.actions.names.index(name))
-        columns = {"number": number, "value": self._table.columns[name], "deciding": self._columns["deciding"]}
+        number = self.columns["actions"].part(self.actions.names.index(name))
+        columns = {"number": number, "value": self._table.columns[name], "deciding": self.columns["deciding"]}
         if name in self.brain.masks:
             columns["allowed"] = self._mask_of(name)
         return replace(for_each(self._table, function, **columns), owner=self._owner("action", name))
 
     def _keep_final_observation(self) -> Stage:
-        latest = One(self._table.view(numbers=self._columns["observations"]), current=True)
-        return for_each(self._table, _copy, latest, numbers=self._columns["final_observations"])
+        latest = One(self._table.view(numbers=self.columns["observations"]), current=True)
+        return for_each(self._table, _copy, latest, numbers=self.columns["final_observations"])
 
     def _owner(self, what: str, name: str) -> str:
         return f"The {what} {name!r} of the brain {self.brain.name!r}"
@@ -171,7 +170,7 @@ class Slots:
         return bind(self._layout, function, each=self._table, out=out)
 
     def _stage(self, function: System, *others: One | Cells, **overrides: Column) -> Stage:
-        return for_each(self._table, function, *others, **{**self._columns, **overrides})
+        return for_each(self._table, function, *others, **{**self.columns, **overrides})
 
     def _only(self, condition: System, stages: list[Stage], *others: One) -> list[Stage]:
         return [replace(stage, when=(self._stage(condition, *others), *stage.when)) for stage in stages]

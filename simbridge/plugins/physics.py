@@ -16,7 +16,7 @@ B = TypeVar("B", bound=Component)
 
 _FEW_BODIES = 40  # for which trying every pair is quicker than a grid
 _X, _Y, _REACH_X, _REACH_Y = range(4)
-_ID, _CELL_X, _CELL_Y, _NEXT, _MOVABLE = range(5)
+_ID, _CELL_X, _CELL_Y, _NEXT = range(4)
 
 
 class Body(Shape, Velocity):
@@ -72,7 +72,7 @@ class BroadPhase(Resource):
     """Working memory: the bodies' bounding boxes, and a hash grid of chains through them."""
 
     boxes: Array[float] = array(_most_bodies, 4)
-    notes: Array[int] = array(_most_bodies, 5)
+    notes: Array[int] = array(_most_bodies, 4)
     heads: Array[int] = array(_buckets)
 
 
@@ -110,27 +110,35 @@ def walls_around(half_width: float, half_height: float, thickness: float = 1.0) 
 
 def collide_bodies(bodies: Query[Body], broad: BroadPhase, contacts: Events[Contact]) -> None:
     """Small bodies look for each other in a grid whose cells fit the largest of them. Large ones try every other."""
-    count, total_size = 0, 0.0
-    for body in bodies:
-        broad.boxes[count, _X], broad.boxes[count, _Y] = body.x, body.y
-        broad.boxes[count, _REACH_X], broad.boxes[count, _REACH_Y] = body.reach(1.0, 0.0), body.reach(0.0, 1.0)
-        broad.notes[count, _ID], broad.notes[count, _MOVABLE] = body.entity_id, body.mass > 0
-        total_size += _size(broad, count)
-        count += 1
-    small = 3 * total_size / count if count > _FEW_BODIES else -1.0
-    cell = 1e-9
-    for index in range(count):
-        if _size(broad, index) <= small:
-            cell = max(cell, _size(broad, index))
+    movable = _list_bodies(bodies, broad, 0, True)
+    count = _list_bodies(bodies, broad, movable, False)
+    small, cell = -1.0, 1e-9
+    if count > _FEW_BODIES:
+        total = 0.0
+        for index in range(count):
+            total += _size(broad, index)
+        small = 3 * total / count
+        for index in range(count):
+            cell = max(cell, _size(broad, index)) if _size(broad, index) <= small else cell
+        broad.heads.fill(-1)
 
-    broad.heads.fill(-1)
     for index in range(count):
         if _size(broad, index) <= small:
-            _meet_neighbours(bodies, broad, contacts, index, cell)
+            _meet_neighbours(bodies, broad, contacts, index, cell, index < movable)
             continue
-        for other in range(index if small < 0 else count):
+        for other in range(min(index, movable) if small < 0 else count if index < movable else movable):
             if _boxes_touch(broad, index, other) and (other < index or _size(broad, other) <= small):
                 _meet(bodies, broad, contacts, other, index)
+
+
+def _list_bodies(bodies: Query[Body], broad: BroadPhase, count: int, movable: bool) -> int:
+    for body in bodies:
+        if (body.mass > 0) == movable:
+            broad.boxes[count, _X], broad.boxes[count, _REACH_X] = body.x, body.reach(1.0, 0.0)
+            broad.boxes[count, _Y], broad.boxes[count, _REACH_Y] = body.y, body.reach(0.0, 1.0)
+            broad.notes[count, _ID] = body.entity_id
+            count += 1
+    return count
 
 
 def _size(broad: BroadPhase, index: int) -> float:
@@ -138,9 +146,9 @@ def _size(broad: BroadPhase, index: int) -> float:
 
 
 def _meet_neighbours(
-    bodies: Query[Body], broad: BroadPhase, contacts: Events[Contact], index: int, cell: float
+    bodies: Query[Body], broad: BroadPhase, contacts: Events[Contact], index: int, cell: float, joins: bool
 ) -> None:
-    """Meets the bodies that are in the grid so far, and then joins it, so that each pair meets once."""
+    """Meets the bodies that are in the grid so far, so that each pair meets once. Only movable ones join it."""
     column, row = math.floor(broad.boxes[index, _X] / cell), math.floor(broad.boxes[index, _Y] / cell)
     for y in range(row - 1, row + 2):
         for x in range(column - 1, column + 2):
@@ -150,9 +158,10 @@ def _meet_neighbours(
                 if is_here and _boxes_touch(broad, index, other):
                     _meet(bodies, broad, contacts, other, index)
                 other = broad.notes[other, _NEXT]
-    bucket = _bucket(broad, column, row)
-    broad.notes[index, _CELL_X], broad.notes[index, _CELL_Y] = column, row
-    broad.notes[index, _NEXT], broad.heads[bucket] = broad.heads[bucket], index
+    if joins:
+        bucket = _bucket(broad, column, row)
+        broad.notes[index, _CELL_X], broad.notes[index, _CELL_Y] = column, row
+        broad.notes[index, _NEXT], broad.heads[bucket] = broad.heads[bucket], index
 
 
 def _bucket(broad: BroadPhase, column: int, row: int) -> int:
@@ -163,7 +172,7 @@ def _boxes_touch(broad: BroadPhase, first: int, second: int) -> bool:
     boxes = broad.boxes
     across = abs(boxes[first, _X] - boxes[second, _X]) <= boxes[first, _REACH_X] + boxes[second, _REACH_X]
     upright = abs(boxes[first, _Y] - boxes[second, _Y]) <= boxes[first, _REACH_Y] + boxes[second, _REACH_Y]
-    return across & upright & (broad.notes[first, _MOVABLE] + broad.notes[second, _MOVABLE] > 0)
+    return across & upright
 
 
 def _meet(bodies: Query[Body], broad: BroadPhase, contacts: Events[Contact], index: int, other: int) -> None:

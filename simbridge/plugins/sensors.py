@@ -1,7 +1,7 @@
-"""Ready sensors. Give a brain a list of them, with your own among them. Those that look around turn with a `Heading`."""
+"""Ready sensors. Give a brain a list of them, and of your own. Those that look around turn with a `Heading`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ def fields(*names: str) -> SensorRecipe:
     return _recipe(names, lambda *_: Sensor(own_fields, (len(names),), "+".join(names)))
 
 
-def one_hot(name: str, choices: int | Sequence[int]) -> SensorRecipe:
+def one_hot(name: str, choices: int | Iterable[int]) -> SensorRecipe:
     """A 1 at the place of the entity's field among `choices`: a count, an IntEnum or a list."""
     values = np.array(range(choices) if isinstance(choices, int) else list(choices), np.int64)
 
