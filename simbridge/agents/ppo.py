@@ -113,19 +113,16 @@ class PpoAgent:
             return
         following = self.policy.encoder.encode(experience.next_observation)[None]
         ended = [experience.terminated], [experience.truncated]
-        self._close(Experiences([experience.reward], following, *ended, slots=[experience.slot]))
         # Single experiences carry no clock, so a tick is over when a slot comes round again.
-        if experience.slot in self._observed_this_tick:
+        again = experience.slot in self._observed_this_tick
+        if again:
             self._observed_this_tick.clear()
-            self._ticks += 1
         self._observed_this_tick.add(experience.slot)
-        self._update_if_due()
+        self._close(Experiences([experience.reward], following, *ended, slots=[experience.slot]), ticks=again)
 
     def observe_batch(self, experiences: Experiences) -> None:
         if self.is_train:
-            self._close(experiences)
-            self._ticks += 1
-            self._update_if_due()
+            self._close(experiences, 1)
 
     def on_episode_start(self, slot: int = 0) -> None:
         slots = self.buffer.slots
@@ -170,22 +167,24 @@ class PpoAgent:
         streams = {"streams.actions": self.policy.keys, "streams.minibatches": self._shuffle_keys}
         return {**self.policy.arrays(), "optimizer.moments": self._adam.moments, **streams}
 
-    def _close(self, batch: Experiences) -> None:
+    def _close(self, batch: Experiences, ticks: int) -> None:
         if batch.next_observations.shape[1] != self.policy.encoder.size:
             shape = batch.next_observations.shape
             raise UsageError(f"Expected next observations of shape (n, {self.policy.encoder.size}), but got {shape}.")
         if self.buffer.close(batch):
             self._bootstrap(batch.slots[batch.truncated & ~batch.terminated])
         self.total_steps += len(batch.slots)
+        self._ticks += ticks
+        if self._ticks >= self._ticks_between_updates or self.buffer.size >= self.buffer.capacity:
+            self._end_rollout()
 
     def _bootstrap(self, slots: Indices) -> None:
         self.buffer.cut(slots, self.policy.values(self.buffer.slots.next_observations[slots], slots))
 
-    def _update_if_due(self) -> None:
-        if self._ticks >= self._ticks_between_updates or self.buffer.size >= self.buffer.capacity:
-            if self.buffer.size:
-                self._update()
-            self._begin_rollout()
+    def _end_rollout(self) -> None:
+        if self.buffer.size:
+            self._update()
+        self._begin_rollout()
 
     def _begin_rollout(self) -> None:
         self.buffer.clear()

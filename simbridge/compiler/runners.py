@@ -36,7 +36,7 @@ class CompiledRunner:
     def run(self, first_phase: int, last_phase: int) -> None:
         worlds = self._memory.worlds
         if self._threads == 1:
-            self._run_worlds(0, worlds, first_phase, last_phase)
+            self.failed |= self._kernel(self._address, 0, worlds, first_phase, last_phase)
             return
         # No world's result depends on the split, so it can follow the clock.
         seconds = self._seconds.get(first_phase, 0.0)
@@ -56,13 +56,10 @@ class CompiledRunner:
             cause = error
         return _tick_error(self._stages[number - 1], world, cause, len(failed) - 1)
 
-    def _run_worlds(self, start: int, stop: int, first_phase: int, last_phase: int) -> None:
-        if self._kernel(self._address, start, stop, first_phase, last_phase):
-            self.failed = True
-
     def _run_timed(self, start: int, stop: int, first_phase: int, last_phase: int) -> None:
         began = time.perf_counter()
-        self._run_worlds(start, stop, first_phase, last_phase)
+        if self._kernel(self._address, start, stop, first_phase, last_phase):
+            self.failed = True
         if start == 0:
             seconds = (time.perf_counter() - began) * self._memory.worlds / stop
             self._seconds[first_phase] = 0.75 * self._seconds.get(first_phase, seconds) + 0.25 * seconds

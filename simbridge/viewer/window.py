@@ -56,7 +56,8 @@ class Window:
         self._won = self._someone_won = False
 
     def run(self) -> None:
-        screen = pygame.display.set_mode(self._canvas.get_size(), pygame.RESIZABLE)
+        whole, desktop = self._canvas.get_rect(), pygame.Rect((0, 0), pygame.display.get_desktop_sizes()[0])
+        screen = pygame.display.set_mode((whole if desktop.contains(whole) else whole.fit(desktop)).size, pygame.RESIZABLE)
         pygame.display.set_caption(self._worlds.app.title)
         ticks, frames, last = TickClock(self._worlds.app.tick_rate), pygame.time.Clock(), time.perf_counter()
         try:
@@ -115,10 +116,12 @@ class Window:
         draw_text(canvas, "P: pause    R: restart    ESC: quit", (width - 10, middle), 19, _DIM, "midright")
         if self._banner:
             canvas = canvas.copy()
-            canvas.fill((110, 110, 110), (0, 0, width, height), pygame.BLEND_RGB_MULT)
-            pygame.draw.rect(canvas, _BAR, pygame.Rect(0, 0, 340, 120).move_to(center=(width / 2, height / 2)), 0, 12)
-            draw_text(canvas, self._banner[0], (width / 2, height / 2 - 16), 60, _BRIGHT)
-            draw_text(canvas, self._banner[1], (width / 2, height / 2 + 30), 24, _DIM)
+            canvas.fill((170, 170, 170), (0, 0, width, height), pygame.BLEND_RGB_MULT)
+            panel = pygame.Rect(0, 0, 320, 104).move_to(center=(width / 2, 0.3 * height))
+            pygame.draw.rect(canvas, _BAR, panel, border_radius=12)
+            pygame.draw.rect(canvas, _DIM, panel, 1, border_radius=12)
+            draw_text(canvas, self._banner[0], (panel.centerx, panel.top + 40), 54, _BRIGHT)
+            draw_text(canvas, self._banner[1], (panel.centerx, panel.top + 80), 24, _DIM)
         place = canvas.get_rect().fit(screen.get_rect())
         screen.fill(_BAR)
         screen.blit(
