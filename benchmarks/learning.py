@@ -63,7 +63,7 @@ def report(games, folder, ship):
         return runs
 
     print(
-        "| Game | Measure | Trained, seed 0, 1, … | Script | Random | Steps | Slowest run |\n|---|---|---|---|---|---|---|"
+        "| Game | Measure | Trained, seed 0, 1, … | Script | Random | Steps | Slowest run |", "|---" * 7 + "|", sep="\n"
     )
     for game, brain, name, against in MEASURES:
         if games and game not in games:

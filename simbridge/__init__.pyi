@@ -4,6 +4,7 @@ from .agents.ppo_config import PpoConfig as PpoConfig
 from .api.bench import bench as bench
 from .api.check import check as check
 from .api.evaluate import evaluate as evaluate
+from .api.games import load_game as load_game
 from .api.new import new as new
 from .api.players import load_policy as load_policy
 from .api.show import play as play

@@ -171,20 +171,22 @@ class PpoAgent:
         if batch.next_observations.shape[1] != self.policy.encoder.size:
             shape = batch.next_observations.shape
             raise UsageError(f"Expected next observations of shape (n, {self.policy.encoder.size}), but got {shape}.")
-        if self.buffer.close(batch):
-            self._bootstrap(batch.slots[batch.truncated & ~batch.terminated])
+        truncated = self.buffer.close(batch)
         self.total_steps += len(batch.slots)
         self._ticks += ticks
-        if self._ticks >= self._ticks_between_updates or self.buffer.size >= self.buffer.capacity:
-            self._end_rollout()
+        try:
+            if truncated:
+                self._bootstrap(batch.slots[batch.truncated & ~batch.terminated])
+            if self._ticks >= self._ticks_between_updates or self.buffer.size >= self.buffer.capacity:
+                if self.buffer.size:
+                    self._update()
+                self._begin_rollout()
+        except BaseException:
+            self._begin_rollout()  # it is half finished, and has no room to go on
+            raise
 
     def _bootstrap(self, slots: Indices) -> None:
         self.buffer.cut(slots, self.policy.values(self.buffer.slots.next_observations[slots], slots))
-
-    def _end_rollout(self) -> None:
-        if self.buffer.size:
-            self._update()
-        self._begin_rollout()
 
     def _begin_rollout(self) -> None:
         self.buffer.clear()

@@ -88,6 +88,7 @@ class RolloutBuffer:
 
     def close(self, batch: Experiences) -> bool:
         """Appends the slots' open decisions. Returns whether any was truncated, and so needs `cut`."""
+        assert self.size < self.capacity, "the spare rows hold only one more batch"
         result = _close.call(
             self.open, self.closed, self.slots, self.outcomes, self.size, batch.slots, batch.rewards,
             batch.terminated, batch.truncated, batch.next_observations, batch.final_observations,

@@ -33,7 +33,7 @@ def evaluate(
     The result has each brain's figures under `brains`, and the first one's at the top.
     """
     if not isinstance(episodes, int) or episodes < 1:
-        raise UsageError(f"episodes must be 1 or more, not {episodes!r}.")
+        raise UsageError(f"episodes must be a whole number from 1 up, not {episodes!r}.")
     subject, control = Subject.named(target, game, overrides), control or {}
     unseen_seed, *player_seeds = seed_words(seed, "evaluation", 3)
     worlds = Worlds(subject.app(), episodes, threads=threads, debug=debug)

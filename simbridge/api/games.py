@@ -52,6 +52,11 @@ def find_game(game: GameLike) -> Game:
     return Game(plugin, _source_of(plugin) or text)
 
 
+def load_game(name: str) -> Plugin:
+    """The plugin that a command would load for this name, to give to `Worlds`."""
+    return find_game(name).plugin
+
+
 def remember(game: Game) -> None:
     """Notes that this user named the game's code, so that runs may load it by themselves."""
     if game.source and game.source not in installed_games():

@@ -104,7 +104,8 @@ class Slots:
         """At an episode's start nothing is open, so this only observes."""
         fresh = {"open": constant(False)} if starting and self.port.steady else {}
         stages = [] if self.port.steady else [self._stage(_plan, self._episode)]
-        stages += self._only(_is_sensing, [*self._sense(**fresh), self._stage(_settle, self._episode, **fresh)])
+        settle = [] if fresh else [self._stage(_settle, self._episode)]
+        stages += self._only(_is_sensing, [*self._sense(**fresh), *settle])
         return stages + self._only(_must_decide, self._mask(), self._episode)
 
     def keep_final_observations(self) -> list[Stage]:
@@ -213,24 +214,25 @@ def _plan(slot: Any, episode: Episode) -> None:
     alive, over = slot.state >= ALIVE, episode.terminated or episode.truncated
     slot.wait = max(slot.wait - 1, 0)
     slot.deciding = alive and not over and (slot.wants or (slot.wait == 0 and not slot.on_demand))
-    slot.sensing = slot.deciding or (alive and over and slot.open)
+    slot.sensing = slot.deciding or (alive and over)
 
 
 def _settle(slot: Any, episode: Episode) -> None:
-    if slot.open:
+    if slot.open or episode.terminated or episode.truncated:
         _close(slot, episode.terminated, episode.truncated)
     slot.open, slot.wait, slot.wants = True, slot.period, False
 
 
 def _close_if_dying(slot: Any) -> None:
     if slot.state == DYING:
-        if slot.open:
-            _close(slot, True, False)
+        _close(slot, True, False)
         slot.open, slot.wait = False, 0
 
 
 def _close(slot: Any, terminated: bool, truncated: bool) -> None:
-    slot.closed, slot.terminated, slot.truncated, slot.won = True, terminated, truncated, slot.has_won
+    """A life that ends before its first decision closes nothing, but its end and its reward are still reported."""
+    slot.closed, slot.terminated, slot.truncated = slot.open, terminated, truncated
+    slot.won = slot.has_won & (terminated | truncated)
     slot.rewards, slot.earned = slot.earned, 0.0
 
 

@@ -72,6 +72,8 @@ class Worlds:
     ) -> None:
         if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MAX_WORLDS:
             raise UsageError(f"The number of worlds must be from 1 to {MAX_WORLDS}, not {num_envs!r}.")
+        if isinstance(game, App) and settings:
+            raise UsageError("An App has its settings already. Give them to App.of(game, settings).")
         self.app = game if isinstance(game, App) else App.of(game, settings)
         self.num_envs = num_envs = int(num_envs)
         self.layout = layout = Layout(self.app)
@@ -177,7 +179,7 @@ class Worlds:
         return (self[world] for world in range(self.num_envs))
 
     def _checked(self, world: int) -> int:
-        if not isinstance(world, int | np.integer) or not 0 <= world < self.num_envs:
+        if not isinstance(world, int | np.integer) or isinstance(world, bool) or not 0 <= world < self.num_envs:
             raise UsageError(f"There are worlds 0 to {self.num_envs - 1}, but no world {world!r}.")
         return int(world)
 
@@ -214,7 +216,7 @@ class World:
         return found[0]
 
     def resource(self, resource: type[R]) -> R:
-        if resource not in self._host.layout.tables:
-            raise GameError(f"The game has no {resource.__name__}.")
+        if resource not in self._host.layout.tables or not issubclass(resource, Resource):
+            raise GameError(f"The game has no resource {resource.__name__}.")
         found: R = self._host.argument(One(self._host.layout.view(resource)), self.index)
         return found

@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from simbridge.compiler import handles
 from simbridge.compiler.arrays import ArrayType
 from simbridge.compiler.handles import INT, EntityType, Method, Place, QueryType, unpack
+from simbridge.compiler.members import member_of
 from simbridge.core.errors import unknown
 from simbridge.ecs.columns import View
 from simbridge.ecs.components import Component, field_owners
@@ -41,13 +42,15 @@ class _Attributes(AttributeTemplate):
             return types.int64
         if name in PRIMITIVES:
             return Method(self.context.resolve_value_type(PRIMITIVES[name]), entity)
-        member = inspect.getattr_static(entity.view.cls, name, None)
+        member = member_of(entity, name)
         if inspect.isfunction(member):
             return Method(types.Dispatcher(helper(member, GAME)), entity)
         if isinstance(member, property):
             return _getter(self.context, entity, member)[1].return_type
         if isinstance(member, int | float):
             return self.context.resolve_value_type(member)
+        if member is not None:
+            raise errors.TypingError(f"this takes no {type(member).__name__} from a class: keep `{name}` in the module")
         known = [field for field in (*entity.view.fields, *dir(entity.view.cls)) if not field.startswith("_")]
         raise errors.TypingError(unknown(f"field of {entity.view.cls.__name__}", name, dict.fromkeys(known)))
 
@@ -63,7 +66,7 @@ def _get(context: Any, builder: Any, entity: EntityType, value: Any, name: str) 
     if name == "entity_id":
         return place.entity_id
     if field is None:
-        member = inspect.getattr_static(entity.view.cls, name)
+        member = member_of(entity, name)
         if isinstance(member, property):
             return context.get_function(*_getter(context.typing_context, entity, member))(builder, [value])
         return context.get_constant_generic(builder, context.typing_context.resolve_value_type(member), member)

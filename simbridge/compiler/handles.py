@@ -4,7 +4,7 @@ import inspect
 import itertools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils, errors, types
@@ -33,7 +33,8 @@ class Schema:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.classes = layout.classes()
-        members = [(name, _members(cls)) for name, cls in {**self.classes, "Events": Events}.items()]
+        bases = dict.fromkeys(base for cls in (*self.classes.values(), Events) for base in cls.__mro__[:-1])
+        members = [(base.__name__, _members(base)) for base in bases if base is not Generic]
         ancestry = [[base.__name__ for base in cls.__mro__] for cls in self.classes.values()]
         sources = [file for folder in (ecs.__path__[0], Path(__file__).parent) for file in Path(folder).glob("*.py")]
         self.digest = fingerprint(repr(layout.tables), ancestry, members, source_hash(*sorted(sources)))
@@ -50,9 +51,10 @@ def _members(cls: type) -> list[object]:
         (name, vars(cls).get(name)) for name, hint in inspect.get_annotations(cls).items() if "ClassVar" in str(hint)
     ]
     return [
-        (name, member.fget if isinstance(member, property) else member)
+        (name, member.fget if isinstance(member, property) else getattr(member, "__func__", member))
         for name, member in own
-        if isinstance(member, property | int | float) or (inspect.isfunction(member) and name not in _HOST_ONLY)
+        if isinstance(member, property | staticmethod | int | float)
+        or (inspect.isfunction(member) and name not in _HOST_ONLY)
         if name != "__firstlineno__"
     ]
 
@@ -223,7 +225,7 @@ def address(builder: Any, column: Column, place: Place, row: Any) -> Any:
 def tagged(builder: Any, access: Any, tags: tuple[str, ...]) -> Any:
     """Tells LLVM that columns with different tags never overlap, so that it may vectorise across worlds."""
     node = builder.module.add_metadata(["simbridge"])
-    for tag in tags:
+    for tag in ("field", *tags):
         node = builder.module.add_metadata([tag, node, INT(0)])
     access.set_metadata("tbaa", builder.module.add_metadata([node, node, INT(0)]))
     return access

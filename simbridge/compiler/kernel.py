@@ -19,7 +19,7 @@ from simbridge.ecs.stages import Cells, One, Parameter, Phase, Ring, Stage
 from simbridge.jit.compile import GAME, Inlinable, entry_point, inlinable
 from simbridge.jit.reach import fingerprint
 
-Kernel = Callable[[int, int, int, int, int], int]
+Kernel = Callable[[int, int, int, int, int], bool]
 """Takes the address of `Memory.addresses`, then start and stop for worlds and for phases. Returns if any failed."""
 
 

@@ -33,7 +33,7 @@ def _start_query(context: Any, builder: Any, signature: Any, arguments: Any) -> 
 @lower_builtin("getiter", EventsType)
 def _start_events(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     place = unpack(builder, arguments[0])
-    counters = (handles.load(builder, signature.args[0].view, name, place) for name in ("_read", "_sent"))
+    counters = (handles.load(builder, signature.args[0].view, name, place) for name in ("_read", "_stop"))
     return _cursor(builder, arguments[0], *counters)
 
 

@@ -1,6 +1,7 @@
 """The two ways to run a program's phases: compiled on threads, or uncompiled for debugging."""
 
 import math
+import re
 import time
 from collections.abc import Sequence
 from types import FunctionType, ModuleType
@@ -121,6 +122,8 @@ class DebugRunner:
 
 
 def _tick_error(stage: Stage, world: int, cause: Exception, others: int) -> TickError:
+    if absent := re.fullmatch(r"expected (\w+)_[0-9a-f]{16}, got None", str(cause)):
+        cause = TypeError(f"a {absent[1]} was None. Test a reference, or what get() gives, before using it")
     who = stage.owner or f"The system {place_of(stage.function)}"
     where = f"world {world}" + (f" and {others} more" if others else "")
     return TickError(f"{who} failed in {where}. {type(cause).__name__}: {cause}".removesuffix(": "), stage.name, world)

@@ -46,7 +46,9 @@ class BrainPort:
         """Set by the caller where the game's own script is to decide. The step then writes `actions` there."""
 
         self.closed: Flags = np.full(slots, steady)
-        """The slots whose open decision the latest step closed. The arrays below hold what came of it."""
+        """The slots whose open decision the latest step closed. The arrays below hold what came of it, or of a life
+        that ended before it could decide. Elsewhere they are zero.
+        """
         self.rewards: Floats = aligned_zeros((slots,), np.float32)
         self.terminated: Flags = np.zeros(slots, np.bool_)
         self.truncated: Flags = np.zeros(slots, np.bool_)

@@ -1,5 +1,6 @@
 """The app collects what a game's plugins declare. It holds no world, and runs nothing."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,8 @@ class App:
         self.drawing = drawing
         """Whether anything will be drawn. A game imports its drawing code only then."""
         self.entities: dict[type[Kind], list[Kind]] = {}
+        self.originals: dict[int, Kind] = {}
+        """For each of those copies, by its `id`, the object by which other entities refer to it."""
         self.pools: dict[type[Kind], int | None] = {}
         self.resources: dict[type[Resource], Resource] = {}
         self.events: dict[type[Event], Size] = {}
@@ -56,10 +59,15 @@ class App:
     @classmethod
     def of(cls, game: Plugin, settings: Mapping[str, Any] | None = None, *, drawing: bool = False) -> "App":
         app = cls(settings, drawing=drawing)
+        if not callable(game):
+            raise UsageError(f"A game is a plugin function, not {game!r}. simbridge.load_game finds one by its name.")
+        known = [*vars(app), *App.__annotations__]
         app.add_plugins(game)
+        for name in vars(app).keys() - known:
+            raise GameError(unknown("attribute of the app", name, App.__annotations__))
         app.title = app.title or getattr(game, "__name__", "game")
         for name in app._given.keys() - app.settings.keys():
-            raise UsageError(unknown("setting", f"game.{name}", [f"game.{known}" for known in app.settings]))
+            raise UsageError(unknown("setting", f"game.{name}", [f"game.{one}" for one in app.settings]))
         if not isinstance(app.time_limit, int) or not 0 < app.time_limit < 2**31:
             raise GameError(f"{app.title} needs a time limit in whole ticks, as in `app.time_limit = 1000`.")
         if not app.tick_rate > 0:
@@ -81,7 +89,8 @@ class App:
         for entity in entities:
             if not isinstance(entity, Kind):
                 raise GameError(f"app.spawn takes instances of a Kind, as in `app.spawn(Ball())`, not {entity!r}.")
-            self.entities.setdefault(type(entity), []).append(entity)
+            self.entities.setdefault(type(entity), []).append(spawned := copy.copy(entity))
+            self.originals[id(spawned)] = entity
 
     def add_pool(self, kind: type[Kind], capacity: int | None = None) -> None:
         """Lets a kind spawn and despawn during an episode. The capacity defaults to the number given to `spawn`."""

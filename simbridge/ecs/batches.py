@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simbridge.core.errors import unknown
+from simbridge.core.errors import GameError, unknown
 from simbridge.ecs.columns import Table
 from simbridge.ecs.components import ALIVE, Resource, field_owners
 from simbridge.ecs.memory import Memory
@@ -43,7 +43,12 @@ class _Columns(Batch[Any]):
         return self._copies[name][:, 0] if issubclass(table.cls, Resource) else self._copies[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        np.copyto(self.__getattr__(name), value, casting="same_kind")
+        try:
+            np.copyto(self.__getattr__(name), value, casting="same_kind")
+        except (TypeError, ValueError) as error:
+            raise GameError(
+                f"A Python system cannot store this in {self._table.cls.__name__}.{name}: {error}"
+            ) from error
 
     def _store(self) -> None:
         for name, copy in self._copies.items():

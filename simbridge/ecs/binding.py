@@ -25,14 +25,15 @@ def stages_of(layout: Layout, schedule: Schedule) -> list[Stage | PythonStage]:
             stages.append(_python_stage(layout, system, group))
             continue
         stage = conditional(layout, bind(layout, system, may_command=True), group)
-        parameters, after = list(stage.parameters), []
+        parameters = list(stage.parameters)
         for index, ring in enumerate(parameters):
             if isinstance(ring, Ring) and schedule is Schedule.UPDATE:
                 table = layout.tables[ring.events.cls]
-                read = layout.store(table, f"_read by {len(table.columns)}", Field(int), per_world=True)
-                parameters[index] = _ring(layout, table, read)
-                after.append(Stage(_mark_read, (parameters[index],)))
-        stages += [replace(stage, parameters=tuple(parameters)), *after]
+                names = [f"{end} {len(table.columns)}" for end in ("read", "stop")]
+                cursor = [layout.store(table, name, Field(int), per_world=True) for name in names]
+                parameters[index] = _ring(layout, table, *cursor)
+                stages.append(Stage(_take_new_events, (parameters[index],)))
+        stages.append(replace(stage, parameters=tuple(parameters)))
     return stages
 
 
@@ -72,7 +73,7 @@ def bind(
 
 
 def annotations(system: System, layout: Layout) -> dict[str, Any]:
-    if not inspect.isfunction(system):
+    if not inspect.isfunction(system) or inspect.iscoroutinefunction(system) or inspect.isgeneratorfunction(system):
         raise GameError(f"A system is a plain function, not {system!r}. Give it values through a closure.")
     try:
         hints = typing.get_type_hints(system, localns={**layout.classes(), **inspect.getclosurevars(system).nonlocals})
@@ -96,7 +97,7 @@ def event_counters(layout: Layout, table: Table) -> Ring:
     if "_sent" not in table.columns:
         for name in "_sent", "_sent_before_tick":
             layout.store(table, name, Field(int), per_world=True)
-    return _ring(layout, table, table.columns["_sent_before_tick"])
+    return _ring(layout, table, table.columns["_sent_before_tick"], table.columns["_sent"])
 
 
 def _parameter(layout: Layout, hint: Any) -> Parameter:
@@ -167,9 +168,9 @@ def _python_stage(layout: Layout, system: System, group: Group) -> PythonStage:
     return PythonStage(system, tuple(tables))
 
 
-def _ring(layout: Layout, table: Table, read: Column) -> Ring:
+def _ring(layout: Layout, table: Table, read: Column, stop: Column) -> Ring:
     counters = {name: table.columns[name] for name in ("_sent", "_sent_before_tick")}
-    view = table.view(Events, _read=read, _capacity=constant(table.rows // 2), **counters)
+    view = table.view(Events, _read=read, _stop=stop, _capacity=constant(table.rows // 2), **counters)
     return Ring(view, layout.view(table.cls))
 
 
@@ -177,5 +178,5 @@ def _exists(entity: Any) -> bool:
     return bool(entity._state >= ALIVE and entity.with0)
 
 
-def _mark_read(events: Any) -> None:
-    events._read = events._sent
+def _take_new_events(events: Any) -> None:
+    events._read, events._stop = events._stop, events._sent

@@ -15,6 +15,8 @@ C = TypeVar("C", bound="Component")
 CANCELLED, FREE, BORN, ALIVE, DYING = range(-1, 4)
 """The states of a row in a pool. Systems see it from ALIVE up, so spawning and despawning wait for the tick's end."""
 
+_HOOKS = {"__init__", "__new__", "__post_init__", "__bool__", "__len__", "__eq__", "__getattr__", "__setattr__"}
+
 
 class Record:
     """Annotated fields, and methods that systems may call. An instance made by hand only holds values to store."""
@@ -111,6 +113,13 @@ def field_owners(cls: type) -> dict[str, type]:
 
 def declarations(cls: type, known: Mapping[str, type]) -> dict[str, Declaration]:
     """The fields of a class. `known` resolves names in quoted annotations."""
+    for base in (base for base in cls.__mro__[:-1] if base.__module__ != __name__):
+        for name, member in vars(base).items():
+            if name in _HOOKS or (isinstance(member, property) and member.fset):
+                raise GameError(
+                    f"{base.__name__}.{name} would never run: systems reach an entity's fields directly. "
+                    "Give fields defaults, and put the logic in an ordinary method or function."
+                )
     try:
         hints = typing.get_type_hints(cls, localns=dict(known))
     except NameError as error:

@@ -43,7 +43,7 @@ class Layout:
 
         for kind, entities in app.entities.items():
             first_id = self._new_table(kind, app.rows(kind)).first_id
-            self._ids |= {id(entity): first_id + row for row, entity in enumerate(entities)}
+            self._ids |= {id(app.originals[id(entity)]): first_id + row for row, entity in enumerate(entities)}
         for kind, entities in app.entities.items():
             self._store_kind(self.tables[kind], entities)
         for event, capacity in app.events.items():

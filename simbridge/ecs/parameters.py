@@ -71,12 +71,13 @@ class Query(Generic[*Parts]):
 
 class Events(Generic[E]):
     """Sends and reads one class of event. Each system reads each event once: later ones in the tick it was sent,
-    earlier ones in the next. Sensors, scripts, metrics and drawing read those of the latest tick.
+    earlier ones and the sender in the next. Sensors, scripts, metrics and drawing read those of the latest tick.
     """
 
     if TYPE_CHECKING:
         _sent: int
         _read: int
+        _stop: int
         _sent_before_tick: int
         _capacity: int
 
@@ -84,11 +85,11 @@ class Events(Generic[E]):
         def __iter__(self) -> Iterator[E]: ...
 
     def __len__(self) -> int:
-        return self._sent - self._read
+        return self._stop - self._read
 
     def send(self, event: E) -> None:
         if self._sent - self._sent_before_tick >= self._capacity:
-            raise OverflowError("more events were sent in one tick than the capacity given to app.add_event")
+            raise OverflowError("too many events in one tick: raise app.add_event's capacity, or contacts_per_body")
         self._numbered(self._sent)._assign(event)
         self._sent += 1
 

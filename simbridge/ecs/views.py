@@ -155,10 +155,10 @@ class HostEntity:
 class HostEvents(HostEntity):
     _events: View
     _read: int
-    _sent: int
+    _stop: int
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._numbered, range(self._read, self._sent))
+        return map(self._numbered, range(self._read, self._stop))
 
     def _numbered(self, number: int) -> Any:
         ring = self._events.spans[0]

@@ -10,6 +10,8 @@ from typing import Any
 import llvmlite.binding
 from numba.core import codegen, compiler, compiler_machinery, interpreter, ir, typed_passes, untyped_passes
 
+from simbridge.jit import guards
+
 failures: list[tuple[Any, Exception]] = []
 """Each function that failed to compile, innermost first, with its error as it was before its callers wrapped it."""
 
@@ -85,12 +87,7 @@ class _Inference(typed_passes.NopythonTypeInference):
         state["targetctx"] = context.subtarget(enable_nrt=True)
         super().run_pass(state)
         state["targetctx"] = context
-        # numba converts whatever is stored in an attribute, however lossily, so a type may ask to vet its stores.
-        for block in state.func_ir.blocks.values():
-            for store in block.find_insts(ir.SetAttr):
-                target = state.typemap[store.target.name]
-                if vet := getattr(getattr(target, "type", target), "vet_store", None):
-                    vet(store.attr, state.typemap[store.value.name], store.loc)
+        guards.vet_stores(state.func_ir, state.typemap)
         return True
 
 
@@ -113,6 +110,8 @@ class _Translation(untyped_passes.TranslateByteCode):
 
     def run_pass(self, state: Any) -> bool:
         state["func_ir"] = _Interpreter(state["func_id"]).interpret(state["bc"])
+        if state.flags.boundscheck:
+            guards.add_run_time_checks(state["func_ir"])
         return True
 
 

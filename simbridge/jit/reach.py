@@ -16,7 +16,10 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+from numba.core.ccallback import CFunc
+from numba.core.types import Type
 from numba.extending import is_jitted
+from numba.np.ufunc.dufunc import DUFunc
 
 from simbridge.jit import tables
 
@@ -142,7 +145,10 @@ def _tokens(value: Any, names: frozenset[str], seen: dict[object, int]) -> Itera
     elif hasattr(value, "_defn"):
         # An intrinsic writes LLVM code in ordinary Python, so its whole file counts.
         yield f"{value._defn.__qualname__} {source_hash(value._defn.__code__.co_filename)}".encode()
-    elif isinstance(value, ModuleType) or callable(value):
+    elif isinstance(value, DUFunc | CFunc):
+        yield from _tokens(value._dispatcher.py_func if isinstance(value, DUFunc) else value._pyfunc, names, seen)
+        yield repr(value._sig if isinstance(value, CFunc) else value._frozen and value.types).encode()
+    elif isinstance(value, ModuleType) or (callable(value) and not isinstance(value, Type)):
         yield f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', type(value))}".encode()
     else:
         yield repr(value).encode()

@@ -3,6 +3,7 @@
 import math
 from typing import TypeVar
 
+from simbridge.core.errors import GameError
 from simbridge.ecs.app import App, Plugin
 from simbridge.ecs.components import Component, Event, Kind, Resource
 from simbridge.ecs.fields import Array, array
@@ -76,7 +77,7 @@ class BroadPhase(Resource):
     heads: Array[int] = array(_buckets)
 
 
-def physics(gravity: tuple[float, float] = (0.0, 0.0), contacts_per_body: int = 4) -> Plugin:
+def physics(gravity: tuple[float, float] = (0.0, 0.0), contacts_per_body: int = 8) -> Plugin:
     """Moves every `Body` and resolves its contacts, in the set "physics". `gravity` is in units a tick squared."""
     pull_x, pull_y = map(float, gravity)
 
@@ -87,8 +88,18 @@ def physics(gravity: tuple[float, float] = (0.0, 0.0), contacts_per_body: int = 
             body.x += body.vx
             body.y += body.vy
 
+    def most_contacts(app: App) -> int:
+        bodies = _most_bodies(app)
+        return max(1, min(contacts_per_body * bodies, bodies * (bodies - 1) // 2))
+
     def add_physics(app: App) -> None:
-        app.add_event(Contact, lambda finished: contacts_per_body * _most_bodies(finished))
+        choice = ("physics", pull_x, pull_y, contacts_per_body)
+        if choice in app.extensions:  # by another plugin that needs it
+            return
+        if Contact in app.events:
+            raise GameError("physics was added twice, with different arguments.")
+        app.extensions.append(choice)
+        app.add_event(Contact, most_contacts)
         app.add_systems(Update, move_bodies, collide_bodies, in_set="physics")
 
     return add_physics

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from simbridge.core.protocols import BatchedEnv
 
@@ -30,14 +31,24 @@ class Curriculum:
             env.configure(settings)
         self.lesson = 0
         self._episodes = self._total = 0.0
+        self._in_earlier_lesson = np.zeros(env.num_envs, np.bool_)
+        self._figures_are_mixed = False
 
-    def consider(self, means: Mapping[str, float], episodes: float) -> None:
-        if self.lesson == len(self._lessons) or (lesson := self._lessons[self.lesson]).measure not in means:
+    def after_tick(self) -> None:
+        self._in_earlier_lesson &= ~self._env.ended
+
+    def consider(self, *figures: Mapping[str, float]) -> None:
+        """Takes the means since the last call, each set with its `episodes`. Those of an earlier lesson don't count."""
+        mixed, self._figures_are_mixed = self._figures_are_mixed, bool(self._in_earlier_lesson.any())
+        if mixed or self.lesson == len(self._lessons):
             return
-        self._episodes += episodes
-        self._total += episodes * means[lesson.measure]
+        lesson = self._lessons[self.lesson]
+        means = next((means for means in figures if lesson.measure in means), {"episodes": 0, lesson.measure: 0})
+        self._episodes += means["episodes"]
+        self._total += means["episodes"] * means[lesson.measure]
         if self._episodes >= _FEWEST_EPISODES:
             if self._total / self._episodes >= lesson.until:
                 self.lesson += 1
                 self._env.configure(self._settings[self.lesson])
+                self._in_earlier_lesson[:] = self._figures_are_mixed = True
             self._episodes = self._total = 0.0

@@ -62,7 +62,7 @@ class OpponentPool:
             self.members = {number: member for number, member in self.members.items() if number in kept}
 
     def after_tick(self, ended: Flags) -> None:
-        self._winners |= (self._port.won & self._port.closed).reshape(self._winners.shape)
+        self._winners |= self._port.won.reshape(self._winners.shape)
         worlds = ended.nonzero()[0]
         rated = worlds[self._in_play[worlds]]
         if len(rated):

@@ -1,5 +1,6 @@
 """Runs a loop to its budget, and keeps the run folder's metrics and checkpoints."""
 
+import itertools
 import math
 import signal
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from simbridge.agents.ppo import PpoAgent
+from simbridge.core.errors import GameError
 from simbridge.training.curriculum import Curriculum
 from simbridge.training.loop import AgentEnvLoop
 from simbridge.training.runs import Run
@@ -21,6 +23,8 @@ Recorder = Callable[[Mapping[str, Any]], None]
 
 _REPORTS_A_RUN = 100
 _SECONDS_BETWEEN_CHECKPOINTS = 30
+_MOST_IDLE_TICKS = 100_000
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 @dataclass(frozen=True)
@@ -69,14 +73,17 @@ class TrainingSession:
         planned_steps = config.steps or max(agent.config.schedule_steps for agent in self._agents.values())
         reported, saved_at = 0, began
         with self._noting_interrupts():
-            while self._collect_and_update(deadline) and not 0 < config.steps <= self.steps():
-                if self.steps() - reported >= planned_steps / _REPORTS_A_RUN:
-                    reported = self._report(time.perf_counter() - began)
-                if time.perf_counter() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
-                    self._run.save_checkpoint(self.steps(), self._agents)
-                    saved_at = time.perf_counter()
-            seconds = time.perf_counter() - began
-            self._run.save_checkpoint(self.steps(), self._agents)
+            try:
+                while self._collect_and_update(deadline) and not 0 < config.steps <= self.steps():
+                    if self.steps() - reported >= planned_steps / _REPORTS_A_RUN:
+                        reported = self._report(time.perf_counter() - began)
+                    if time.perf_counter() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                        self._run.save_checkpoint(self.steps(), self._agents)
+                        saved_at = time.perf_counter()
+                seconds = time.perf_counter() - began
+            finally:
+                # After an error too: a step whose gradient is not finite is never applied, so the weights are sound.
+                self._run.save_checkpoint(self.steps(), self._agents)
             self._report(seconds)
         if self._interrupted:
             raise KeyboardInterrupt(f"The run so far is saved in {self._run.folder}.")
@@ -86,11 +93,15 @@ class TrainingSession:
         """Ticks until some agent has updated. Returns whether there is time to go on."""
         env, tick = self._loop.env, self._loop.tick
         before = [(learner, learner.agent.updates) for learner in self._learners.values()]
-        updated = False
-        while not updated:
-            if self._interrupted or time.perf_counter() > deadline:
-                return False
+        has_lessons, updated, steps = bool(self._run.config.curriculum), False, self.steps()
+        for ticks in itertools.count(1):
+            if updated or self._interrupted or time.perf_counter() > deadline:
+                break
+            if ticks == _MOST_IDLE_TICKS and self.steps() == steps:
+                raise GameError(f"No learning brain has made a decision in {ticks:,} ticks. Is it ever asked for one?")
             tick()
+            if has_lessons:
+                self._curriculum.after_tick()
             for learner, updates in before:
                 learner.totals.add_tick()
                 if learner.pool:
@@ -101,7 +112,7 @@ class TrainingSession:
                 self._world_episodes += len(worlds)
                 for name, values in env.metrics.items():
                     self._metric_sums[name] += float(values[worlds].sum())
-        return True
+        return updated
 
     def _report(self, seconds: float) -> int:
         brains = {}
@@ -117,9 +128,7 @@ class TrainingSession:
         row = {"steps": self.steps(), "seconds": seconds, "game": game, "brains": brains}
         if self._run.config.curriculum:
             row["lesson"] = self._curriculum.lesson
-        first = next(iter(brains.values()))
-        self._curriculum.consider(game, self._world_episodes)
-        self._curriculum.consider(first, first["episodes"])
+        self._curriculum.consider(game | {"episodes": self._world_episodes}, next(iter(brains.values())))
         self._metric_sums, self._world_episodes = dict.fromkeys(self._metric_sums, 0.0), 0
         for recorder in self._recorders:
             recorder(row)
@@ -127,17 +136,21 @@ class TrainingSession:
 
     @contextmanager
     def _noting_interrupts(self) -> Iterator[None]:
-        """Ctrl-C waits for the tick to finish, so that what is saved is whole. A second one does not wait."""
+        """Ctrl-C and SIGTERM wait for the tick to finish, so that what is saved is whole. A second does not wait."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
 
+        def restore() -> None:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
         def note(*_: object) -> None:
             self._interrupted = True
-            signal.signal(signal.SIGINT, previous)
+            restore()
 
-        previous = signal.signal(signal.SIGINT, note)
+        previous = {number: signal.signal(number, note) for number in _STOP_SIGNALS}
         try:
             yield
         finally:
-            signal.signal(signal.SIGINT, previous)
+            restore()

@@ -37,12 +37,11 @@ def _add_tick(
 ) -> None:
     for i in range(len(rows)):
         row, totals = rows[i], table[i]
-        if closed[row]:
-            totals[_RETURN_SO_FAR] += rewards[row]
-            totals[_LENGTH_SO_FAR] += 1
-            if terminated[row] or truncated[row]:
-                totals[EPISODES] += 1
-                totals[RETURN] += totals[_RETURN_SO_FAR]
-                totals[LENGTH] += totals[_LENGTH_SO_FAR]
-                totals[WINS] += won[row]
-                totals[_RETURN_SO_FAR] = totals[_LENGTH_SO_FAR] = 0
+        totals[_RETURN_SO_FAR] += rewards[row]
+        totals[_LENGTH_SO_FAR] += closed[row]
+        if terminated[row] or truncated[row]:
+            totals[EPISODES] += 1
+            totals[RETURN] += totals[_RETURN_SO_FAR]
+            totals[LENGTH] += totals[_LENGTH_SO_FAR]
+            totals[WINS] += won[row]
+            totals[_RETURN_SO_FAR] = totals[_LENGTH_SO_FAR] = 0

@@ -57,7 +57,9 @@ class Window:
 
     def run(self) -> None:
         whole, desktop = self._canvas.get_rect(), pygame.Rect((0, 0), pygame.display.get_desktop_sizes()[0])
-        screen = pygame.display.set_mode((whole if desktop.contains(whole) else whole.fit(desktop)).size, pygame.RESIZABLE)
+        screen = pygame.display.set_mode(
+            (whole if desktop.contains(whole) else whole.fit(desktop)).size, pygame.RESIZABLE
+        )
         pygame.display.set_caption(self._worlds.app.title)
         ticks, frames, last = TickClock(self._worlds.app.tick_rate), pygame.time.Clock(), time.perf_counter()
         try:

@@ -185,5 +185,29 @@ def test_each_system_reads_each_event_once(debug):
     assert (heard.early, heard.late) == (123456, 12345678)
     heard = after(6, with_capacity(2), debug=debug)[0].resource(Heard)
     assert (heard.early, heard.late) == (0, 12)
-    with pytest.raises(TickError, match=r"send .*capacity given to app\.add_event"):
+    with pytest.raises(TickError, match=r"send .*raise app\.add_event's capacity"):
         after(1, with_capacity(1), debug=debug)
+
+
+def test_a_system_reads_its_own_events_at_the_next_tick(debug):
+    def echo(pings: Events[Ping], heard: Heard, episode: Episode):
+        pings.send(Ping(number=episode.tick + 1))
+        for ping in pings:
+            heard.late = 10 * heard.late + ping.number
+
+    assert (
+        after(4, game(echo, plugins=[lambda app: app.add_event(Ping, 1)]), debug=debug)[0].resource(Heard).late == 123
+    )
+
+
+def test_a_component_that_is_fixed_in_one_kind_and_optional_in_another(debug):
+    class Statue(Kind, Frozen): ...
+
+    def freeze(enemy: Enemy, frozen: Query[Frozen], commands: Commands):
+        for one in frozen:
+            one.ticks += 1
+        if not enemy.has(Frozen):
+            commands.insert(enemy, Frozen(ticks=0))
+
+    world = after(3, game(freeze, spawn=[Statue(), Enemy()]), debug=debug)[0]
+    assert [one.ticks for one in world.query(Frozen)] == [12, 2]

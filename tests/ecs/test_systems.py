@@ -99,6 +99,61 @@ def test_field_types_methods_and_properties(debug):
     assert bird.mood is Mood.CROSS
 
 
+def test_overrides_hold_through_a_query_of_the_base(debug):
+    class Foe(Component):
+        SPEED = 1
+
+        def damage(self, times):
+            return times
+
+        @staticmethod
+        def twice(number):
+            return 2 * number
+
+    class Grunt(Kind, Foe): ...
+
+    class Boss(Kind, Foe):
+        SPEED = 3
+        rage: int = 4
+
+        def damage(self, times):
+            return times * self.rage
+
+    def add_up(foes: Query[Foe], log: Log):
+        for foe in foes:
+            log.digits = 1000 * log.digits + 100 * foe.SPEED + 10 * foe.damage(2) + foe.twice(1)
+
+    assert after(1, game(add_up, spawn=[Grunt(), Boss()]), debug=debug)[0].resource(Log).digits == 122_382
+
+
+def test_a_negative_whole_power_is_an_error_and_not_zero():
+    def halve(rock: Rock, log: Log):
+        rock.x = 2 ** (log.digits - 1)
+
+    with pytest.raises(TickError, match=r"2\.0 \*\* -level"):
+        after(1, game(halve, spawn=[Rock()]))
+
+
+def test_what_would_be_ignored_is_refused():
+    class Built(Kind):
+        def __init__(self):
+            super().__init__()
+
+    with pytest.raises(GameError, match=r"Built\.__init__ would never run"):
+        Worlds(game(spawn=[Built()]))
+    with pytest.raises(GameError, match="Did you mean 'tick_rate'"):
+        Worlds(game(plugins=[lambda app: setattr(app, "tickrate", 30)]))
+
+
+def test_spawn_takes_the_values_as_they_are_then():
+    def twins(app):
+        rock = Rock()
+        for rock.x in 1, 2:
+            app.spawn(rock)
+
+    assert [rock.x for rock in Worlds(game(plugins=[twins]))[0].query(Rock)] == [1, 2]
+
+
 def test_arrays_index_like_lists(debug):
     def write(log: Log):
         log.grid.fill(1)
@@ -198,6 +253,13 @@ def divide_by_zero(rock: Rock, log: Log):
     log.digits = 1 // (int(rock.x) - 9)
 
 
+def use_what_was_not_found(rock: Rock, log: Log, rocks: Query[Rock]):
+    for other in rocks:
+        if other.x < 9:
+            found = other
+    found.x = log.digits
+
+
 def divide_a_float_by_zero(rock: Rock):
     rock.x = 1 / (rock.x - 9)
 
@@ -207,6 +269,7 @@ def divide_a_float_by_zero(rock: Rock):
     [
         (read_past_a_global_table, "IndexError"),
         (write_past_an_array, "IndexError"),
+        (use_what_was_not_found, "UnboundLocalError"),
         (divide_by_zero, "ZeroDivisionError"),
         (divide_a_float_by_zero, "ZeroDivisionError"),
     ],

@@ -12,9 +12,9 @@ from simbridge_games.connect4 import connect4
 from simbridge_games.connect4.rules import Board
 from simbridge_games.pendulum import pendulum
 from simbridge_games.pendulum.rules import Pendulum
+from simbridge_games.snake import snake
 from simbridge_games.snake.rules import Board as SnakeBoard
 from simbridge_games.snake.rules import Snake
-from simbridge_games.snake import snake
 
 GAMES = list(installed_games())
 
@@ -30,7 +30,7 @@ def test_it_draws_has_keys_and_trains(name, tmp_path):
         simbridge.watch(name, out=tmp_path / f"{moment}.png", seconds=moment, seed=0)
     with Image.open(tmp_path / "0.png") as start, Image.open(tmp_path / "3.png") as later:
         assert start.tobytes() != later.tobytes()
-    for slots in Worlds(find_game(name).plugin).slots.values():
+    for slots in Worlds(simbridge.load_game(name)).slots.values():
         assert Person(slots, 0).describe_keys()
     assert simbridge.train(name, steps=1, num_envs=6, out=tmp_path / "run", progress=False).steps > 0
 
@@ -110,7 +110,7 @@ def test_connect4s_script_takes_a_win_before_it_blocks():
 
 
 def test_the_board_holds_exactly_the_living_snakes():
-    worlds = Worlds(snake, 4)
+    worlds = Worlds(snake, 12)
     worlds.port().scripted[:] = True
     alive = set()
     for _ in range(400):

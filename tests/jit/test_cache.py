@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import pytest
 
 from simbridge import Kind, Update, Worlds
@@ -101,6 +102,27 @@ print([(worlds[0].single(Dot).x, worlds[0].single(Dot).y) for worlds, Dot in mad
     for _cold_then_warm in range(2):
         printed = python("both.py", "1, False", "2, False", "1, True", **cache).stdout
         assert printed.strip() == "[(1.0, 0.0), (2.0, 0.0), (1.0, 0.0)]"
+
+
+def test_mixins_and_numbas_own_helpers_are_in_the_key():
+    def moved(constant=0.0, method=0.0, vectorised=0.0):
+        class Tuning:
+            SPEED = constant
+
+            def boost(self):
+                return method
+
+        class Spot(Kind, Tuning):
+            x: float
+
+        extra = numba.vectorize(lambda x: x + vectorised)
+
+        def move(spot: Spot):
+            spot.x = extra(spot.SPEED + spot.boost())
+
+        return after(1, game(move, spawn=[Spot()]))[0].single(Spot).x
+
+    assert [moved(), moved(constant=1.0), moved(method=2.0), moved(vectorised=3.0)] == [0, 1, 2, 3]
 
 
 class Dot(Kind):

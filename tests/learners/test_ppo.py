@@ -247,6 +247,18 @@ def test_what_is_not_finite_is_refused_and_leaves_no_trace():
     assert all(np.isfinite(array).all() for array in agent.policy.arrays().values())
 
 
+def test_an_agent_goes_on_after_a_failed_update():
+    agent, seen, failures = make(n_envs=4, n_steps=2), np.zeros((4, 1)), 0
+    for tick in range(12):
+        agent.act_batch(seen, EXPLORE)
+        try:
+            agent.observe_batch(Experiences(np.ones(4), seen + (np.nan if tick < 6 else 0), np.zeros(4), np.zeros(4)))
+        except NonFiniteError:
+            failures += 1
+    assert (failures, agent.updates) == (3, 3)
+    assert np.isfinite(weights(agent)).all()
+
+
 def test_schedules_count_steps():
     config = PpoConfig(learning_rate=1, schedule_steps=100, final_learning_rate_share=0.2)
     assert [config.learning_rate_at(steps) for steps in (0, 50, 100, 999)] == pytest.approx([1, 0.6, 0.2, 0.2])

@@ -51,6 +51,17 @@ def test_a_box_comes_to_rest_on_the_floor(debug):
     assert (thing.x, thing.y) == pytest.approx((0, -0.8), abs=0.003)
 
 
+def test_a_small_crowd_on_one_spot_has_room_for_all_its_contacts():
+    assert (
+        after(1, scene(*(Thing(radius=1, solid=False) for _ in range(16)), wall(9, 9, 9, 10)))[0].resource(Bumps).count
+        == 120
+    )
+
+
+def test_physics_that_two_plugins_add_runs_once():
+    assert after(2, game(spawn=[Thing(vx=1)], plugins=[physics(), physics()]))[0].single(Thing).x == 2
+
+
 def test_layers_and_bodies_that_are_not_solid():
     def crossing(**options):
         world = after(1, scene(Thing(radius=1, vx=0.1, **options), Thing(x=1, radius=1, layer=2), wall(9, 9, 9, 10)))[0]

@@ -94,6 +94,30 @@ def test_a_learner_beats_the_script_from_both_sides_and_its_rating_rises():
     assert rows_of(result)[-1]["brains"]["agent"]["elo"] > 1050
 
 
+def test_a_side_that_never_got_to_move_still_wins():
+    def ask_the_first(agents: Query[Agent]):
+        agents[0].request_decision()
+
+    def resign(agents: Query[Agent], episode: Episode):
+        agents[0].reward, agents[1].reward, agents[1].won = -1.0, 1.0, True
+        episode.end()
+
+    turns = [mind(on_demand=True, team="number")]
+    result = simbridge.evaluate(game(resign, reset=[ask_the_first], spawn=[Agent(), Agent(number=1)], plugins=turns))
+    assert (result["win_rate"], result["mean_return"]) == (0.5, 0)
+    with pytest.raises(simbridge.GameError, match="No learning brain has made a decision"):
+        train(game(resign, spawn=[Agent(), Agent(number=1)], plugins=turns))
+
+
+def test_a_lead_is_not_a_win_until_the_end():
+    def lead_at_first(agent: Agent, episode: Episode):
+        agent.won = episode.tick == 0
+
+    worlds = Worlds(game(lead_at_first, spawn=[Agent()], plugins=[mind()]))
+    worlds.step()
+    assert not worlds.port().won.any()
+
+
 def test_lineups_take_worlds_and_sides_in_turn():
     seats = rows_by_player("agent", Worlds(DUEL, 4).port(), [["a"], ["a", "b"]])
     assert {name: rows.tolist() for name, rows in seats.items()} == {"a": [0, 1, 2, 4, 5, 7], "b": [3, 6]}
@@ -120,11 +144,11 @@ def test_a_curriculum_moves_on_at_its_thresholds():
 
     plugin = game(award, spawn=[Agent()], plugins=[mind(), lambda app: app.add_settings(Rules)], time_limit=1)
     lessons = [{"game": {"prize": 1}, "until": 0.5}, {"game": {"prize": 2}, "until": 1.5}]
-    rows = rows_of(train(plugin, 480, {"curriculum": lessons}))
-    assert [row["lesson"] for row in rows] == [0, 1, 2, 2]
-    assert [rows[k]["brains"]["agent"]["mean_return"] for k in (0, 3)] == [1, 100]
-    stuck = rows_of(train(plugin, 480, {"curriculum": [{"game": {"prize": 1}, "until": 1.5}]}))
-    assert {row["lesson"] for row in stuck} == {0}
+    rows = rows_of(train(plugin, 720, {"curriculum": lessons}))
+    assert [row["lesson"] for row in rows] == [0, 1, 1, 2, 2, 2]
+    assert [rows[k]["brains"]["agent"]["mean_return"] for k in (0, 2, 4)] == [1, 2, 100]
+    harder = [{"game": {"prize": 1000}, "until": 1}, {"game": {"prize": 0}, "until": 1}]
+    assert rows_of(train(plugin, 720, {"curriculum": harder}))[-1]["lesson"] == 1
 
 
 def test_two_runs_in_one_second_and_the_later_checkpoint(monkeypatch):
@@ -154,8 +178,9 @@ def test_a_runs_config_repeats_the_run():
     assert weights[0] == weights[1] != weights[2]
 
 
-def test_ctrl_c_saves_the_run():
-    presses = [signal.SIGINT]
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_run(number):
+    presses = [number]
     with pytest.raises(KeyboardInterrupt, match="saved in run"):
         train(THREE_STEPS, 30_000, out="run", recorders=[lambda _: presses and signal.raise_signal(presses.pop())])
     assert 0 < int(Run("run").checkpoints()[-1].name) < 1000
@@ -166,7 +191,8 @@ def test_a_nan_names_the_brain_the_world_and_the_field():
         agents.number[5] = np.nan
 
     with pytest.raises(NonFiniteError, match="Brain 'agent', world 5: The observation see_number"):
-        train(game(spoil, spawn=[Agent()], plugins=[mind()]))
+        train(game(spoil, spawn=[Agent()], plugins=[mind()]), out="run")
+    assert np.isfinite(simbridge.load_policy("run").network.parameters).all()
 
 
 def test_damaged_and_future_runs_are_named():

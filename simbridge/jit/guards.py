@@ -1,0 +1,101 @@
+"""Errors for the places where numba would quietly give another answer than Python, or crash."""
+
+import dis
+import operator
+from typing import Any
+
+from numba.core import analysis, cgutils, errors, ir, ir_utils, types
+from numba.extending import intrinsic
+
+
+def add_run_time_checks(function_ir: Any) -> None:
+    """For a variable that is read before it is set, and for a whole number to a negative whole power."""
+    blocks = function_ir.blocks
+    entry, doubtful = blocks[min(blocks)], _possibly_unset(function_ir)
+    flags = {name: entry.scope.make_temp(entry.loc) for name in doubtful}
+    for block in blocks.values():
+        body = [ir.Assign(ir.Const(False, block.loc), flag, block.loc) for flag in flags.values() if block is entry]
+        for step in block.body:
+            for name in sorted(doubtful & _read_by(step)):
+                body += _call(_require_set(name), [flags[name]], block.scope, step.loc)
+            value = getattr(step, "value", None)
+            if isinstance(value, ir.Expr) and value.op.endswith("binop") and value.fn in (operator.pow, operator.ipow):
+                body += _call(_require_whole_power, [value.lhs, value.rhs], block.scope, step.loc)
+            body.append(step)
+            if isinstance(step, ir.Assign) and step.target.name in doubtful:
+                body.append(ir.Assign(ir.Const(True, step.loc), flags[step.target.name], step.loc))
+        block.body = body
+    function_ir._definitions = ir_utils.build_definitions(blocks)
+
+
+def vet_stores(function_ir: Any, typemap: Any) -> None:
+    """numba converts whatever is stored, however lossily. A type vets stores to its attributes with `vet_store`."""
+    for step in (step for block in function_ir.blocks.values() for step in block.body):
+        if isinstance(step, ir.SetAttr | ir.SetItem | ir.StaticSetItem):
+            target, value = typemap[step.target.name], typemap[step.value.name]
+            target = getattr(target, "type", target)
+            if isinstance(step, ir.SetAttr) and isinstance(target, types.BaseNamedTuple):
+                raise errors.TypingError("a new value cannot be changed", step.loc)
+            if isinstance(step, ir.SetAttr) and hasattr(target, "vet_store"):
+                target.vet_store(step.attr, value, step.loc)
+            is_whole = isinstance(target, types.List | types.DictType) and isinstance(
+                getattr(target, "value_type", None) or target.dtype, types.Integer | types.Boolean
+            )
+            if is_whole and isinstance(value, types.Float):
+                raise errors.TypingError("this list or dict began with whole numbers", step.loc)
+
+
+def _possibly_unset(function_ir: Any) -> set[str]:
+    blocks, code = function_ir.blocks, function_ir.func_id.code
+    uses = analysis.compute_use_defs(blocks)
+    # The variables that some path from each block reads before it sets them.
+    needed = {label: set(uses.usemap[label]) for label in blocks}
+    growing = True
+    while growing:
+        growing = False
+        for label, block in blocks.items():
+            later = set().union(*(needed[target] for target in block.terminator.get_targets())) - uses.defmap[label]
+            growing |= not later <= needed[label]
+            needed[label] |= later
+    # Closures and comprehensions take hold of a variable without needing its value.
+    held = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_FAST_AND_CLEAR"}
+    own = set(code.co_varnames) - set(code.co_cellvars) - held
+    return {name for name in needed[min(blocks)] if name.partition(".")[0] in own}
+
+
+def _read_by(step: Any) -> set[str]:
+    if not isinstance(step, ir.Assign):
+        return {variable.name for variable in step.list_vars()}
+    sources = step.value.list_vars() if isinstance(step.value, ir.Inst) else [step.value]
+    return {source.name for source in sources if isinstance(source, ir.Var)}
+
+
+def _call(function: Any, arguments: list[Any], scope: Any, location: Any) -> list[Any]:
+    callee = scope.make_temp(location)
+    return [
+        ir.Assign(ir.Global("guard", function, location), callee, location),
+        ir.Assign(ir.Expr.call(callee, arguments, (), location), scope.make_temp(location), location),
+    ]
+
+
+def _require_set(name: str) -> Any:
+    message = f"`{name.partition('.')[0]}` is read before it is given a value"
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        with cgutils.if_unlikely(builder, builder.not_(arguments[0])):
+            context.call_conv.return_user_exc(builder, UnboundLocalError, (message,))
+        return context.get_dummy_value()
+
+    return intrinsic(lambda _, is_set: (types.void(types.boolean), emit))
+
+
+@intrinsic
+def _require_whole_power(_: Any, base: Any, exponent: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if isinstance(base, types.Integer) and isinstance(exponent, types.Integer) and exponent.signed:
+            with cgutils.if_unlikely(builder, builder.icmp_signed("<", arguments[1], arguments[1].type(0))):
+                message = "a negative power needs a float to raise, as in 2.0 ** -level"
+                context.call_conv.return_user_exc(builder, ValueError, (message,))
+        return context.get_dummy_value()
+
+    return types.void(base, exponent), emit
