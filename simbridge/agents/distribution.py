@@ -134,9 +134,11 @@ def _softmax(
     outputs: Floats, probabilities: Floats, sample: int, first: int, last: int, mask: Flags
 ) -> tuple[np.float32, np.float32]:
     """Writes one branch's probabilities, and returns its log-sum-exp and its expected logit."""
-    top = outputs[_best(outputs, sample, first, last, mask), sample]
-    total = weighted = f32(0)
-    for row in range(first, last):
+    best = _best(outputs, sample, first, last, mask)
+    top = weighted = outputs[best, sample]
+    total = probabilities[best, sample] = f32(1)
+    for other in range(first, last - 1):
+        row = other + (other >= best)
         weight = np.exp(outputs[row, sample] - top) if len(mask) == 0 or mask[row] else f32(0)
         probabilities[row, sample] = weight
         total += weight

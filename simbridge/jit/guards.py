@@ -17,7 +17,9 @@ def add_run_time_checks(function_ir: Any) -> None:
         body = [ir.Assign(ir.Const(False, block.loc), flag, block.loc) for flag in flags.values() if block is entry]
         for step in block.body:
             for name in sorted(doubtful & _read_by(step)):
-                body += _call(_require_set(name), [flags[name]], block.scope, step.loc)
+                label = block.scope.make_temp(step.loc)
+                body.append(ir.Assign(ir.Const(name.partition(".")[0], step.loc), label, step.loc))
+                body += _call(_require_set, [flags[name], label], block.scope, step.loc)
             value = getattr(step, "value", None)
             if isinstance(value, ir.Expr) and value.op.endswith("binop") and value.fn in (operator.pow, operator.ipow):
                 body += _call(_require_whole_power, [value.lhs, value.rhs], block.scope, step.loc)
@@ -78,15 +80,15 @@ def _call(function: Any, arguments: list[Any], scope: Any, location: Any) -> lis
     ]
 
 
-def _require_set(name: str) -> Any:
-    message = f"`{name.partition('.')[0]}` is read before it is given a value"
-
+@intrinsic(prefer_literal=True)
+def _require_set(_: Any, is_set: Any, name: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         with cgutils.if_unlikely(builder, builder.not_(arguments[0])):
+            message = f"`{name.literal_value}` is read before it is given a value"
             context.call_conv.return_user_exc(builder, UnboundLocalError, (message,))
         return context.get_dummy_value()
 
-    return intrinsic(lambda _, is_set: (types.void(types.boolean), emit))
+    return types.void(types.boolean, name), emit
 
 
 @intrinsic

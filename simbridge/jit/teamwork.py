@@ -22,8 +22,9 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from simbridge.core.arrays import CACHE_LINE, Indices, aligned_zeros
+from simbridge.jit.compile import Kernel
 
-_SPINS_BEFORE_YIELDING = 20_000
+_SPINS_FOR_THE_GIL, _SPINS_BEFORE_YIELDING, _SPINS_BEFORE_SLEEPING = 10_000, 20_000, 3_000_000
 
 if sys.platform == "win32":
     _yield = ctypes.windll.kernel32.SwitchToThread
@@ -52,6 +53,18 @@ def wait(board: Indices, phase: int) -> None:
         spins += 1
         if spins > _SPINS_BEFORE_YIELDING:
             _let_others_run()
+
+
+@Kernel
+def linger(counter: Indices, target: int) -> None:
+    """Spins without the GIL until the counter reaches the target, but for no more than a few milliseconds."""
+    for spins in range(1, _SPINS_BEFORE_SLEEPING):
+        if _read(counter) >= target:
+            break
+        if spins % _SPINS_BEFORE_YIELDING == 0:
+            _let_others_run()
+    for _ in range(_SPINS_FOR_THE_GIL):  # whoever moved the counter still holds it, and asking now would mean sleeping
+        _read(counter)
 
 
 def _first(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

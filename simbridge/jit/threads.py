@@ -3,20 +3,17 @@
 Not numba's `prange`, which swallows errors, resets torch's thread count and dies after a fork.
 """
 
+import itertools
 import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from simbridge.core.errors import UsageError
+from simbridge.jit.teamwork import linger, new_board
 
 MAX_THREADS = 1024
-
-Job = tuple[Callable[..., Any], tuple[Any, ...], "queue.SimpleQueue[BaseException | None]"]
-
-_jobs: "queue.SimpleQueue[Job]" = queue.SimpleQueue()
-_workers: list[threading.Thread] = []
 
 
 def thread_count(requested: int | None) -> int:
@@ -38,38 +35,63 @@ def shares(count: int, parts: int, multiple: int = 1) -> list[tuple[int, int]]:
 
 def run_together(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> None:
     """Calls `function` with each tuple of arguments, the first on this thread, and waits for them all."""
-    while len(_workers) < len(calls) - 1:
-        _workers.append(threading.Thread(target=_work, args=(_jobs,), name="simbridge-worker", daemon=True))
-        _workers[-1].start()
-    # Bare queues: an executor's futures would double the cost of handing over a small job.
-    done: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-    for arguments in calls[1:]:
-        _jobs.put((function, arguments, done))
+    workers = [_Worker.take() for _ in calls[1:]]
+    for worker, arguments in zip(workers, calls[1:], strict=True):
+        worker.start(function, arguments)
     try:
         function(*calls[0])
     finally:
-        errors = [done.get() for _ in calls[1:]]
+        errors = [worker.finish() for worker in workers]
     for error in errors:
         if error is not None:
             raise error
 
 
-def _work(jobs: "queue.SimpleQueue[Job]") -> None:
-    while True:
-        function, arguments, done = jobs.get()
+class _Worker:
+    """A thread that stays awake for a while after each job. Waking one costs as much as a small job does."""
+
+    idle: ClassVar[list["_Worker"]] = []
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Callable[..., Any], tuple[Any, ...]]] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        self._started, self._finished = new_board(1)
+        self._count = 0
+        linger.call(self._finished, 0)  # compiles it here, and not on the new thread
+        threading.Thread(target=self._work, name="simbridge-worker", daemon=True).start()
+
+    @classmethod
+    def take(cls) -> "_Worker":
         try:
-            function(*arguments)
-        except BaseException as error:
-            done.put(error)
-        else:
-            done.put(None)
+            return cls.idle.pop()
+        except IndexError:
+            return cls()
+
+    def start(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self._jobs.put((function, arguments))
+        self._started[0] = self._count = self._count + 1
+
+    def finish(self) -> BaseException | None:
+        if self._results.empty():
+            linger.call(self._finished, self._count)
+        error = self._results.get()
+        self.idle.append(self)
+        return error
+
+    def _work(self) -> None:
+        for count in itertools.count(1):
+            self._results.put(_error_of(*self._jobs.get()))
+            self._finished[0] = count
+            linger.call(self._started, count + 1)
 
 
-def _forget_workers() -> None:
-    global _jobs
-    _jobs = queue.SimpleQueue()
-    _workers.clear()
+def _error_of(function: Callable[..., Any], arguments: tuple[Any, ...]) -> BaseException | None:
+    try:
+        function(*arguments)
+    except BaseException as error:
+        return error
+    return None
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_workers)
+    os.register_at_fork(after_in_child=_Worker.idle.clear)
