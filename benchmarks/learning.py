@@ -53,7 +53,7 @@ MEASURES = [
 def report(games, folder, ship):
     @functools.cache
     def trained(game):
-        seeds = range(5 if game == "cartpole" else 3)
+        seeds = range(5 if game in ("cartpole", "pong") else 3)
         runs = [simbridge.train(game, seed=seed, out=f"{folder}/{game}-{seed}", progress=False) for seed in seeds]
         if ship:
             shutil.rmtree(SHIPPED / game, ignore_errors=True)

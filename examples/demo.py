@@ -2,7 +2,7 @@
 
 import simbridge
 
-print("Training Pong by self-play. The first start compiles, which takes about ten seconds more.", flush=True)
+print("Training Pong. The first start compiles, which takes about ten seconds more.", flush=True)
 result = simbridge.train("pong")
 wins = simbridge.evaluate(result, episodes=200)["win_rate"]
 print(f"The brain is in {result.run}. It wins {wins:.0%} of its games against the scripted player.", flush=True)
