@@ -43,7 +43,7 @@ def test_a_sound_game_passes():
 @pytest.mark.parametrize(
     ("systems", "problem"),
     [
-        ((wander_unseeded, pay, finish), "Two runs with one seed disagree on Agent.number"),
+        ((wander_unseeded, pay), "Two runs with one seed disagree on Agent.number"),
         ((pay,), "whole observation of the brain 'agent' is constant"),
         ((wander, pay, blow_up), "observation see_number of the brain 'agent' is not finite"),
         ((wander, finish), "never gets a reward"),
