@@ -109,7 +109,9 @@ def _line_of(function: Any, error: Exception) -> int:
     name = re.escape(Path(function.__code__.co_filename).name)
     if mention := re.search(rf'{name}(?: \(|", line )(\d+)', str(error)):
         return int(mention[1])
-    return int(function.__code__.co_firstlineno)
+    code = function.__code__
+    generators = [inner for inner in code.co_consts if getattr(inner, "co_name", None) == "<genexpr>"]
+    return int([*generators, code][0].co_firstlineno)
 
 
 def _cause_and_fix(text: str) -> tuple[str, str]:

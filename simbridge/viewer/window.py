@@ -1,5 +1,7 @@
 """A window whose ticks keep the game's fixed rate, whatever the frame rate."""
 
+import os
+import sys
 import time
 
 import pygame
@@ -17,9 +19,12 @@ _BAR, _DIM, _BRIGHT = (12, 13, 18), (150, 156, 172), (240, 242, 248)
 
 
 def require_display(command: str) -> None:
+    # Asked to look for a display that is not there, SDL prints errors of its own.
+    visible = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")))
     try:
-        pygame.display.init()
-        visible = pygame.display.get_driver() not in ("dummy", "offscreen")
+        if visible:
+            pygame.display.init()
+            visible = pygame.display.get_driver() not in ("dummy", "offscreen")
     except pygame.error:
         visible = False
     if not visible:

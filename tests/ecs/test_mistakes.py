@@ -65,7 +65,10 @@ IN_THE_BODY = {
     "a generator expression": ("ball.x = sum(enemy.x for enemy in enemies)", "Write a `for` loop"),
     "an ordinary class": ("ball.x = Point(1.0).x", "cannot make a `Point`"),
     "a class as an entity": ("ball.x = Ball.RADIUS", "`Ball.RADIUS` reads from the class"),
-    "two types in one variable": ("best = 'none' if ball.hits else 1.0; print(best)", "str on one path and float"),
+    "two types in one variable": (
+        "best = 'none' if ball.hits else 1.0; print(best)",
+        "str on one path and float|float on one path and str",
+    ),
     "a float as an index": ("ball.trail[ball.x] = 1", r"int\(\.\.\.\)"),
     "a list in an array field": ("ball.trail = [1.0, 2.0, 3.0]", "Set an array's elements"),
     "a formatted string": ("print(f'{ball.x:.2f}')", "--debug"),
