@@ -40,7 +40,7 @@ def evaluate(
     refuse_unknown_brains(control, worlds)
     if not worlds.brains:
         raise GameError(f"{worlds.app.title} has no brain to evaluate.")
-    has_rivals = len(worlds.brains) > 1 or max(worlds.port().sides) > 0
+    has_rivals = len(worlds.brains) > 1 or worlds.port().side_count > 1
     if against is not None and not has_rivals:
         raise UsageError(
             f"{worlds.app.title} has only one side. To score {against} itself, use --control BRAIN={against}."
@@ -54,7 +54,7 @@ def evaluate(
         for name, port in worlds.brains.items():
             usual = subject.usual_player(name, port)
             players = {"own": control.get(name, usual), "rival": against or (SCRIPT if port.has_script else usual)}
-            lineup = ["rival"] if name != brain else ["own", "rival"] if max(port.sides) else ["own"]
+            lineup = ["rival"] if name != brain else ["own", "rival"] if port.side_count > 1 else ["own"]
             for role, rows in rows_by_player(name, port, [lineup]).items():
                 actor = frozen_actor(os.fspath(players[role]), name, port, player_seeds[role == "own"], threads)
                 drivers += [Driver(port, rows, actor, ActMode.EXPLOIT)] if actor else []
@@ -62,5 +62,5 @@ def evaluate(
                     own_rows = rows
         worlds.reset(2**32 + unseen_seed)
         port = worlds.brains[brain]
-        results[brain] = score(AgentEnvLoop(worlds, drivers), port, own_rows, has_sides=max(port.sides) > 0)
+        results[brain] = score(AgentEnvLoop(worlds, drivers), port, own_rows)
     return {**results[scored[0]], "brains": results}

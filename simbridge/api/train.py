@@ -111,7 +111,7 @@ def _seat_players(worlds: Worlds, config: TrainConfig) -> tuple[list[Driver], di
                 port.encoder, port.action_mapper, own.ppo, config.device, next(seeds), network=own.network,
                 threads=config.threads, slots=len(seats[LEARN]),
             )  # fmt: skip
-            learners[name] = Learner(agent, EpisodeTotals(port, seats[LEARN]), has_sides=max(port.sides) > 0)
+            learners[name] = Learner(agent, EpisodeTotals(port, seats[LEARN]), has_winners=port.side_count > 1)
             drivers.append(Driver(port, seats[LEARN], agent, ActMode.EXPLORE))
         for player, rows in seats.items():
             if player == PAST and LEARN in seats:

@@ -127,10 +127,9 @@ class Worlds:
 
     def configure(self, settings: Mapping[str, Any]) -> None:
         """Changes settings, each to a value or a [low, high] range, from each world's next episode on."""
+        self.app.refuse_unknown_settings(settings)
         spans = {}
         for name, given in settings.items():
-            if name not in self.app.settings:
-                raise UsageError(unknown("setting", f"game.{name}", [f"game.{known}" for known in self.app.settings]))
             spans[name] = span_of(name, self._upkeep.setting_spans[name][0].field.type, given)
             if name in self.app.fixed_settings and spans[name] != self.app.settings[name]:
                 raise UsageError(f"game.{name} shapes the game, so it cannot change while the game runs.")

@@ -31,6 +31,7 @@ class BrainPort:
         self.action_mapper = action_mapper
         self.sides = sides
         """The side of each seat, counting from 0."""
+        self.side_count = max(sides) + 1
         self.per_world = len(sides)
         self.has_script = has_script
         self.steady = steady

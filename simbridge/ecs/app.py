@@ -66,8 +66,7 @@ class App:
         for name in vars(app).keys() - known:
             raise GameError(unknown("attribute of the app", name, App.__annotations__))
         app.title = app.title or getattr(game, "__name__", "game")
-        for name in app._given.keys() - app.settings.keys():
-            raise UsageError(unknown("setting", f"game.{name}", [f"game.{one}" for one in app.settings]))
+        app.refuse_unknown_settings(app._given)
         if not isinstance(app.time_limit, int) or not 0 < app.time_limit < 2**31:
             raise GameError(f"{app.title} needs a time limit in whole ticks, as in `app.time_limit = 1000`.")
         if not app.tick_rate > 0:
@@ -116,6 +115,11 @@ class App:
                 lowest[name] = self.settings[name][0]
             self.resources[settings] = settings(**lowest)
         return cast(S, _SettingsReader(self))
+
+    def refuse_unknown_settings(self, given: Mapping[str, Any]) -> None:
+        for name in given:
+            if name not in self.settings:
+                raise UsageError(unknown("setting", f"game.{name}", [f"game.{known}" for known in self.settings]))
 
     def fixed_setting(self, name: str) -> Any:
         if name not in self.settings:

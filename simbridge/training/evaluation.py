@@ -10,7 +10,7 @@ from simbridge.training.loop import AgentEnvLoop
 from simbridge.training.statistics import EPISODES, LENGTH, RETURN, WINS, EpisodeTotals
 
 
-def score(loop: AgentEnvLoop, port: BrainPort, rows: Indices, *, has_sides: bool) -> dict[str, float]:
+def score(loop: AgentEnvLoop, port: BrainPort, rows: Indices) -> dict[str, float]:
     """A world's return is the mean over the lives that were lived in `rows`. It is won if any of them won."""
     env, totals = loop.env, EpisodeTotals(port, rows)
     world_of_row = rows // port.per_world
@@ -36,6 +36,6 @@ def score(loop: AgentEnvLoop, port: BrainPort, rows: Indices, *, has_sides: bool
         "ci95": float(1.96 * returns.std(ddof=1) / math.sqrt(len(returns))) if len(returns) > 1 else 0.0,
         "mean_length": float((sums[:, LENGTH] / lives).mean()),
     }
-    if has_sides or sums[:, WINS].any():
+    if port.side_count > 1 or sums[:, WINS].any():
         result["win_rate"] = float((sums[:, WINS] > 0).mean())
     return {name: float(values.mean()) for name, values in metrics.items()} | result

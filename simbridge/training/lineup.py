@@ -17,7 +17,7 @@ def rows_by_player(brain: str, port: BrainPort, lineups: Sequence[Sequence[str]]
     A lineup names a player for each side, and its last name fills any sides left. Players rotate through the sides
     from world to world, so that each gets to play them all.
     """
-    sides = max(port.sides) + 1
+    sides = port.side_count
     for lineup in lineups:
         if not 1 <= len(lineup) <= sides:
             raise UsageError(f"The brain {brain!r} has {sides} side(s), so it cannot seat {', '.join(lineup)}.")

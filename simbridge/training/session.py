@@ -44,7 +44,7 @@ class TrainResult:
 class Learner:
     agent: PpoAgent
     totals: EpisodeTotals
-    has_sides: bool
+    has_winners: bool
     pool: OpponentPool | None = None
 
 
@@ -118,8 +118,8 @@ class TrainingSession:
         brains = {}
         for name, learner in self._learners.items():
             means = learner.totals.take_means()
-            learner.has_sides |= bool(means.get("win_rate"))
-            if not learner.has_sides:
+            learner.has_winners |= bool(means.get("win_rate"))
+            if not learner.has_winners:
                 means.pop("win_rate", None)
             brains[name] = (
                 means | learner.agent.episode_extras() | ({"elo": learner.pool.rating} if learner.pool else {})
