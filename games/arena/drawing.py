@@ -1,53 +1,147 @@
+import functools
+import random
+from dataclasses import dataclass
+
 import pygame
 
-from simbridge import App, Episode, Position, Query, Render, draw_text
+from simbridge import App, Assets, DrawingState, Episode, Events, Frame, GameOver, Query, Render, Title, draw_text
 
-from ..palette import BLUE, DIM, LINE, NIGHT, RED, SLATE, WHITE, YELLOW
-from .rules import HALF_HEIGHT, HALF_WIDTH, Bullet, Enemy, Player, Rock, Waves
+from ..palette import BLUE, DIM, NIGHT, RED, SLATE, WHITE, YELLOW
+from .rules import HALF_HEIGHT, HALF_WIDTH, Bullet, Enemy, Fired, Hit, NewWave, Player, Rock, Waves
 
 SCALE, TOP = 440, 44
 WIDTH, HEIGHT = int(2 * HALF_WIDTH * SCALE), int(2 * HALF_HEIGHT * SCALE) + TOP
+FONT = "art/dots.ttf"
 
 
-def pixel(place: Position) -> pygame.Vector2:
-    return pygame.Vector2((HALF_WIDTH + place.x) * SCALE, TOP + (HALF_HEIGHT - place.y) * SCALE)
+@dataclass
+class Spark:
+    place: pygame.Vector2
+    velocity: pygame.Vector2
+    colour: tuple[int, int, int]
+    seconds_left: float
 
 
-def draw_floor(screen: pygame.Surface, rocks: Query[Rock]) -> None:
-    screen.fill(NIGHT)
-    for line in range(0, WIDTH, 44):
-        screen.fill((26, 30, 43), (line, 0, 1, HEIGHT))
-        screen.fill((26, 30, 43), (0, line, WIDTH, 1))
+class Effects(DrawingState):
+    def __init__(self) -> None:
+        self.sparks: list[Spark] = []
+        self.random = random.Random(0)
+        self.flash = self.announcement = 0.0  # seconds left
+
+    def burst(self, place: pygame.Vector2, colour: tuple[int, int, int], count: int) -> None:
+        for _ in range(count):
+            velocity = pygame.Vector2(self.random.uniform(40, 260), 0).rotate(self.random.uniform(0, 360))
+            self.sparks.append(Spark(place.copy(), velocity, colour, self.random.uniform(0.2, 0.55)))
+
+
+def pixel(x: float, y: float) -> pygame.Vector2:
+    return pygame.Vector2((HALF_WIDTH + x) * SCALE, TOP + (HALF_HEIGHT - y) * SCALE)
+
+
+def stamp(screen: pygame.Surface, picture: pygame.Surface, place: pygame.Vector2 | tuple[float, float]) -> None:
+    screen.blit(picture, picture.get_rect(center=place))
+
+
+@functools.lru_cache(maxsize=128)
+def resized(picture: pygame.Surface, side: int) -> pygame.Surface:
+    return pygame.transform.scale(picture, (side, side))
+
+
+@functools.cache
+def floor() -> pygame.Surface:
+    tiles = pygame.Surface((WIDTH, HEIGHT))
+    tiles.fill(NIGHT)
+    for x in range(0, WIDTH, 44):
+        for y in range(x // 44 % 2 * 44, HEIGHT, 88):
+            tiles.fill((24, 28, 40), (x, y, 44, 44))
+    return tiles
+
+
+def react(fired: Events[Fired], hits: Events[Hit], waves: Events[NewWave], effects: Effects, assets: Assets) -> None:
+    for _ in fired:
+        assets.play("art/shot.wav", 0.4)
+    for hit in hits:
+        assets.play("art/hurt.wav" if hit.hurt_player else "art/pop.wav")
+        effects.burst(pixel(hit.x, hit.y), BLUE if hit.hurt_player else RED, 22)
+        effects.burst(pixel(hit.x, hit.y), YELLOW, 8)
+        effects.flash = max(effects.flash, 0.25 * hit.hurt_player)
+    for _ in waves:
+        assets.play("art/wave.wav", 0.6)
+        effects.announcement = 1.2
+
+
+def draw_floor(screen: pygame.Surface, rocks: Query[Rock], assets: Assets) -> None:
+    screen.blit(floor())
     for rock in rocks:
-        pygame.draw.aacircle(screen, LINE, pixel(rock), rock.radius * SCALE)
-        pygame.draw.aacircle(screen, SLATE, pixel(rock), rock.radius * SCALE - 5)
+        stamp(screen, resized(assets.picture("art/rock.png"), round(2 * rock.radius * SCALE)), pixel(rock.x, rock.y))
 
 
-def draw_fighters(screen: pygame.Surface, player: Player, enemies: Query[Enemy], bullets: Query[Bullet]) -> None:
+def draw_fighters(
+    screen: pygame.Surface, player: Player, enemies: Query[Enemy], bullets: Query[Bullet], assets: Assets
+) -> None:
     for bullet in bullets:
-        pygame.draw.aaline(screen, YELLOW, pixel(bullet), pixel(bullet) - (bullet.vx * SCALE, -bullet.vy * SCALE), 3)
-        pygame.draw.aacircle(screen, YELLOW, pixel(bullet), 4)
+        tip = pixel(bullet.x, bullet.y)
+        pygame.draw.line(screen, YELLOW, tip, tip - (bullet.vx * SCALE, -bullet.vy * SCALE), 4)
+        screen.fill(WHITE, (tip - (3, 3), (6, 6)))
     for enemy in enemies:
-        spike = pygame.Vector2(enemy.radius * SCALE, 0).rotate(3 * enemy.age)
-        pygame.draw.polygon(
-            screen, RED, [pixel(enemy) + spike.rotate(30 * k) * (1.2 - k % 2 * 0.45) for k in range(12)]
-        )
-        pygame.draw.aacircle(screen, WHITE, pixel(enemy), 7)
-        pygame.draw.aacircle(screen, NIGHT, pixel(enemy) + (3 * enemy.move_x, -3 * enemy.move_y), 3)
+        stamp(screen, assets.picture(f"art/bug_{enemy.age // 10 % 2}.png"), pixel(enemy.x, enemy.y))
+    centre = pixel(player.x, player.y)
     if aim := pygame.Vector2(player.aim_x, -player.aim_y):
-        pygame.draw.aaline(screen, WHITE, pixel(player), pixel(player) + 28 * aim.normalize(), 7)
-    pygame.draw.aacircle(screen, BLUE, pixel(player), player.radius * SCALE)
-    pygame.draw.aacircle(screen, WHITE, pixel(player), 7)
+        pygame.draw.aaline(screen, WHITE, centre, centre + 29 * aim.normalize(), 7)
+    stamp(screen, assets.picture("art/player.png"), centre)
 
 
-def draw_scores(screen: pygame.Surface, player: Player, waves: Waves, episode: Episode) -> None:
+def draw_effects(screen: pygame.Surface, effects: Effects, frame: Frame, waves: Waves, assets: Assets) -> None:
+    for spark in effects.sparks:
+        spark.place += spark.velocity * frame.seconds
+        spark.velocity *= 0.02**frame.seconds
+        spark.seconds_left -= frame.seconds
+        screen.fill(
+            spark.colour, pygame.Rect(0, 0, *[max(0, 2 + 10 * spark.seconds_left)] * 2).move_to(center=spark.place)
+        )
+    effects.sparks = [spark for spark in effects.sparks if spark.seconds_left > 0]
+    if effects.flash > 0:
+        pygame.draw.rect(screen, RED, (0, TOP, WIDTH, HEIGHT - TOP), 1 + int(40 * effects.flash))
+    if effects.announcement > 0:
+        draw_text(screen, f"Wave {waves.number}", (WIDTH / 2, TOP + 60), assets.font(FONT, 40), YELLOW)
+    effects.flash -= frame.seconds
+    effects.announcement -= frame.seconds
+
+
+def draw_scores(screen: pygame.Surface, player: Player, waves: Waves, episode: Episode, assets: Assets) -> None:
     screen.fill(SLATE, (0, 0, WIDTH, TOP))
+    font, middle = assets.font(FONT, 24), TOP / 2 + 2
     for heart in range(Player.health):
-        pygame.draw.aacircle(screen, BLUE if heart < player.health else LINE, (24 + 26 * heart, TOP / 2), 9)
-    draw_text(screen, f"Wave {waves.number}      Shot {player.kills}", (WIDTH / 2, TOP / 2 + 2), 32, WHITE)
-    draw_text(screen, f"{(episode.time_limit - episode.tick) // 60} s", (WIDTH - 16, TOP / 2 + 2), 30, DIM, "midright")
+        stamp(
+            screen,
+            assets.picture("art/heart.png" if heart < player.health else "art/lost_heart.png"),
+            (26 + 32 * heart, TOP / 2),
+        )
+    draw_text(screen, f"Wave {waves.number}   Shot {player.kills}", (WIDTH / 2, middle), font, WHITE)
+    draw_text(screen, str((episode.time_limit - episode.tick) // 60), (WIDTH - 16, middle), font, DIM, "midright")
+
+
+def draw_card(screen: pygame.Surface, assets: Assets, heading: str, line: str, advice: str) -> None:
+    screen.fill((90, 90, 100), special_flags=pygame.BLEND_RGB_MULT)
+    draw_text(screen, heading, (WIDTH / 2 + 6, 176), assets.font(FONT, 96), RED)
+    draw_text(screen, heading, (WIDTH / 2, 170), assets.font(FONT, 96), WHITE)
+    draw_text(screen, line, (WIDTH / 2, 262), assets.font(FONT, 24), YELLOW)
+    draw_text(screen, advice, (WIDTH / 2, 500), assets.font(FONT, 24), WHITE)
+
+
+def draw_title(screen: pygame.Surface, assets: Assets) -> None:
+    draw_card(screen, assets, "Arena", "Last one minute", "Press Space to start")
+    for x, name in (-130, "bug_0"), (0, "player"), (130, "bug_1"):
+        stamp(screen, resized(assets.picture(f"art/{name}.png"), 78), (WIDTH / 2 + x, 366))
+
+
+def draw_game_over(screen: pygame.Surface, assets: Assets, player: Player, waves: Waves) -> None:
+    heading = "Survived" if player.health > 0 else "Game over"
+    draw_card(screen, assets, heading, f"{player.kills} shot by wave {waves.number}", "Press Space to play again")
 
 
 def drawing(app: App) -> None:
-    app.window_size = WIDTH, HEIGHT
-    app.add_systems(Render, draw_floor, draw_fighters, draw_scores)
+    app.window_size, app.to_pixel, app.smoothing = (WIDTH, HEIGHT), pixel, 0.05
+    app.add_systems(Render, react, draw_floor, draw_fighters, draw_effects, draw_scores)
+    app.add_systems(Title, draw_title)
+    app.add_systems(GameOver, draw_game_over)

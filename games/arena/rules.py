@@ -9,8 +9,10 @@ from simbridge import (
     Commands,
     Contact,
     Episode,
+    Event,
     Events,
     Kind,
+    Mouse,
     Query,
     Reset,
     Resource,
@@ -79,6 +81,18 @@ class Waves(Resource):
     pause: int = WAVE_PAUSE
 
 
+class Fired(Event): ...
+
+
+class NewWave(Event): ...
+
+
+class Hit(Event):
+    x: float
+    y: float
+    hurt_player: bool
+
+
 def scatter_rocks(rocks: Query[Rock], rng: Rng) -> None:
     for corner, rock in enumerate(rocks):
         rock.x = (corner % 2 * 2 - 1) * rng.uniform(0.25, 0.7)
@@ -86,25 +100,29 @@ def scatter_rocks(rocks: Query[Rock], rng: Rng) -> None:
         rock.radius = rng.uniform(0.06, 0.12)
 
 
-def send_waves(waves: Waves, enemies: Query[Enemy], player: Player, rng: Rng, commands: Commands) -> None:
+def send_waves(
+    waves: Waves, enemies: Query[Enemy], player: Player, rng: Rng, commands: Commands, news: Events[NewWave]
+) -> None:
     if enemies:
         return
     waves.pause -= 1
     if waves.pause <= 0:
         waves.number, waves.pause = waves.number + 1, WAVE_PAUSE
+        news.send(NewWave())
         for _ in range(min(waves.number + 1, MOST_ENEMIES)):
             x, y = rng.sign() * (HALF_WIDTH - 0.05), rng.uniform(-1, 1) * (HALF_HEIGHT - 0.05)
             too_close = math.sqrt((x - player.x) ** 2 + (y - player.y) ** 2) < 0.7
             commands.spawn(Enemy(x=-x if too_close else x, y=y))
 
 
-def move_and_shoot(player: Player, commands: Commands) -> None:
+def move_and_shoot(player: Player, commands: Commands, shots: Events[Fired]) -> None:
     player.walk(PLAYER_PUSH)
     player.reloading = max(player.reloading - 1, 0)
     if (player.aim_x or player.aim_y) and not player.reloading:
         speed = BULLET_SPEED / math.sqrt(player.aim_x**2 + player.aim_y**2)
         commands.try_spawn(Bullet(x=player.x, y=player.y, vx=speed * player.aim_x, vy=speed * player.aim_y))
         player.reloading = RELOAD
+        shots.send(Fired())
 
 
 def move_enemies(enemies: Query[Enemy], player: Player, commands: Commands) -> None:
@@ -123,7 +141,9 @@ def remove(enemy: Enemy, reward: float, commands: Commands) -> None:
     commands.despawn(enemy)
 
 
-def resolve_hits(contacts: Events[Contact], player: Player, episode: Episode, commands: Commands) -> None:
+def resolve_hits(
+    contacts: Events[Contact], player: Player, episode: Episode, commands: Commands, hits: Events[Hit]
+) -> None:
     for contact in contacts:
         bullet, struck = contact.between(Bullet, Body)
         if bullet and struck:
@@ -132,11 +152,13 @@ def resolve_hits(contacts: Events[Contact], player: Player, episode: Episode, co
                 player.reward += 1
                 player.kills += 1
                 remove(shot, -0.25, commands)
+                hits.send(Hit(x=shot.x, y=shot.y))
         biter, _ = contact.between(Enemy, Player)
         if biter and biter.age >= 0:
             player.reward -= 1
             player.health -= 1
             remove(biter, 1.0, commands)
+            hits.send(Hit(x=biter.x, y=biter.y, hurt_player=True))
     if player.health <= 0:
         episode.end()
 
@@ -171,6 +193,11 @@ def hunt(me: Enemy, player: Player, rocks: Query[Rock]) -> None:
     me.move_x, me.move_y = towards(x, y)
 
 
+def hold_to_shoot(me: Player, mouse: Mouse) -> dict[str, int] | None:
+    x, y = towards(mouse.x - me.x, mouse.y - me.y)
+    return {"aim_x": x, "aim_y": y} if mouse.held or mouse.clicked else None
+
+
 def kills(player: Player) -> int:
     return player.kills
 
@@ -184,6 +211,9 @@ def rules(app: App) -> None:
     app.spawn(Player(), *(Rock() for _ in range(4)), *walls_around(HALF_WIDTH, HALF_HEIGHT))
     app.add_pool(Enemy, MOST_ENEMIES)
     app.add_pool(Bullet, 6)
+    app.add_event(Fired, 1)
+    app.add_event(NewWave, 1)
+    app.add_event(Hit, MOST_ENEMIES)
     app.add_systems(Reset, scatter_rocks)
     app.add_systems(Update, send_waves, move_and_shoot, move_enemies)
     app.add_plugins(physics())
@@ -203,6 +233,7 @@ def rules(app: App) -> None:
             "aim_x": {"left": -1, "right": 1},
             "aim_y": {"up": 1, "down": -1},
         },
+        mouse=hold_to_shoot,
         period=4,
     )
     sightings = nearest(Player, 1, velocity=True), nearest(Bullet, 2, velocity=True), nearest(Enemy, 1)
@@ -211,7 +242,10 @@ def rules(app: App) -> None:
         sensor=(fields(*own), *sightings, rays(8, 0.4, sees=(Rock,))),
         actions=moves,
         script=hunt,
-        keys={"move_x": {"left": -1, "right": 1}, "move_y": {"up": 1, "down": -1}},
+        keys=[
+            {"move_x": {"left": -1, "right": 1}, "move_y": {"up": 1, "down": -1}},
+            {"move_x": {"j": -1, "l": 1}, "move_y": {"i": 1, "k": -1}},
+        ],
         period=4,
     )
     app.add_plugins(player, enemy)

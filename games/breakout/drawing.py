@@ -33,4 +33,5 @@ def draw_play(screen: pygame.Surface, paddle: Paddle, ball: Ball) -> None:
 
 def drawing(app: App) -> None:
     app.window_size = SCALE, SCALE + TOP
+    app.to_pixel, app.smoothing = pixel, 0.05
     app.add_systems(Render, draw_wall, draw_play)

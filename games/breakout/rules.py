@@ -10,6 +10,7 @@ from simbridge import (
     Commands,
     Episode,
     Kind,
+    Mouse,
     Position,
     Query,
     Reset,
@@ -122,6 +123,10 @@ def follow_ball(me: Paddle, ball: Ball) -> None:
     me.move = Move.RIGHT if gap > REACH / 2 else Move.LEFT if gap < -REACH / 2 else Move.STAY
 
 
+def follow(me: Paddle, mouse: Mouse) -> dict[str, Move]:
+    return {"move": Move((mouse.x > me.x + REACH / 2) - (mouse.x < me.x - REACH / 2))}
+
+
 def cleared(paddle: Paddle) -> float:
     return paddle.broken / (COLUMNS * ROWS)
 
@@ -135,4 +140,6 @@ def rules(app: App) -> None:
     app.add_systems(Update, steer, fly, smash, hit_or_miss)
     app.add_metric(cleared)
     senses, keys = (see, alive(Brick)), {"move": {"left": Move.LEFT, "right": Move.RIGHT}}
-    app.add_plugins(brain(Paddle, sensor=senses, actions={"move": Move}, script=follow_ball, keys=keys, period=period))
+    app.add_plugins(
+        brain(Paddle, sensor=senses, actions={"move": Move}, script=follow_ball, keys=keys, mouse=follow, period=period)
+    )

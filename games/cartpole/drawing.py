@@ -33,4 +33,5 @@ def draw_cart(screen: pygame.Surface, cart: Cart) -> None:
 
 def drawing(app: App) -> None:
     app.window_size = WIDTH, HEIGHT
+    app.smoothing = 0.1
     app.add_systems(Render, draw_track, draw_cart)

@@ -9,7 +9,7 @@ CELL, MARGIN, TOP = 84, 26, 64
 COLOURS = {1: BLUE, -1: ORANGE, 0: NIGHT}
 
 
-def pixel(column: int, row: int) -> tuple[float, float]:
+def pixel(column: float, row: float) -> tuple[float, float]:
     return MARGIN + (column + 0.5) * CELL, TOP + (ROWS - 0.5 - row) * CELL
 
 
@@ -26,4 +26,5 @@ def draw_board(screen: pygame.Surface, board: Board) -> None:
 
 def drawing(app: App) -> None:
     app.window_size = COLUMNS * CELL + 2 * MARGIN, ROWS * CELL + TOP + MARGIN
+    app.to_pixel = pixel
     app.add_systems(Render, draw_board)

@@ -6,6 +6,7 @@ from simbridge import (
     Brain,
     Episode,
     Kind,
+    Mouse,
     Query,
     Reset,
     Resource,
@@ -97,6 +98,10 @@ def search_two_plies(me: Player, board: Board, rng: Rng) -> None:
                 best, me.column = value, column
 
 
+def click_a_column(me: Player, mouse: Mouse) -> dict[str, int] | None:
+    return {"column": round(mouse.x)} if mouse.clicked and 0 <= round(mouse.x) < COLUMNS else None
+
+
 def rules(app: App) -> None:
     app.time_limit, app.tick_rate = COLUMNS * ROWS + 2, 5
     app.spawn(Player(disc=1), Player(disc=-1))
@@ -110,6 +115,7 @@ def rules(app: App) -> None:
             masks={"column": open_columns},
             script=search_two_plies,
             keys={"column": {str(column + 1): column for column in range(COLUMNS)}},
+            mouse=click_a_column,
             team="disc",
             on_demand=True,
         )

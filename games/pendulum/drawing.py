@@ -31,4 +31,5 @@ def draw_gauges(screen: pygame.Surface, pendulum: Pendulum, episode: Episode) ->
 
 def drawing(app: App) -> None:
     app.window_size = SIZE, SIZE
+    app.smoothing = 0.5
     app.add_systems(Render, draw_pendulum, draw_gauges)

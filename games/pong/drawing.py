@@ -38,4 +38,5 @@ def draw_ball(screen: pygame.Surface, ball: Ball) -> None:
 
 def drawing(app: App) -> None:
     app.window_size = WIDTH, HEIGHT
+    app.to_pixel, app.smoothing = pixel, 0.1
     app.add_systems(Render, draw_court, draw_paddles, draw_ball)

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from simbridge import App, Brain, Component, Episode, Kind, Query, Reset, Rng, Update, brain, clamp
+from simbridge import App, Brain, Component, Episode, Kind, Mouse, Query, Reset, Rng, Update, brain, clamp
 
 WALL, PADDLE_X, REACH, PADDLE_SPEED = 0.6, 0.92, 0.12, 0.02
 SERVE_SPEED, TOP_SPEED, SPEED_UP, STEEPEST = 0.018, 0.07, 1.1, 1.1
@@ -86,10 +86,16 @@ def chase_ball(me: Paddle, ball: Ball) -> None:
     me.move = Move.UP if target > me.y + PADDLE_SPEED else Move.DOWN if target < me.y - PADDLE_SPEED else Move.STAY
 
 
+def follow(me: Paddle, mouse: Mouse) -> dict[str, Move]:
+    return {"move": Move((mouse.y > me.y + PADDLE_SPEED) - (mouse.y < me.y - PADDLE_SPEED))}
+
+
 def rules(app: App) -> None:
     app.time_limit = 60 * 60 * 3
     app.spawn(Ball(), Paddle(x=-PADDLE_X, facing=1), Paddle(x=PADDLE_X, facing=-1))
     app.add_systems(Reset, serve)
     app.add_systems(Update, steer, fly, hit, score)
-    keys = {"move": {"up": Move.UP, "down": Move.DOWN, "w": Move.UP, "s": Move.DOWN}}
-    app.add_plugins(brain(Paddle, sensor=see, actions={"move": Move}, script=chase_ball, keys=keys, team="facing"))
+    keys = [{"move": {"w": Move.UP, "s": Move.DOWN}}, {"move": {"up": Move.UP, "down": Move.DOWN}}]
+    app.add_plugins(
+        brain(Paddle, sensor=see, actions={"move": Move}, script=chase_ball, keys=keys, mouse=follow, team="facing")
+    )

@@ -38,4 +38,5 @@ def draw_car(screen: pygame.Surface, car: Car, episode: Episode) -> None:
 
 def drawing(app: App) -> None:
     app.window_size = WIDTH, HEIGHT
+    app.to_pixel, app.smoothing = pixel, 0.2
     app.add_systems(Render, draw_track, draw_car)

@@ -48,4 +48,5 @@ def draw_scores(screen: pygame.Surface, snakes: Query[Snake], episode: Episode) 
 
 def drawing(app: App) -> None:
     app.window_size = SIDE * CELL, SIDE * CELL + TOP
+    app.to_pixel = pixel
     app.add_systems(Render, draw_ground, draw_snakes, draw_scores)

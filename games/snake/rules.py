@@ -14,6 +14,7 @@ from simbridge import (
     Reset,
     Resource,
     Rng,
+    Settings,
     Update,
     array,
     brain,
@@ -38,6 +39,11 @@ class Snake(Kind, Position, Brain):
     growing: int = FIRST_LENGTH - 1
     tail_x: int
     tail_y: int
+
+
+class Rules(Settings):
+    only_a_grid: bool = False
+    """Whether snakes see nothing but the cells around them, as suits a convolutional network."""
 
 
 class Food(Kind, Position): ...
@@ -164,11 +170,12 @@ def rules(app: App) -> None:
         one_hot("way", Way),
         fields("x", "y", "length"),
     )
-    keys = {"way": {way.name.lower(): way for way in Way}}
+    keys = [{"way": dict(zip(names, Way, strict=True))} for names in ("dwas", ("right", "up", "left", "down"))]
+    only_a_grid = grid(5, (Board, "taken"), Food, Snake)
     app.add_plugins(
         brain(
             Snake,
-            sensor=senses,
+            sensor=only_a_grid if app.add_settings(Rules).only_a_grid else senses,
             actions={"way": Way},
             masks={"way": not_backwards},
             script=greedy,

@@ -39,4 +39,5 @@ def draw_match(screen: pygame.Surface, players: Query[Player], ball: Ball, episo
 
 def drawing(app: App) -> None:
     app.window_size = WIDTH, HEIGHT
+    app.to_pixel, app.smoothing = pixel, 0.08
     app.add_systems(Render, draw_pitch, draw_match)

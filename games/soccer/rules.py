@@ -1,6 +1,7 @@
 """Two against two. The team with more goals after a minute, or the first to three, wins."""
 
 import math
+from typing import Any
 
 from simbridge import (
     App,
@@ -146,6 +147,11 @@ def goals(players: Query[Player]) -> int:
     return players[0].goals + players[-1].goals
 
 
+def keys_for(left: str, right: str, up: str, down: str, kick: str) -> dict[str, dict[str, Any]]:
+    forward = {left: lambda me: -round(me.facing), right: lambda me: round(me.facing)}
+    return {"forward": forward, "sideways": {up: 1, down: -1}, "kick": {kick: True}}
+
+
 def rules(app: App) -> None:
     app.time_limit = MATCH
     app.spawn(Ball(), *(Player(facing=facing) for facing in (1, 1, -1, -1)), *boards())
@@ -160,7 +166,7 @@ def rules(app: App) -> None:
             sensor=(see_self_and_ball, Sensor(see_others, (3, 5))),
             actions={"forward": (-1, 0, 1), "sideways": (-1, 0, 1), "kick": bool},
             script=attack_or_keep_goal,
-            keys={"forward": {"left": -1, "right": 1}, "sideways": {"up": 1, "down": -1}, "kick": {"space": True}},
+            keys=[keys_for("a", "d", "w", "s", "space"), keys_for("left", "right", "up", "down", "return")],
             team="facing",
             period=5,
         )

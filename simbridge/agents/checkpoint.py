@@ -1,62 +1,84 @@
-"""One agent in one safetensors file: arrays, and a JSON header that says what they are. No pickle, no code."""
+"""A `State` in one safetensors file: its arrays, its other values as JSON, and a checksum. No pickle, no code."""
 
+import json
 import os
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import msgspec
+import numpy as np
 import safetensors
 import safetensors.numpy
-from numpy.typing import NDArray
 
 from simbridge.core.errors import RunError
-from simbridge.core.specs import ActionSpec, ObservationSpec
-from simbridge.networks.mlp import NetworkConfig
+from simbridge.core.state import State, leaves, tree
 
 FORMAT_VERSION = 1
 
 
-class Header(msgspec.Struct, kw_only=True):
-    algorithm: str
-    observation: ObservationSpec
-    action: ActionSpec
-    network: NetworkConfig
-    counters: dict[str, int]
+def write(path: Path, state: Mapping[str, Any]) -> None:
+    """The file is whole or absent, whatever happens."""
+    everything = dict(leaves(state))
+    arrays = {name: np.asarray(leaf, order="C") for name, leaf in everything.items() if isinstance(leaf, np.ndarray)}
+    values = json.dumps({name: leaf for name, leaf in everything.items() if name not in arrays})
+    metadata = {"format_version": str(FORMAT_VERSION), "values": values, "checksum": _checksum(values, arrays)}
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
-def write(path: Path, header: Header, arrays: dict[str, NDArray[Any]]) -> None:
-    metadata = {"format_version": str(FORMAT_VERSION), "header": msgspec.json.encode(header).decode()}
-    path.parent.mkdir(parents=True, exist_ok=True)
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the path's place once it is whole and on the disk."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    with partial.open("wb") as file:
-        file.write(safetensors.numpy.save(arrays, metadata))
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()
 
 
-def read(path: Path) -> tuple[Header, dict[str, NDArray[Any]]]:
+def read(path: Path, what: str = "checkpoint") -> State:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
-            version = metadata.get("format_version")
-            if version != str(FORMAT_VERSION):
-                raise RunError(f"{path} has checkpoint format {version}, but this simbridge reads {FORMAT_VERSION}.")
-            header = msgspec.json.decode(metadata.get("header", ""), type=Header)
-            return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (OSError, safetensors.SafetensorError, msgspec.DecodeError) as error:
-        raise RunError(f"Cannot read the checkpoint {path}: {error}") from None
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (OSError, TypeError, safetensors.SafetensorError) as error:
+        raise RunError(f"Cannot read the {what} {path}: {error}") from None
+    if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
+        raise RunError(f"{path} has {what} format {version}, but this simbridge reads {FORMAT_VERSION}.")
+    if metadata.get("checksum") != _checksum(values := metadata.get("values", ""), arrays):
+        raise RunError(f"Cannot read the {what} {path}: it is damaged, as its checksum shows.")
+    return tree(json.loads(values) | arrays)
 
 
-def restore(path: Path, targets: dict[str, NDArray[Any]], stored: dict[str, NDArray[Any]]) -> None:
-    """Copies the stored arrays into place: all of them or, if one does not fit, none."""
-    for name, target in targets.items():
-        if name not in stored or stored[name].shape != target.shape:
-            raise RunError(f"The checkpoint {path} lacks an array {name!r} of shape {target.shape}.")
-    for name, target in targets.items():
-        target[...] = stored[name]
+def part_of(path: Path, name: str) -> State:
+    """For a file that holds one thing, under its name."""
+    part: State | None = read(path, name).get(name)
+    if part is None:
+        raise RunError(f"{path} is not a {name} file.")
+    return part
 
 
-def require_same(path: Path, what: str, stored: object, current: object) -> None:
+def require_same(path: object, what: str, stored: object, current: object) -> None:
     if stored != current:
         raise RunError(f"{path} was trained with the {what} `{stored}`, which is now `{current}`.")
+
+
+def _checksum(values: str, arrays: Mapping[str, Any]) -> str:
+    total = zlib.crc32(values.encode())
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(array.ravel(), zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), total))
+    return f"{total:08x}"

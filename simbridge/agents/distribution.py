@@ -65,16 +65,24 @@ def choose_best(head: Head, outputs: Floats, sample: int, mask: Flags, action: F
     branches = len(head.edges) - 1
     for branch in range(branches):
         first = head.edges[branch]
-        action[branch] = _best(outputs, sample, first, head.edges[branch + 1], mask) - first
+        action[branch] = best(outputs, sample, first, head.edges[branch + 1], mask) - first
     for k in range(len(head.bounds)):
         action[branches + k] = _gaussian(head, outputs, sample, k)[0]
 
 
+def mean_of_chosen(head: Head, outputs: Floats, sample: int, action: Floats) -> np.float32:
+    total = f32(0)
+    for branch in range(len(action)):
+        total += outputs[head.edges[branch] + int(action[branch]), sample]
+    return total / f32(len(action))
+
+
 def to_bounds(head: Head, action: Floats) -> None:
-    """Rescales the Gaussians' numbers to their ranges."""
+    """Rescales the Gaussians' numbers to their ranges. An endless range only clips."""
     for k in range(len(head.bounds)):
         low, high, column = head.bounds[k, 0], head.bounds[k, 1], len(head.edges) - 1 + k
-        action[column] = min(max(low + (action[column] + 1) * (high - low) / 2, low), high)
+        scaled = low + (action[column] + 1) * (high - low) / 2 if math.isfinite(high - low) else action[column]
+        action[column] = min(max(scaled, low), high)
 
 
 def assess(
@@ -122,23 +130,23 @@ def _gaussian(head: Head, outputs: Floats, sample: int, k: int) -> tuple[np.floa
     return outputs[head.edges[-1] + k, sample], outputs[value_row(head) + 1 + k, sample]
 
 
-def _best(outputs: Floats, sample: int, first: int, last: int, mask: Flags) -> int:
-    best, top = first, f32(-np.inf)
+def best(outputs: Floats, sample: int, first: int, last: int, mask: Flags) -> int:
+    chosen, top = first, f32(-np.inf)
     for row in range(first, last):
         better = (len(mask) == 0 or mask[row]) & (outputs[row, sample] > top)
-        best, top = (row, outputs[row, sample]) if better else (best, top)
-    return best
+        chosen, top = (row, outputs[row, sample]) if better else (chosen, top)
+    return chosen
 
 
 def _softmax(
     outputs: Floats, probabilities: Floats, sample: int, first: int, last: int, mask: Flags
 ) -> tuple[np.float32, np.float32]:
     """Writes one branch's probabilities, and returns its log-sum-exp and its expected logit."""
-    best = _best(outputs, sample, first, last, mask)
-    top = weighted = outputs[best, sample]
-    total = probabilities[best, sample] = f32(1)
+    likeliest = best(outputs, sample, first, last, mask)
+    top = weighted = outputs[likeliest, sample]
+    total = probabilities[likeliest, sample] = f32(1)
     for other in range(first, last - 1):
-        row = other + (other >= best)
+        row = other + (other >= likeliest)
         weight = np.exp(outputs[row, sample] - top) if len(mask) == 0 or mask[row] else f32(0)
         probabilities[row, sample] = weight
         total += weight

@@ -1,39 +1,37 @@
-"""The one buffer that all of a brain's slots feed, and GAE over it."""
+"""The one buffer that all of a brain's slots feed between two on-policy updates, and GAE over it."""
 
-import math
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from simbridge.core.arrays import Flags, Floats, Indices, require_memory
-from simbridge.core.errors import NonFiniteError, UsageError
+from simbridge.agents.slots import (
+    NONE_REFUSED,
+    Decisions,
+    SlotBuffer,
+    close_slots,
+    copy_row,
+    lengthened,
+    row_size,
+    with_length,
+    with_masks,
+)
+from simbridge.core.arrays import Flags, Floats, Indices, require_memory, shaped
+from simbridge.core.errors import UsageError
 from simbridge.core.experience import Experiences
+from simbridge.core.state import State, first_rows
 from simbridge.jit.compile import Kernel
-
-MAX_SLOTS = 2**24
 
 CONTINUES, TERMINATED, CUT = range(3)
 """How a row ends. A cut one (a time-out, or a slot's last row) bootstraps from its next observation."""
 
-_NONE_REFUSED = -1
 
-
-class Decisions(NamedTuple):
-    observations: Floats
-    """As they were normalised when acting."""
-    masks: Flags
-    actions: Floats
-    log_probs: Floats
-    values: Floats
-
-
-class Slots(NamedTuple):
-    is_open: Flags
-    last_row: Indices
-    """The slot's latest row while its episode runs on from there, otherwise -1."""
-    next_observations: Floats
-    """What followed that row, not normalised."""
+class Gae(NamedTuple):
+    values: Callable[[Any], Any]
+    """The critic, from rows of observations to their values. It is asked only about those that follow a cut row."""
+    gamma: float = 0.99
+    gae_lambda: float = 0.95
 
 
 class Outcomes(NamedTuple):
@@ -45,142 +43,149 @@ class Outcomes(NamedTuple):
     returns: Floats
 
 
-Table = TypeVar("Table", Decisions, Slots, Outcomes)
+class Cuts(NamedTuple):
+    rows: Indices
+    next_observations: Floats
 
 
-def empty_decisions(observation_size: int, action_width: int) -> Decisions:
-    rows = [np.zeros((0, width), np.float32) for width in (observation_size, action_width)]
-    return Decisions(rows[0], np.zeros((0, 0), np.bool_), rows[1], np.zeros(0, np.float32), np.zeros(0, np.float32))
+class RolloutBuffer(SlotBuffer):
+    """It is full after `n_steps` ticks (times the decision period), or with `n_steps` rows for each slot."""
 
-
-class RolloutBuffer:
-    """A slot holds at most one open decision. Once closed, that becomes the next row, tagged with its slot."""
-
-    def __init__(self, observation_size: int, action_width: int, n_steps: int, slots: int) -> None:
+    def __init__(
+        self, *, n_steps: int, n_envs: int, observation_size: int, action_width: int = 1, period: int = 1
+    ) -> None:
+        if min(n_steps, n_envs, observation_size, action_width, period) < 1:
+            raise UsageError("A RolloutBuffer's sizes must all be 1 or more.")
+        super().__init__(observation_size, action_width)
         self.n_steps = n_steps
-        self.size = 0
-        self.open = self.closed = empty_decisions(observation_size, action_width)
-        self.slots = Slots(np.zeros(0, np.bool_), np.zeros(0, np.int64), self.open.observations)
+        self.size = self.ticks = self._cut_count = 0
+        self._ticks_to_fill = n_steps * period
+        self.closed = self.open
         self.outcomes = Outcomes(*(np.zeros(0, dtype) for dtype in ("i8", "f4", "i1", "f4", "f4", "f4")))
-        self._widen(slots)
+        self.cuts = Cuts(self.outcomes.slots, self.open.observations)
+        self._following = self.open.observations
+        """What followed each slot's latest row."""
+        self._widen(n_envs)
+
+    def __len__(self) -> int:
+        return self.size
+
+    @property
+    def is_full(self) -> bool:
+        return self.ticks >= self._ticks_to_fill or self.size >= self.capacity
+
+    def add(
+        self, observations: ArrayLike, actions: ArrayLike, log_probs: ArrayLike, values: ArrayLike,
+        experiences: Experiences, masks: ArrayLike | None = None,
+    ) -> None:  # fmt: skip
+        """One tick's decisions, and what came of them. Tensors will do, if they are on the CPU and need no gradient."""
+        slots, count = experiences.slots, len(experiences.slots)
+        if masks is not None:
+            self.hold_masks(np.shape(masks)[-1])
+        given = (
+            observations,
+            np.ones((count, self.open.masks.shape[1])) if masks is None else masks,
+            actions,
+            log_probs,
+            values,
+        )
+        rows = [
+            shaped(new, (count, *old.shape[1:]), name)
+            for name, old, new in zip(Decisions._fields, self.open, given, strict=True)
+        ]
+        self.begin(slots)
+        for column, new in zip(self.open, rows, strict=True):
+            column[slots] = new
+        try:
+            self.close(experiences)
+        finally:
+            self.is_open[slots] = False
+
+    def close(self, batch: Experiences, ticks: int = 1) -> None:
+        """Appends the slots' open decisions."""
+        if self.size >= self.capacity or self.ticks >= self._ticks_to_fill:
+            raise UsageError("The rollout buffer is full. Call finalize_rollout, and begin_rollout after the updates.")
+        self._require_fit(batch)
+        cut_count = _close.call(
+            self.open, self.closed, self.outcomes, self.cuts, self.is_open, self.last_rows, self._following, self.size,
+            self._cut_count, batch.slots, batch.rewards, batch.terminated, batch.truncated, batch.next_observations,
+            batch.final_observations,
+        )  # fmt: skip
+        if cut_count < 0:
+            raise self._refusal(batch, -1 - cut_count)
+        self.size += len(batch.slots)
+        self.ticks += ticks
+        self._cut_count = cut_count
+
+    def leave(self, slots: Indices) -> None:
+        self._cut(np.intersect1d(slots, np.flatnonzero(self.last_rows >= 0)))
+        super().leave(slots)
 
     def hold_masks(self, width: int) -> None:
-        """Makes room for masks, the first time that one comes."""
-        if width > self.open.masks.shape[1]:
-            self.open = self.open._replace(masks=np.ones((len(self.open.masks), width), np.bool_))
-            self.closed = self.closed._replace(masks=np.ones((len(self.closed.masks), width), np.bool_))
+        super().hold_masks(width)
+        self.closed = with_masks(self.closed, width)
 
-    def begin(self, slots: Indices) -> None:
-        """Marks the slots as open, for the caller to fill in their rows of `open`."""
-        refused = _flip.call(self.slots.is_open, slots, True)
-        if refused == _NONE_REFUSED:
-            return
-        slot = int(slots[refused])
-        if not 0 <= slot < MAX_SLOTS:
-            raise UsageError(f"A slot is a number from 0 to {MAX_SLOTS - 1}, not slot={slot}.")
-        if slot < len(self.slots.is_open):
-            raise UsageError(
-                f"slot={slot} acted again before observing what came of its last decision. "
-                "Give each agent its own slot=, and call on_episode_start(slot) after leaving an episode early."
-            )
-        self._widen(min(int(slots.max()) + 1, MAX_SLOTS))
-        self.begin(slots)
-
-    def close(self, batch: Experiences) -> bool:
-        """Appends the slots' open decisions. Returns whether any was truncated, and so needs `cut`."""
-        assert self.size < self.capacity, "the spare rows hold only one more batch"
-        result = _close.call(
-            self.open, self.closed, self.slots, self.outcomes, self.size, batch.slots, batch.rewards,
-            batch.terminated, batch.truncated, batch.next_observations, batch.final_observations,
-        )  # fmt: skip
-        if result >= 0:
-            self.size += len(batch.slots)
-            return result > 0
-        row = -result - 1
-        if not math.isfinite(batch.rewards[row]):
-            raise NonFiniteError(
-                f"The reward of slot={batch.slots[row]} is {batch.rewards[row]}.", int(batch.slots[row])
-            )
-        raise UsageError(
-            f"An experience came for slot={batch.slots[row]}, which has no open decision. "
-            "Pass the same slot= to act(..., ActMode.EXPLORE) first. EXPLOIT opens none."
+    def record_advantages(self, gae: Gae) -> None:
+        """Fills in `outcomes.advantages` and `outcomes.returns`."""
+        self._cut(np.flatnonzero(self.last_rows >= 0))
+        if count := self._cut_count:
+            values = gae.values(self.cuts.next_observations[:count])
+            self.outcomes.bootstraps[self.cuts.rows[:count]] = shaped(values, (count,), "the critic's values")
+        carries = np.empty((len(self.is_open), 2))
+        _scan_backwards.call(
+            self.outcomes, self.closed.values, self.size, carries, float(gae.gamma), float(gae.gae_lambda)
         )
 
-    def running(self) -> Indices:
-        """The slots whose latest row is followed by more of its episode."""
-        return np.flatnonzero(self.slots.last_row >= 0)
-
-    def cut(self, slots: Indices, next_values: Floats) -> None:
-        """Ends the slots' latest rows on the values of their `next_observations`."""
-        rows = self.slots.last_row[slots]
-        self.outcomes.endings[rows] = CUT
-        self.outcomes.bootstraps[rows] = next_values
-        self.slots.last_row[slots] = -1
-
-    def record_advantages(self, gamma: float, gae_lambda: float) -> None:
-        """Fills in `advantages` and `returns`. Every running slot must have been cut."""
-        carries = np.empty((len(self.slots.is_open), 2))
-        _scan_backwards.call(self.outcomes, self.closed.values, self.size, carries, float(gamma), float(gae_lambda))
+    def in_sequences(self, length: int) -> tuple[Indices, Flags]:
+        """After GAE: the rows episode by episode, and where sequences of at most this length begin among them."""
+        rows, places = np.argsort(self.outcomes.slots[: self.size], kind="stable"), np.arange(self.size)
+        is_first = np.roll(self.outcomes.endings[rows] != CONTINUES, 1)
+        return rows, (places - np.maximum.accumulate(places * is_first)) % length == 0
 
     def clear(self) -> None:
         """Drops the rows. Open decisions carry over."""
-        self.size = 0
-        self.slots.last_row[:] = -1
+        self.size = self.ticks = self._cut_count = 0
+        self.last_rows.fill(-1)
+
+    def state(self) -> State:
+        return super().state() | {
+            "size": self.size, "ticks": self.ticks, "following": self._following,
+            "closed": first_rows(self.closed, self.size), "outcomes": first_rows(self.outcomes, self.size),
+            "cuts": first_rows(self.cuts, self._cut_count),
+        }  # fmt: skip
+
+    def restore(self, state: State) -> None:
+        self.size, self.ticks, self._cut_count = state["size"], state["ticks"], len(state["cuts"]["rows"])
+        super().restore(state)
+
+    def _cut(self, slots: Indices) -> None:
+        places = slice(self._cut_count, self._cut_count + len(slots))
+        self.cuts.rows[places], self.cuts.next_observations[places] = self.last_rows[slots], self._following[slots]
+        self.outcomes.endings[self.last_rows[slots]] = CUT
+        self.last_rows[slots], self._cut_count = -1, places.stop
 
     def _widen(self, slots: int) -> None:
-        known = len(self.slots.is_open)
-        row_size = sum(array.itemsize * math.prod(array.shape[1:]) for array in (*self.closed, *self.outcomes))
-        require_memory(self.n_steps * slots * row_size, f"A rollout of {self.n_steps:,} steps in {slots:,} slots")
-        self.capacity = self.n_steps * slots
-        self.open, self.slots = _lengthened(self.open, slots), _lengthened(self.slots, slots)
-        self.slots.last_row[known:] = -1
+        size = self.n_steps * slots * row_size(*self.closed, *self.outcomes)
+        require_memory(size, f"A rollout of {self.n_steps:,} steps in {slots:,} slots")
+        super()._widen(slots)
+        self.capacity, self._following = self.n_steps * slots, with_length(self._following, slots)
         if self.capacity + slots > len(self.outcomes.slots):
             # Doubling keeps it cheap to meet slots one at a time.
             rows = max(self.capacity + slots, 2 * len(self.outcomes.slots))
-            self.closed, self.outcomes = _lengthened(self.closed, rows), _lengthened(self.outcomes, rows)
-
-
-def _lengthened(table: Table, rows: int) -> Table:
-    def lengthened(old: Any) -> Any:
-        new = np.zeros((rows, *old.shape[1:]), old.dtype)
-        new[: len(old)] = old
-        return new
-
-    return type(table)(*map(lengthened, table))
-
-
-def copy_row(target: NDArray[Any], target_row: int, source: NDArray[Any], source_row: int) -> None:
-    for k in range(source.shape[1]):
-        target[target_row, k] = source[source_row, k]
-
-
-def _flip_all(is_open: Flags, slots: Indices, to: bool) -> int:
-    """Opens or closes all the slots. If one is unknown or is so already, changes nothing and returns its position."""
-    for i in range(len(slots)):
-        if not 0 <= slots[i] < len(is_open) or is_open[slots[i]] == to:
-            for earlier in range(i):
-                is_open[slots[earlier]] = not to
-            return i
-        is_open[slots[i]] = to
-    return _NONE_REFUSED
-
-
-_flip = Kernel(_flip_all)
+            self.closed, self.outcomes = lengthened(self.closed, rows), lengthened(self.outcomes, rows)
+            self.cuts = lengthened(self.cuts, rows)
 
 
 @Kernel
 def _close(
-    open_: Decisions, closed: Decisions, state: Slots, outcomes: Outcomes, size: int, slots: Indices, rewards: Floats,
-    terminated: Flags, truncated: Flags, next_observations: Floats, final_observations: Floats,
+    open_: Decisions, closed: Decisions, outcomes: Outcomes, cuts: Cuts, is_open: Flags, last_rows: Indices,
+    following: Floats, size: int, cut_count: int, slots: Indices, rewards: Floats, terminated: Flags, truncated: Flags,
+    next_observations: Floats, final_observations: Floats,
 ) -> int:  # fmt: skip
-    """The number of rows truncated, or else -1 minus the position of a row that is refused."""
-    for i in range(len(slots)):
-        if not math.isfinite(rewards[i]):
-            return -1 - i
-    refused = _flip_all(state.is_open, slots, False)
-    if refused != _NONE_REFUSED:
+    """The new number of cuts, or else -1 minus the position of a row that is refused."""
+    refused = close_slots(is_open, slots, rewards)
+    if refused != NONE_REFUSED:
         return -1 - refused
-    truncations = 0
     for i in range(len(slots)):
         slot, row = slots[i], size + i
         copy_row(closed.observations, row, open_.observations, slot)
@@ -188,11 +193,14 @@ def _close(
         copy_row(closed.actions, row, open_.actions, slot)
         closed.log_probs[row], closed.values[row] = open_.log_probs[slot], open_.values[slot]
         outcomes.slots[row], outcomes.rewards[row] = slot, rewards[i]
-        outcomes.endings[row] = TERMINATED if terminated[i] else CONTINUES
-        state.last_row[slot] = -1 if terminated[i] else row
-        copy_row(state.next_observations, slot, final_observations if truncated[i] else next_observations, i)
-        truncations += truncated[i] and not terminated[i]
-    return truncations
+        ending = outcomes.endings[row] = TERMINATED if terminated[i] else CUT if truncated[i] else CONTINUES
+        last_rows[slot] = row if ending == CONTINUES else -1
+        copy_row(following, slot, next_observations, i)
+        if ending == CUT:
+            cuts.rows[cut_count] = row
+            copy_row(cuts.next_observations, cut_count, final_observations, i)
+            cut_count += 1
+    return cut_count
 
 
 @Kernel

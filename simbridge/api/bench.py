@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from simbridge.api.games import GameLike
+from simbridge.api.games import CompiledGame, GameLike
 from simbridge.api.players import Subject
-from simbridge.brains.worlds import Worlds
 from simbridge.core.errors import UsageError
-from simbridge.core.protocols import ActMode
+from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.training.actors import RandomActor
 
 _PREPARED_TICKS = 64
@@ -19,20 +18,27 @@ _PREPARED_TICKS = 64
 def bench(
     game: GameLike,
     *,
-    num_envs: int = 4096,
+    num_envs: int | None = None,
     threads: int | None = None,
     steps: int | None = None,
     seconds: float = 2.0,
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, float]:
-    """Times `Worlds.step`, one call a tick, on random actions from outside. Drawing them is not counted.
+    """Times one call a tick, on random actions from outside. Drawing them is not counted.
 
-    Runs for `steps` decisions if that is given, and otherwise for `seconds`.
+    Runs for `steps` decisions if that is given, and otherwise for `seconds`. By default there are 4,096 worlds, or
+    16 of an imported game.
     """
     if (steps is not None and steps < 1) or not seconds > 0:
         raise UsageError(f"bench needs steps and seconds above 0, not {steps if steps is not None else seconds}.")
-    worlds = Worlds(Subject.named(game, None, overrides).app(), num_envs, threads=threads)
-    ports = worlds.brains
+    subject = Subject.named(game, None, overrides)
+    count = (4096 if isinstance(subject.game, CompiledGame) else 16) if num_envs is None else num_envs
+    with subject.game.open(subject.settings, count, 0, threads=threads) as env:
+        return _timed(env, steps, seconds)
+
+
+def _timed(env: BatchedEnv, steps: int | None, seconds: float) -> dict[str, float]:
+    ports, num_envs = env.brains, env.num_envs
     actors = {name: RandomActor(port.action_mapper.spec) for name, port in ports.items()}
 
     def random_actions(name: str) -> Any:
@@ -48,7 +54,9 @@ def bench(
             actions[name] = random_actions(name)
         decisions += sum(int(np.count_nonzero(port.deciding)) for port in ports.values())
         began = time.perf_counter()
-        worlds.step(actions)
+        for name, port in ports.items():
+            port.actions[...] = actions[name]
+        env.step()
         elapsed += time.perf_counter() - began
         ticks += 1
     return {

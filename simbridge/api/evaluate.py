@@ -6,13 +6,11 @@ from typing import Any
 
 from simbridge.api.games import GameLike
 from simbridge.api.players import Subject, frozen_actor, refuse_unknown_brains
-from simbridge.brains.worlds import Worlds
 from simbridge.core.errors import GameError, UsageError
-from simbridge.core.protocols import ActMode
-from simbridge.jit.streams import seed_words
-from simbridge.training.evaluation import score
-from simbridge.training.lineup import SCRIPT, rows_by_player
-from simbridge.training.loop import AgentEnvLoop, Driver
+from simbridge.core.protocols import Actor
+from simbridge.core.seeds import seed_words
+from simbridge.training.evaluation import Evaluator, require_episodes, unseen_seed
+from simbridge.training.lineup import RANDOM, SCRIPT
 
 
 def evaluate(
@@ -23,7 +21,8 @@ def evaluate(
     against: str | os.PathLike[str] | None = None,
     control: Mapping[str, str] | None = None,
     overrides: Mapping[str, Any] | None = None,
-    game: GameLike | None = None,
+    game: GameLike = None,
+    network: Any = None,
     threads: int | None = None,
     debug: bool = False,
 ) -> dict[str, Any]:
@@ -32,35 +31,33 @@ def evaluate(
     It plays one side, each in turn. The other sides and brains are driven by `against`, by default their scripts.
     The result has each brain's figures under `brains`, and the first one's at the top.
     """
-    if not isinstance(episodes, int) or episodes < 1:
-        raise UsageError(f"episodes must be a whole number from 1 up, not {episodes!r}.")
-    subject, control = Subject.named(target, game, overrides), control or {}
-    unseen_seed, *player_seeds = seed_words(seed, "evaluation", 3)
-    worlds = Worlds(subject.app(), episodes, threads=threads, debug=debug)
-    refuse_unknown_brains(control, worlds)
-    if not worlds.brains:
-        raise GameError(f"{worlds.app.title} has no brain to evaluate.")
-    has_rivals = len(worlds.brains) > 1 or worlds.port().side_count > 1
-    if against is not None and not has_rivals:
-        raise UsageError(
-            f"{worlds.app.title} has only one side. To score {against} itself, use --control BRAIN={against}."
-        )
+    require_episodes(episodes)
+    subject, control = Subject.named(target, game, overrides, network), control or {}
+    _, rival_seed, own_seed = seed_words(seed, "evaluation", 3)
+    with subject.game.open(
+        subject.settings, min(episodes, subject.game.most_worlds), 0, threads=threads, debug=debug
+    ) as env:
+        refuse_unknown_brains(control, env)
+        subject.require_brains(env)
+        if not env.brains:
+            raise GameError(f"{env.title} has no brain to evaluate.")
+        if against is not None and [port.side_count for port in env.brains.values()] == [1]:
+            raise UsageError(
+                f"{env.title} has only one side. To score {against} itself, use --control BRAIN={against}."
+            )
 
-    scored = list(control) or (subject.run.trained_brains() if subject.run else list(worlds.brains))
-    results = {}
-    for brain in scored:
-        refuse_unknown_brains([brain], worlds)
-        drivers = []
-        for name, port in worlds.brains.items():
-            usual = subject.usual_player(name, port)
-            players = {"own": control.get(name, usual), "rival": against or (SCRIPT if port.has_script else usual)}
-            lineup = ["rival"] if name != brain else ["own", "rival"] if port.side_count > 1 else ["own"]
-            for role, rows in rows_by_player(name, port, [lineup]).items():
-                actor = frozen_actor(os.fspath(players[role]), name, port, player_seeds[role == "own"], threads)
-                drivers += [Driver(port, rows, actor, ActMode.EXPLOIT)] if actor else []
-                if role == "own":
-                    own_rows = rows
-        worlds.reset(2**32 + unseen_seed)
-        port = worlds.brains[brain]
-        results[brain] = score(AgentEnvLoop(worlds, drivers), port, own_rows)
+        def actor(player: str | os.PathLike[str], brain: str, seed: int) -> Actor | None:
+            return frozen_actor(os.fspath(player), brain, env.brains[brain], seed, threads, subject.network)
+
+        def rival(brain: str, is_scored: bool) -> Actor | None:
+            port = env.brains[brain]
+            unscripted = RANDOM if is_scored else subject.usual_player(brain, port)
+            return actor(against or (SCRIPT if port.has_script else unscripted), brain, rival_seed)
+
+        scored = list(control) or (subject.run.trained_brains() if subject.run else list(env.brains))
+        players = {
+            name: actor(control.get(name) or subject.usual_player(name, env.brains[name]), name, own_seed)
+            for name in scored
+        }
+        results = Evaluator(env, episodes, unseen_seed(seed, "evaluation"))(players, rival)
     return {**results[scored[0]], "brains": results}

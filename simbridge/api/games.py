@@ -1,152 +1,187 @@
 """Finds a game by its name, its file or its module."""
 
-import functools
-import hashlib
-import importlib
-import importlib.metadata
-import importlib.util
 import inspect
 import os
-import sys
+import shlex
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import platformdirs
-
+from simbridge.api.registry import installed_games
+from simbridge.brains.brain import brains_of
+from simbridge.brains.worlds import Worlds
+from simbridge.bridges.python_game import PythonGame
+from simbridge.core import code
 from simbridge.core.errors import GameError, UsageError, unknown
+from simbridge.core.protocols import BatchedEnv
 from simbridge.ecs.app import App, Plugin
+from simbridge.training.config import Layer, read_file
 
-GameLike = str | os.PathLike[str] | Plugin
+GameLike = Any
+"""A name or a path, a plugin, a `PythonGame`, a function that makes an environment, or a Gymnasium `VectorEnv`."""
+Settings = Mapping[str, Any]
+
+GYM, PETTINGZOO = "gym:", "pettingzoo:"
 
 
 @dataclass(frozen=True)
-class Game:
-    plugin: Plugin
-    source: str
-    """How a run finds the game again. Empty for a plugin that has no name to import it by."""
+class Outline:
+    """What is known of a game before any world is made."""
 
-    def app(self, settings: Mapping[str, Any] | None = None, *, drawing: bool = False) -> App:
+    title: str
+    control: Mapping[str, tuple[str, ...]]
+    """Each brain's usual lineups in training."""
+    tuned: Layer
+    trained: Path | None = None
+    defaults: Mapping[str, Layer] = field(default_factory=dict)
+    """For each algorithm, over the usual ones."""
+
+
+class Game(ABC):
+    source: str
+    """How a run finds the game again. Empty if it has no name to import it by."""
+    most_worlds = 2**14
+    """For evaluation, which plays further rounds past this."""
+
+    @abstractmethod
+    def outline(self, settings: Settings) -> Outline: ...
+
+    @abstractmethod
+    def open(
+        self, settings: Settings, num_envs: int, seed: int, *, threads: int | None = None, debug: bool = False,
+        drawing: bool = False,
+    ) -> BatchedEnv: ...  # fmt: skip
+
+    def app(self, settings: Settings, *, drawing: bool = False) -> App:
+        raise UsageError(f"This works on games written for simbridge, and {self.outline(settings).title} is imported.")
+
+
+class CompiledGame(Game):
+    def __init__(self, plugin: Plugin, source: str) -> None:
+        self.plugin, self.source = plugin, source
+
+    def outline(self, settings: Settings) -> Outline:
+        app = self.app(settings)
+        tuned = read_file(app.training) if isinstance(app.training, str | os.PathLike) else app.training or {}
+        return Outline(app.title, {name: brain.control for name, brain in brains_of(app).items()}, tuned, app.trained)
+
+    def open(
+        self, settings: Settings, num_envs: int, seed: int, *, threads: int | None = None, debug: bool = False,
+        drawing: bool = False,
+    ) -> Worlds:  # fmt: skip
+        return Worlds(self.app(settings, drawing=drawing), num_envs, seed, threads=threads, debug=debug)
+
+    def app(self, settings: Settings, *, drawing: bool = False) -> App:
         return App.of(self.plugin, settings, drawing=drawing)
 
 
-@functools.cache
-def installed_games() -> dict[str, importlib.metadata.EntryPoint]:
-    return {entry.name: entry for entry in sorted(importlib.metadata.entry_points(group="simbridge.games"))}
-
-
 def find_game(game: GameLike) -> Game:
-    """An installed game's name, `FILE.py`, `FILE.py:plugin`, `module:plugin`, or the plugin itself."""
-    if callable(game):
-        return Game(game, _source_of(game))
+    """A name is an installed game's, `FILE.py`, `FILE.py:name`, `module:name`, `gym:ID` or `pettingzoo:module`."""
+    if isinstance(game, Game):
+        return game
+    if not isinstance(game, str | os.PathLike):
+        return _game_of(game, _source_of(game))
     text = os.fspath(game)
     if text in installed_games():
-        return Game(installed_games()[text].load(), text)
+        return _game_of(installed_games()[text].load(), text)
+    if text.startswith((GYM, PETTINGZOO)):
+        return _game_of(text, text)
     place, _, name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
     if not place:
-        raise UsageError(unknown("game", text, installed_games()) + " A game can also be FILE.py or module:plugin.")
-    module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
-    plugin = _plugin_in(module, name, place)
-    return Game(plugin, _source_of(plugin) or text)
+        raise UsageError(
+            unknown("game", text, installed_games())
+            + " A game can also be FILE.py, module:plugin, gym:ID or pettingzoo:module."
+        )
+    module = code.module_at(place, "game")
+    name = name or _usual_name(module, place)
+    if not _is_game(found := getattr(module, name, None)):
+        raise UsageError(unknown(f"plugin in {place}", name, _candidates(module)))
+    return _game_of(found, _source_of(found) or code.source_in(module, name) or text)
 
 
 def load_game(name: str) -> Plugin:
     """The plugin that a command would load for this name, to give to `Worlds`."""
-    return find_game(name).plugin
+    game = find_game(name)
+    if not isinstance(game, CompiledGame):
+        raise UsageError(f"{name} is imported, and has no plugin. simbridge.make_env opens any game.")
+    return game.plugin
+
+
+def make_env(
+    game: GameLike, num_envs: int = 1, seed: int = 0, *, settings: Settings | None = None, threads: int | None = None
+) -> BatchedEnv:
+    """Any game as a batch of worlds, for a loop or an evaluator."""
+    return find_game(game).open(settings or {}, num_envs, seed, threads=threads)
 
 
 def remember(game: Game) -> None:
-    """Notes that this user named the game's code, so that runs may load it by themselves."""
-    if game.source and game.source not in installed_games():
-        try:
-            _note_of(game.source).parent.mkdir(parents=True, exist_ok=True)
-            _note_of(game.source).write_text(game.source, "utf-8")
-        except OSError:
-            return  # the user then has to name the game again, as the error will say
+    if game.source and _names_code(game.source):
+        code.remember(game.source)
 
 
-def game_of_run(folder: Path, source: str) -> Game:
-    """A run is data, and may have come from anyone. It cannot make simbridge import code that is new to this user."""
+def game_of_run(origin: object, source: str, given: GameLike = None) -> Game:
+    """`given` stands in for the game that a run or a replay names."""
+    if given is not None:
+        remember(game := find_game(given))
+        return game
     if not source:
-        raise UsageError(f"{folder} was trained on a plugin that cannot be imported. Pass it as game=.")
-    if source not in installed_games() and not _note_of(source).exists():
-        raise UsageError(f"{folder} names code that you have not run here. If you trust it, add --game {source!r}.")
+        raise UsageError(f"{origin} is of a game that cannot be imported. Pass it as game=, or name it with --game.")
+    if _names_code(source) and not code.is_remembered(source):
+        raise UsageError(
+            f"{origin} names code that you have not run here. If you trust it, add --game {shlex.quote(source)}"
+        )
     return find_game(source)
 
 
-def _note_of(source: str) -> Path:
-    home = Path(os.environ.get("SIMBRIDGE_DATA") or platformdirs.user_data_dir("simbridge"))
-    return home / "known-games" / hashlib.sha256(source.encode()).hexdigest()[:32]
+def _names_code(source: str) -> bool:
+    """A plain Gymnasium id only picks among the environments that are registered already."""
+    return source not in installed_games() and not (source.startswith(GYM) and source.count(":") == 1)
 
 
-def _source_of(plugin: Any) -> str:
-    module = sys.modules.get(getattr(plugin, "__module__", ""))
-    name = getattr(plugin, "__name__", "")
-    if module is None or getattr(module, name, None) is not plugin or not getattr(module, "__file__", None):
-        return ""
-    for entry in installed_games().values():
-        if entry.value == f"{module.__name__}:{name}":
-            return entry.name
-    if module.__package__:
-        return f"{module.__name__}:{name}"
-    return f"{Path(str(module.__file__)).resolve()}:{name}"
+def _game_of(found: Any, source: str) -> Game:
+    if callable(found) and _takes_one_argument(found):
+        return CompiledGame(found, source)
+    from simbridge.api.imported import imported_game  # it loads Gymnasium
+
+    return imported_game(found, source)
 
 
-def _import_module(name: str) -> ModuleType:
-    if "" not in sys.path:
-        sys.path.append("")  # the working folder, as for `python -m`
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise
-        raise UsageError(f"There is no module {name!r} to take a game from.") from None
+def _source_of(found: Any) -> str:
+    if isinstance(found, PythonGame):  # an object knows no name, so it is looked for beside its functions
+        module = inspect.getmodule(found.observe)
+        names = [name for name, value in vars(module).items() if value is found] if module else []
+        return code.source_in(module, names[0]) if module and names else ""
+    source = code.source_of(found)
+    return next((entry.name for entry in installed_games().values() if entry.value == source), source)
 
 
-def _import_file(file: Path) -> ModuleType:
-    file = file.resolve()
-    if not file.is_file():
-        raise UsageError(f"There is no game file {file}.")
-    name = f"simbridge_game_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
-    for module in sys.modules.get(name), sys.modules.get("__main__"), sys.modules.get(file.stem):
-        if module and Path(getattr(module, "__file__", None) or "").resolve() == file:
-            return module
-    # Under its own name where that is free, so that the files beside it can import it.
-    name = (
-        name
-        if not file.stem.isidentifier() or file.stem in sys.modules or importlib.util.find_spec(file.stem)
-        else file.stem
-    )
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
+def _usual_name(module: ModuleType, place: str) -> str:
+    candidates = _candidates(module)
+    named = [name for name in ("game", Path(place).stem) if name in candidates]
+    if not named and len(candidates) != 1:
+        found = f"several plugins ({', '.join(candidates)})" if candidates else "no function that takes `app: App`"
+        raise GameError(f"{place} has {found}. Name the game as {place}:NAME.")
+    return (named or candidates)[0]
 
 
-def _plugin_in(module: ModuleType, name: str, place: str) -> Plugin:
-    functions = {key: value for key, value in vars(module).items() if inspect.isfunction(value)}
-    plugins = [key for key, f in functions.items() if f.__module__ == module.__name__ and _takes_app(f)]
-    if not name:
-        named = [key for key in ("game", Path(place).stem) if key in plugins]
-        if not named and len(plugins) != 1:
-            found = f"several plugins ({', '.join(plugins)})" if plugins else "no function that takes `app: App`"
-            raise GameError(f"{place} has {found}. Name the game as {place}:NAME.")
-        name = (named or plugins)[0]
-    plugin: Plugin | None = getattr(module, name, None)
-    if not callable(plugin):
-        raise UsageError(unknown(f"plugin in {place}", name, plugins))
-    return plugin
+def _candidates(module: ModuleType) -> list[str]:
+    def is_own_plugin(value: Any) -> bool:
+        if not inspect.isfunction(value) or value.__module__ != module.__name__:
+            return False
+        parameters = list(inspect.signature(value).parameters.values())
+        return len(parameters) == 1 and (parameters[0].annotation in (App, "App") or parameters[0].name == "app")
+
+    return [name for name, value in vars(module).items() if isinstance(value, PythonGame) or is_own_plugin(value)]
 
 
-def _takes_app(function: Any) -> bool:
-    parameters = list(inspect.signature(function).parameters.values())
-    return len(parameters) == 1 and (parameters[0].annotation in (App, "App") or parameters[0].name == "app")
+def _is_game(found: Any) -> bool:
+    return callable(found) or isinstance(found, PythonGame)
+
+
+def _takes_one_argument(function: Any) -> bool:
+    """A plugin needs its app. A function that makes an environment needs nothing."""
+    parameters = [] if isinstance(function, type) else inspect.signature(function).parameters.values()
+    return sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters) == 1

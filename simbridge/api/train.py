@@ -1,30 +1,29 @@
 """Trains a game's brains headless."""
 
+import functools
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from simbridge.agents.ppo import PpoAgent, compile_kernels
-from simbridge.api.games import Game, GameLike, find_game, remember
-from simbridge.api.players import Control, frozen_actor, lineups_in
-from simbridge.brains.brain import brains_of
-from simbridge.brains.worlds import Worlds
-from simbridge.core.errors import GameError, UsageError, unknown
-from simbridge.core.protocols import ActMode
-from simbridge.ecs.app import App
-from simbridge.jit.streams import seed_words
-from simbridge.jit.threads import thread_count
-from simbridge.training import config as configs
-from simbridge.training.config import TrainConfig
-from simbridge.training.curriculum import Curriculum
-from simbridge.training.lineup import LEARN, PAST, rows_by_player
-from simbridge.training.loop import AgentEnvLoop, Driver
-from simbridge.training.runs import Run, refuse_used
-from simbridge.training.self_play import OpponentPool
-from simbridge.training.session import Learner, Recorder, TrainingSession, TrainResult
-from simbridge.training.statistics import EpisodeTotals
+import msgspec
+
+from simbridge.api.games import GameLike, find_game, game_of_run, remember
+from simbridge.api.players import Control
+from simbridge.api.settings import ConfigLike, network_layer, resolve
+from simbridge.api.trainer import Trainer, join_ranks
+from simbridge.core.errors import UsageError
+from simbridge.networks.config import NetworkLike, network_config, require_trusted
+from simbridge.training.config import BrainConfig, TrainConfig, convert
+from simbridge.training.loop import Interrupter
+from simbridge.training.recorders import Recorder
+from simbridge.training.runs import Run, new_folder, refuse_used
+from simbridge.training.session import TrainResult
+
+PathLike = str | os.PathLike[str]
+MAX_SEEDS = 1000
 
 
 def train(
@@ -37,89 +36,121 @@ def train(
     seed: int | None = None,
     threads: int | None = None,
     device: str | None = None,
-    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    network: NetworkLike | None = None,
+    config: ConfigLike | None = None,
     overrides: Mapping[str, Any] | None = None,
     control: Control | None = None,
-    out: str | os.PathLike[str] | None = None,
+    imitate: Sequence[PathLike] = (),
+    out: PathLike | None = None,
     debug: bool = False,
     progress: bool = True,
     recorders: Sequence[Recorder] = (),
+    interrupter: Interrupter | None = None,
 ) -> TrainResult:
     """Trains from scratch into a new run folder.
 
     The game's tuned settings come first, then `config` (a TOML file or its contents), then `overrides` (dotted keys,
     as for `--set`), then the other arguments. Each recorder is called with every row of the run's metrics.
+    `imitate` lists replays, whose recorded players are cloned before PPO goes on.
     """
     found = find_game(game)
-    if out is not None:
+    if out is not None and os.environ.get("RANK", "0") == "0":
         refuse_used(Path(out))
-    named = {"algo": algo, "steps": steps, "seconds": seconds, "num_envs": num_envs, "seed": seed, "threads": threads}
-    arguments: dict[str, Any] = {key: value for key, value in {**named, "device": device}.items() if value is not None}
-    arguments |= {f"brains.{brain}.control": lineups for brain, lineups in (control or {}).items()}
-    app, resolved = _resolve(found, [_layer(config), overrides or {}, arguments])
+    arguments = _given(
+        algo=algo, steps=steps, seconds=seconds, num_envs=num_envs, seed=seed, threads=threads, device=device
+    )
+    for brain, lineups in (control or {}).items():
+        arguments[f"brains.{brain}.control"] = os.fspath(lineups) if isinstance(lineups, os.PathLike) else lineups
+    outline, resolved = resolve(found, config, [overrides or {}, network_layer(network), arguments])
+    with ExitStack() as closing:
+        trainer = Trainer(found, resolved, closing, join_ranks(closing), debug)
+        if imitate:
+            from simbridge.api.imitate import clone_players
 
-    worlds = Worlds(app, resolved.num_envs, resolved.seed, threads=resolved.threads, debug=debug)
-    curriculum = _curriculum(worlds, resolved)
-    drivers, learners = _seat_players(worlds, resolved)
-    compile_kernels()
-    remember(found)
-    run = Run.create(out, app.title.lower(), found.source, resolved)
-    with ExitStack() as stack:
-        if progress:
-            from simbridge.training.progress import showing_progress  # rich takes a while to load
-
-            recorders = [*recorders, stack.enter_context(showing_progress(app.title, resolved))]
-        return TrainingSession(run, AgentEnvLoop(worlds, drivers), learners, curriculum, recorders).train()
-
-
-def _layer(config: str | os.PathLike[str] | Mapping[str, Any] | None) -> configs.Layer:
-    return config if isinstance(config, Mapping) else {} if config is None else configs.read_file(Path(config))
+            clone_players(found, trainer, [imitate] if isinstance(imitate, str | os.PathLike) else imitate)
+        remember(found)
+        return trainer.train(
+            functools.partial(Run.create, out, outline.title.lower(), found.source, resolved), progress=progress,
+            recorders=recorders, interrupter=interrupter, save_first=bool(imitate),
+        )  # fmt: skip
 
 
-def _resolve(game: Game, chosen: list[configs.Layer]) -> tuple[App, TrainConfig]:
-    """Settings may shape the game, and the game brings settings, so it is declared twice."""
-    settings = [configs.nested(layer).get("game", {}) for layer in chosen]
-    app = game.app({key: value for table in settings if isinstance(table, dict) for key, value in table.items()})
-    brains = brains_of(app)
-    if not brains:
-        raise GameError(f"{app.title} has no brain to train. Add one with app.add_plugins(brain(...)).")
-    declared = {"threads": thread_count(None), "brains": {name: {"control": b.control} for name, b in brains.items()}}
-    resolved = configs.resolve([configs.DEFAULTS, declared, _layer(app.training), *chosen], brains)
-    return game.app(resolved.game), resolved
+def train_seeds(
+    game: GameLike, seeds: Iterable[int], *, out: PathLike | None = None, **options: Any
+) -> list[TrainResult]:
+    """One run after another, as `seed-N` in a new folder. `report` and `load_metrics` take that as a group."""
+    found, seeds = find_game(game), list(dict.fromkeys(itertools.islice(seeds, MAX_SEEDS + 1)))
+    if not 1 <= len(seeds) <= MAX_SEEDS or options.get("seed") is not None:
+        raise UsageError(f"Give from 1 to {MAX_SEEDS} seeds, and no single seed beside them.")
+    group = new_folder(Path(found.source.rpartition(":")[2] or "game").name + "-seeds") if out is None else Path(out)
+    refuse_used(group)
+    options.pop("seed", None)
+    return [train(found, **options, seed=seed, out=group / f"seed-{seed}") for seed in seeds]
 
 
-def _curriculum(worlds: Worlds, config: TrainConfig) -> Curriculum:
-    measures = ["mean_return", "mean_length", "win_rate", *worlds.metrics]
-    for lesson in config.curriculum:
-        if lesson.measure not in measures:
-            raise UsageError(unknown("curriculum measure", lesson.measure, measures))
-    curriculum = Curriculum(worlds, config.curriculum, worlds.app.settings)
-    if config.curriculum:
-        worlds.reset(config.seed)
-    return curriculum
+def resume(
+    run: PathLike,
+    *,
+    steps: int | None = None,
+    seconds: float | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    game: GameLike = None,
+    network: Any = None,
+    debug: bool = False,
+    progress: bool = True,
+    recorders: Sequence[Recorder] = (),
+    interrupter: Interrupter | None = None,
+) -> TrainResult:
+    """Goes on from a run's latest whole checkpoint. `steps` and `seconds` are new totals, which may extend it.
+
+    `game` and `network` stand in for the code that the run names.
+    """
+    with ExitStack() as closing:
+        ranks = join_ranks(closing)
+        if not (ranks and ranks.rank):
+            stored = Run(run)
+            if stored.path != stored.folder:
+                raise UsageError(f"A run resumes from its latest checkpoint. Name the run itself: {stored.folder}")
+            stored.claim()
+            closing.callback(stored.release)
+            about = stored.game, stored.config
+        source, config = ranks.from_leader(None if ranks.rank else about) if ranks else about
+        config = _with_budget(config, steps, seconds)
+        brains = {name: _with_network(own, network, run) for name, own in config.brains.items()}
+        config = convert(
+            msgspec.to_builtins(msgspec.structs.replace(config, brains=brains))
+            | _given(threads=threads, device=device),
+            TrainConfig,
+        )
+        trainer = Trainer(game_of_run(run, source, game), config, closing, ranks, debug)
+
+        def with_new_settings() -> Run:
+            stored.config = config
+            return stored
+
+        return trainer.train(
+            with_new_settings, resuming=True, progress=progress, recorders=recorders, interrupter=interrupter
+        )
 
 
-def _seat_players(worlds: Worlds, config: TrainConfig) -> tuple[list[Driver], dict[str, Learner]]:
-    drivers: list[Driver] = []
-    learners: dict[str, Learner] = {}
-    for name, port in worlds.brains.items():
-        own = config.brains[name]
-        seats = rows_by_player(name, port, lineups_in(own.control))
-        seeds = iter(seed_words(config.seed, f"brain {name}", 1 + len(seats)))
-        if LEARN in seats:
-            agent = PpoAgent(
-                port.encoder, port.action_mapper, own.ppo, config.device, next(seeds), network=own.network,
-                threads=config.threads, slots=len(seats[LEARN]),
-            )  # fmt: skip
-            learners[name] = Learner(agent, EpisodeTotals(port, seats[LEARN]), has_winners=port.side_count > 1)
-            drivers.append(Driver(port, seats[LEARN], agent, ActMode.EXPLORE))
-        for player, rows in seats.items():
-            if player == PAST and LEARN in seats:
-                pool = OpponentPool(agent.policy, port, rows, seats[LEARN], own.self_play, next(seeds))
-                learners[name].pool = pool
-                drivers.append(Driver(port, rows, pool, ActMode.EXPLORE))
-            elif player != LEARN and (actor := frozen_actor(player, name, port, next(seeds), config.threads)):
-                drivers.append(Driver(port, rows, actor, ActMode.EXPLORE))
-    if not learners:
-        raise UsageError("No brain is set to learn. Give one with --control BRAIN=learn.")
-    return drivers, learners
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {key: value for key, value in arguments.items() if value is not None}
+
+
+def _with_budget(config: TrainConfig, steps: int | None, seconds: float | None) -> TrainConfig:
+    """A new limit stands in for both old ones. A schedule that spanned the old steps spans the new."""
+    if steps is None and seconds is None:
+        return config
+    table = msgspec.to_builtins(config) | {"steps": steps or 0, "seconds": seconds or 0.0}
+    for own in table["brains"].values():
+        if steps and own[config.algo]["schedule_steps"] == config.steps:
+            own[config.algo]["schedule_steps"] = steps
+    return convert(table, TrainConfig)
+
+
+def _with_network(own: BrainConfig, network: Any, run: PathLike) -> BrainConfig:
+    if network is None or not own.network.factory:
+        require_trusted(own.network, run)
+        return own
+    return msgspec.structs.replace(own, network=network_config(network, own.network))

@@ -42,11 +42,11 @@ class ActionFields:
         self.defaults = {name: table.columns[name].default for name in self.names}
         for name in brain.masks.keys() - discrete.keys():
             raise GameError(unknown("discrete action to mask", name, discrete))
-        for name, keys in brain.keys.items():
+        for name, keys in (item for own in brain.keys for item in own.items()):
             if name not in self.names:
                 raise GameError(unknown("action for keys", name, self.names))
             for key, value in keys.items():
-                if name in discrete and value not in self.choices[name]:
+                if name in discrete and not callable(value) and value not in self.choices[name]:
                     raise GameError(f"The key {key!r} gives {name} the value {value!r}, which is not a choice of it.")
 
     def encoded(self, name: str, value: Any) -> float:

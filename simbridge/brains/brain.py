@@ -36,6 +36,20 @@ class Between:
 
 
 @dataclass(frozen=True)
+class Mouse:
+    """In the game's own coordinates."""
+
+    x: float
+    y: float
+    held: bool = False
+    clicked: bool = False
+    """Since the last decision."""
+
+
+Keys = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
 class BrainDeclaration:
     kind: type[Kind]
     name: str
@@ -43,11 +57,16 @@ class BrainDeclaration:
     actions: Mapping[str, Choices | Between]
     masks: Mapping[str, System]
     script: System | None
-    keys: Mapping[str, Mapping[str, Any]]
+    keys: tuple[Keys, ...]
+    mouse: System | None
     team: str | None
     period: int
     on_demand: bool
     control: tuple[str, ...]
+
+    def is_steady(self, app: App) -> bool:
+        """Whether every slot decides at every tick."""
+        return self.kind not in app.pools and self.period == 1 and not self.on_demand
 
 
 def brain(
@@ -57,7 +76,8 @@ def brain(
     actions: Mapping[str, Choices | Between],
     masks: Mapping[str, System] | None = None,
     script: System | None = None,
-    keys: Mapping[str, Mapping[str, Any]] | None = None,
+    keys: Keys | Sequence[Keys] = (),
+    mouse: System | None = None,
     team: str | None = None,
     period: int = 1,
     on_demand: bool = False,
@@ -72,7 +92,9 @@ def brain(
         actions: the fields that a decision writes, each with its choices or its `Between`.
         masks: for some of those fields, a function that clears the illegal choices in its `Array[bool]`.
         script: a hand-written player, which sets the action fields. It is the yardstick in evaluation.
-        keys: for some of the fields, the value that each key gives while a person holds it.
+        keys: for some of the fields, the value that each key gives while a person holds it, or a function of the
+            entity that returns that. A list of two such sets lets two people share the keyboard.
+        mouse: takes the entity and a `Mouse`, and returns values for some of the fields, or None. It is not compiled.
         team: the field whose starting value tells which side an entity plays on.
         period: ticks from one decision to the next. The action fields hold in between.
         on_demand: decide only after `request_decision()`, as in a game of turns.
@@ -90,7 +112,18 @@ def brain(
     if not name.isidentifier():
         raise GameError(f"A brain's name is made of letters, digits and underscores, not {name!r}.")
     declaration = BrainDeclaration(
-        kind, name, several(sensor), actions, masks or {}, script, keys or {}, team, period, on_demand, several(control)
+        kind,
+        name,
+        several(sensor),
+        actions,
+        masks or {},
+        script,
+        several(keys),
+        mouse,
+        team,
+        period,
+        on_demand,
+        several(control),
     )
 
     def add_brain(app: App) -> None:

@@ -22,6 +22,8 @@ class Sensor:
     function: System | tuple[System, ...]
     shape: tuple[int, ...]
     name: str = ""
+    rays: tuple[tuple[float, float], ...] = ()
+    """For the overlay: the angle and length of each ray, whose closeness is in the first row."""
 
     def __post_init__(self) -> None:
         layered = isinstance(self.function, tuple)

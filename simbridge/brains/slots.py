@@ -36,9 +36,9 @@ class Slots:
         self.brain, self._layout = brain, layout
         self._table = table = layout.tables[brain.kind]
         self.actions = actions.ActionFields(brain, table)
-        self._sensors = sensors.made(brain.sensors, layout.app, brain.kind)
-        spec = ObservationSpec(tuple(part for sensor in self._sensors for part in sensors.parts_of(sensor)))
-        steady = brain.kind not in layout.app.pools and brain.period == 1 and not brain.on_demand
+        self.sensors = sensors.made(brain.sensors, layout.app, brain.kind)
+        spec = ObservationSpec(tuple(part for sensor in self.sensors for part in sensors.parts_of(sensor)))
+        steady = brain.is_steady(layout.app)
         self.port = BrainPort(
             ObservationEncoder(spec), EncodedActionMapper(self.actions.spec), num_envs, sides=self._sides(),
             has_script=brain.script is not None, masked=bool(brain.masks), steady=steady,
@@ -55,7 +55,7 @@ class Slots:
             "truncated",
             "won",
         ]
-        names += ["masks"] * bool(brain.masks) + ["deciding", "closed"] * (not steady)
+        names += ["masks", "final_masks"] * bool(brain.masks) + ["deciding", "closed"] * (not steady)
         self.columns = {name: self._expose(getattr(self.port, name)) for name in names}
         # Where every slot decides at every tick, the bookkeeping is constant and the compiler drops it.
         for name in "open", "sensing":
@@ -97,7 +97,7 @@ class Slots:
     def close_the_dying(self) -> list[Stage]:
         if self.brain.kind not in self._layout.app.pools:
             return []
-        last_look = self._only(_is_dying_with_open_decision, [*self._sense(), self._keep_final_observation()])
+        last_look = self._only(_is_dying_with_open_decision, [*self._sense(), self._keep_final("observations")])
         return [*last_look, self._stage(_close_if_dying)]
 
     def close_and_observe(self, *, starting: bool = False) -> list[Stage]:
@@ -106,13 +106,14 @@ class Slots:
         stages = [] if self.port.steady else [self._stage(_plan, self._episode)]
         settle = [] if fresh else [self._stage(_settle, self._episode)]
         stages += self._only(_is_sensing, [*self._sense(**fresh), *settle])
-        return stages + self._only(_must_decide, self._mask(), self._episode)
+        return stages + self._mask()
 
     def keep_final_observations(self) -> list[Stage]:
-        return self._only(_is_closed, [self._keep_final_observation()])
+        masks = [self._keep_final("masks")] if self.brain.masks else []
+        return self._only(_is_closed, [self._keep_final("observations"), *masks])
 
     def _sense(self, **overrides: Column) -> list[Stage]:
-        return self._sensor_stages(self._sensors, 0, overrides)
+        return self._sensor_stages(self.sensors, 0, overrides)
 
     def _sensor_stages(
         self, all_sensors: tuple[AnySensor, ...], start: int, overrides: dict[str, Column]
@@ -147,7 +148,10 @@ class Slots:
         for name, function in self.brain.masks.items():
             allowed = (Cells(self._mask_of(name)),)
             check = Stage(_require_a_choice, allowed, self._table, owner=self._owner("mask", name))
-            stages += [Stage(_allow_all, allowed, self._table), self._bind(function, self._mask_of(name)), check]
+            masking = [Stage(_allow_all, allowed, self._table), self._bind(function, self._mask_of(name))]
+            stages += self._only(_has_a_future, masking, self._episode) + self._only(
+                _must_decide, [check], self._episode
+            )
         return stages
 
     def _mask_of(self, name: str) -> Column:
@@ -160,9 +164,9 @@ class Slots:
             columns["allowed"] = self._mask_of(name)
         return replace(for_each(self._table, function, **columns), owner=self._owner("action", name))
 
-    def _keep_final_observation(self) -> Stage:
-        latest = One(self._table.view(numbers=self.columns["observations"]), current=True)
-        return for_each(self._table, _copy, latest, numbers=self.columns["final_observations"])
+    def _keep_final(self, name: str) -> Stage:
+        latest = One(self._table.view(numbers=self.columns[name]), current=True)
+        return for_each(self._table, _copy, latest, numbers=self.columns[f"final_{name}"])
 
     def _owner(self, what: str, name: str) -> str:
         return f"The {what} {name!r} of the brain {self.brain.name!r}"
@@ -254,6 +258,11 @@ def _is_dying_with_open_decision(slot: Any) -> Any:
 
 def _must_decide(slot: Any, episode: Episode) -> Any:
     return slot.deciding and not (episode.terminated or episode.truncated)
+
+
+def _has_a_future(slot: Any, episode: Episode) -> Any:
+    """A time-out bootstraps, from the choices that would have been allowed."""
+    return slot.sensing and not episode.terminated
 
 
 def _copy(target: Any, source: Any) -> None:

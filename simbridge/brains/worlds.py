@@ -1,12 +1,14 @@
 """Many copies of one game, stepped in lockstep."""
 
+import functools
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from simbridge.brains.brain import brains_of
 from simbridge.brains.slots import Slots
@@ -18,10 +20,13 @@ from simbridge.core.arrays import Doubles, Flags, Floats, Indices, require_memor
 from simbridge.core.errors import GameError, UsageError, unknown
 from simbridge.core.experience import Experiences
 from simbridge.core.port import BrainPort
+from simbridge.core.protocols import BatchedEnv
+from simbridge.core.seeds import seed_words
+from simbridge.core.state import State, copy_arrays
 from simbridge.ecs.app import App, Plugin
 from simbridge.ecs.batches import run_python_stage
 from simbridge.ecs.columns import TILE
-from simbridge.ecs.components import Component, Resource
+from simbridge.ecs.components import Component, Event, Resource, field_owners
 from simbridge.ecs.fields import Field
 from simbridge.ecs.layout import Layout
 from simbridge.ecs.memory import Memory
@@ -29,7 +34,6 @@ from simbridge.ecs.settings import span_of
 from simbridge.ecs.stages import One
 from simbridge.ecs.upkeep import Upkeep
 from simbridge.ecs.views import Host
-from simbridge.jit.streams import seed_words
 from simbridge.jit.threads import thread_count
 
 C = TypeVar("C", bound=Component)
@@ -49,16 +53,11 @@ class EpisodeEnd(NamedTuple):
     metrics: dict[str, float]
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """A copy of all the worlds, their random streams included."""
+class Worlds(BatchedEnv):
+    """A compiled game, ready at the start of its first episodes. `debug` runs the systems uncompiled.
 
-    shape: str
-    arrays: tuple[NDArray[Any], ...]
-
-
-class Worlds:
-    """A `BatchedEnv`, ready at the start of its first episodes. `debug` runs the systems uncompiled."""
+    `pausable` worlds can be left out of a step, and are slower.
+    """
 
     def __init__(
         self,
@@ -69,6 +68,7 @@ class Worlds:
         settings: Mapping[str, Any] | None = None,
         threads: int | None = None,
         debug: bool = False,
+        pausable: bool = False,
     ) -> None:
         if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MAX_WORLDS:
             raise UsageError(f"The number of worlds must be from 1 to {MAX_WORLDS}, not {num_envs!r}.")
@@ -76,12 +76,14 @@ class Worlds:
             raise UsageError("An App has its settings already. Give them to App.of(game, settings).")
         self.app = game if isinstance(game, App) else App.of(game, settings)
         self.num_envs = num_envs = int(num_envs)
+        self.title, self.time_limit, self.tick_rate = self.app.title, self.app.time_limit, self.app.tick_rate
         self.layout = layout = Layout(self.app)
         require_memory(layout.tile_size * -(-num_envs // TILE), f"{num_envs:,} worlds")
         self._upkeep = Upkeep(layout)
         self.slots = {name: Slots(brain, layout, num_envs) for name, brain in brains_of(self.app).items()}
         self.brains = {name: slots.port for name, slots in self.slots.items()}
-        phases, self._first_reset_phase = tick_program(layout, self._upkeep, list(self.slots.values()))
+        running = layout.store_outside(1, Field(bool, stored_as="bool")) if pausable else None
+        phases, self._first_reset_phase = tick_program(layout, self._upkeep, list(self.slots.values()), running)
         for stage in all_stages(phases):
             refuse_unseeded(stage)
         failures = layout.store_outside(1, Field(int, stored_as="int64"))
@@ -94,6 +96,10 @@ class Worlds:
         """The worlds whose episode ended at the latest step. They have started their next."""
         self.metrics: dict[str, Doubles] = {name: memory.arrays[c.array] for name, c in self._upkeep.metrics.items()}
         """The game's own metrics, for each world's latest finished episode."""
+        self.before_resets: Callable[[], None] | None = None
+        """Called in every step, while the worlds that have ended are still as they ended."""
+        self._running: Flags | None = running and memory.arrays[running.array]  # type: ignore[assignment]
+        self._settings = dict(self.app.settings)
         self._phases = phases
         self._python_phases = [number for number, phase in enumerate(phases) if phase.then]
         self._runner = (
@@ -101,32 +107,59 @@ class Worlds:
         )
         self.reset(seed)
 
-    def step(self, actions: ArrayLike | dict[str, ArrayLike] | None = None) -> None:
-        """Advances every world one tick. `actions` has a row for each slot, and is by brain if there are several."""
+    def step(self, actions: ArrayLike | dict[str, ArrayLike] | None = None, *, running: Flags | None = None) -> None:
+        """Advances every world one tick, or those that are `running`.
+
+        `actions` has a row for each slot, and is by brain if there are several.
+        """
         if actions is not None:
             by_brain: Any = actions.items() if isinstance(actions, dict) else [(None, actions)]
             for name, rows in by_brain:
                 self.port(name).take_actions(rows)
-        self._run(0)
+        if self._running is not None:
+            self._running[:], self.ended[:] = True if running is None else running, False
+        elif running is not None:
+            raise UsageError("Only worlds that were made with pausable=True can be left out of a step.")
+        if self.before_resets:
+            self._run(0, self._first_reset_phase)
+            self.before_resets()
+        self._run(self._first_reset_phase if self.before_resets else 0, len(self._phases))
 
-    def reset(self, seed: int | None = None, worlds: Sequence[int] | None = None) -> None:
+    def reset(self, seed: int | None = None, worlds: Iterable[int] | None = None) -> None:
         """Starts new episodes in the chosen worlds, by default in all. With a seed, their first of that seed."""
         chosen = np.arange(self.num_envs) if worlds is None else np.array([self._checked(w) for w in worlds], np.intp)
         if seed is not None:
             first, second = np.array(seed_words(seed, "worlds", 2), np.uint32).view(np.int32)
             for name, value in {"seed": first, "second_seed": second, "episode": -1, "world": chosen[:, None]}.items():
                 self.memory.write(self._upkeep.identity[name], chosen, value)
-        self.ended[:] = False
-        self.ended[chosen] = True
         for port in self.brains.values():
             port.clear_outcomes(chosen)
-        try:
-            self._run(self._first_reset_phase)
-        finally:
-            self.ended[:] = False
+        self.restart(np.bincount(chosen, minlength=self.num_envs) > 0)
 
-    def configure(self, settings: Mapping[str, Any]) -> None:
-        """Changes settings, each to a value or a [low, high] range, from each world's next episode on."""
+    def start(self, seed: int) -> None:
+        self.reset(seed)
+
+    def checksum(self) -> int:
+        total = 0
+        for table in (table for table in self.layout.tables.values() if not issubclass(table.cls, Event)):
+            for name in ("_state", *field_owners(table.cls)):
+                if name in table.columns:
+                    total = zlib.crc32(self.memory.cells(table.columns[name], 0).tobytes(), total)
+        return total
+
+    def restart(self, chosen: Flags) -> None:
+        """Starts the flagged worlds' next episodes. Unlike `reset`, it leaves the last outcomes in the ports."""
+        self.ended[:] = chosen
+        try:
+            self._run(self._first_reset_phase, len(self._phases))
+        finally:
+            self.ended.fill(False)
+
+    def configure(self, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Changes settings, each to a value or a [low, high] range, from each world's next episode on.
+
+        Returns what they were.
+        """
         self.app.refuse_unknown_settings(settings)
         spans = {}
         for name, given in settings.items():
@@ -136,12 +169,14 @@ class Worlds:
         for name, span in spans.items():
             for column, value in zip(self._upkeep.setting_spans[name], span, strict=True):
                 self.memory.write(column, 0, value)
+        before, self._settings = self._settings, self._settings | spans
+        return {name: before[name] for name in spans}
 
     def port(self, brain: str | None = None) -> BrainPort:
         """A brain's arrays. The name can be left out in a game with one brain."""
         if brain is None and len(self.brains) == 1:
             return next(iter(self.brains.values()))
-        if brain not in self.brains:
+        if brain is None or brain not in self.brains:
             raise UsageError(unknown("brain", str(brain), self.brains))
         return self.brains[brain]
 
@@ -162,14 +197,20 @@ class Worlds:
         worlds = np.flatnonzero(self.ended).tolist()
         return [EpisodeEnd(w, {name: float(values[w]) for name, values in self.metrics.items()}) for w in worlds]
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot(self._shape(), tuple(array.copy() for array in self.memory.changing_arrays()))
+    def snapshot(self) -> State:
+        """A copy of all the worlds, their random streams included."""
+        arrays = {str(number): array.copy() for number, array in enumerate(self.memory.changing_arrays())}
+        return {"shape": self._shape, "arrays": arrays}
 
-    def restore(self, snapshot: Snapshot) -> None:
-        if snapshot.shape != self._shape():
-            raise UsageError("The snapshot is of another game, or of another number of worlds.")
-        for array, saved in zip(self.memory.changing_arrays(), snapshot.arrays, strict=True):
-            array[...] = saved
+    def fits(self, snapshot: State) -> bool:
+        return isinstance(snapshot, Mapping) and snapshot.get("shape") == self._shape
+
+    def restore(self, snapshot: State) -> None:
+        if not self.fits(snapshot):
+            raise UsageError("That is not a snapshot of this game, with this number of worlds.")
+        copy_arrays(
+            {str(number): array for number, array in enumerate(self.memory.changing_arrays())}, snapshot["arrays"]
+        )
 
     def __getitem__(self, world: int) -> "World":
         return World(self.host, self._checked(world))
@@ -182,19 +223,28 @@ class Worlds:
             raise UsageError(f"There are worlds 0 to {self.num_envs - 1}, but no world {world!r}.")
         return int(world)
 
+    @functools.cached_property
     def _shape(self) -> str:
-        return hashlib.sha256(repr((self.num_envs, self.layout.tables, self.layout.outside)).encode()).hexdigest()
+        """Without the names of modules, which depend on how the game was loaded."""
+        described = re.sub(
+            r"<(class|enum) '[^']*\.", r"<\1 '", repr((self.num_envs, self.layout.tables, self.layout.outside))
+        )
+        return hashlib.sha256(described.encode()).hexdigest()
 
-    def _run(self, first: int) -> None:
+    def _run(self, first: int, last: int) -> None:
         for number in self._python_phases:
-            if number >= first:
+            if first <= number < last:
                 self._runner.run(first, number + 1)
                 phase, first = self._phases[number], number + 1
-                worlds = np.arange(self.num_envs) if phase.where is None else np.flatnonzero(self.ended)
+                worlds = (
+                    np.arange(self.num_envs)
+                    if phase.where is None
+                    else self.memory.arrays[phase.where.array].nonzero()[0]
+                )
                 if len(worlds) and phase.then:
                     run_python_stage(phase.then, self.memory, worlds)
-        self._runner.run(first, len(self._phases))
-        if self._runner.failed:
+        self._runner.run(first, last)
+        if self._runner.failed and last == len(self._phases):
             raise self._runner.take_error()
 
 
@@ -213,6 +263,13 @@ class World:
         if len(found) != 1:
             raise UsageError(f"World {self.index} has {len(found)} of {component.__name__}, not one.")
         return found[0]
+
+    def seated(self, brain: str, seat: int) -> Any:
+        """The entity in one of a brain's seats, or None while that is empty."""
+        kind = brains_of(self._host.layout.app)[brain].kind
+        return self._host.argument(self._host.layout.select([kind]), self.index).get(
+            self._host.layout.tables[kind].first_id + seat
+        )
 
     def resource(self, resource: type[R]) -> R:
         if resource not in self._host.layout.tables or not issubclass(resource, Resource):

@@ -1,5 +1,9 @@
 """The options that several commands share."""
 
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -21,7 +25,10 @@ def _count_option(*names: str, help: str) -> Any:
     return typer.Option(*names, parser=count, metavar="N", help=help)
 
 
-Game = Annotated[str, typer.Argument(metavar="GAME", help="An installed game, FILE.py or module:plugin.")]
+GAME_HELP = "An installed game, FILE.py, module:plugin, gym:ID or pettingzoo:module."
+Game = Annotated[str, typer.Argument(metavar="GAME", help=GAME_HELP)]
+Algo = Annotated[str | None, typer.Option(metavar="ppo|dqn|sac", help="The learning algorithm.")]
+Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings over the game's tuned ones.")]
 Target = Annotated[
     str, typer.Argument(metavar="GAME|RUN", help="A run folder, or a game with the brains that it ships.")
 ]
@@ -50,6 +57,13 @@ def settings(assignments: list[str] | None) -> dict[str, Any]:
     from simbridge.training.config import parse_assignments
 
     return parse_assignments(assignments or [])
+
+
+def seeds(text: str) -> Iterator[int]:
+    spans = [re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part) for part in text.split(",")]
+    if not all(spans):
+        raise UsageError(f"--seeds takes numbers and ranges, as in 0-9 or 1,3,5, not {text!r}.")
+    return itertools.chain.from_iterable(range(int(span[1]), int(span[2] or span[1]) + 1) for span in spans if span)
 
 
 def lineups(assignments: list[str] | None) -> dict[str, list[str]]:

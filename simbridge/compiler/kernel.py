@@ -94,6 +94,7 @@ def _type_of(schema: Schema, parameter: Parameter) -> Any:
         return QueryType(schema, parameter)
     if isinstance(parameter, Ring):
         return EventsType(schema, parameter)
+    assert isinstance(parameter, Cells)
     return ArrayType(parameter.column.field, parameter.column.tags)
 
 
@@ -246,6 +247,7 @@ class _Writer:
             return builder.bitcast(handles.address(builder, parameter.column, world, row), cgutils.voidptr_t)
         if isinstance(parameter, Selection):
             return world.pack(builder)
+        assert isinstance(parameter, One | Ring)
         first_id = INT((parameter.counters if isinstance(parameter, Ring) else parameter.view).spans[0].first_id)
         current = isinstance(parameter, One) and parameter.current
         return world.at(builder.add(first_id, row) if current else first_id).pack(builder)

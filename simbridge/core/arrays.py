@@ -16,6 +16,9 @@ Flags = NDArray[np.bool_]
 
 CACHE_LINE = 64
 
+NO_ROWS: Indices = np.zeros(0, np.int64)
+NO_ACTIONS: Floats = np.zeros((0, 0), np.float32)
+
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Zeros that start on a cache line, so that no vector load straddles two."""
@@ -24,6 +27,14 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     memory = np.zeros(size + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def shaped(numbers: Any, shape: tuple[int, ...], what: str) -> Floats:
+    """Axes of length 1 may be added or left out."""
+    array = np.asarray(numbers, np.float32)
+    if [length for length in array.shape if length != 1] != [length for length in shape if length != 1]:
+        raise UsageError(f"Expected {what} of shape {shape}, but got {array.shape}.")
+    return array.reshape(shape)
 
 
 def require_memory(size: int, what: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from simbridge.core.arrays import Floats
 from simbridge.core.errors import UsageError
@@ -31,7 +32,7 @@ class ObservationEncoder:
         return cls(ObservationSpec(tuple(map(Part, names))), operator.attrgetter(*names))
 
     @classmethod
-    def from_function(cls, read: Callable[[Any], Any]) -> Self:
+    def from_function(cls, read: Callable[..., Any]) -> Self:
         """Takes the spec from the function's return annotation."""
         return cls(ObservationSpec(parts_returned_by(read)), read)
 
@@ -44,6 +45,14 @@ class ObservationEncoder:
         if len(row) != self.size:
             raise UsageError(f"Expected an observation of {self.size} numbers ({self.spec}), but got {len(row)}.")
         return row
+
+    def mask_in(self, observation: Any) -> ArrayLike | None:
+        """For observations that carry their own."""
+        return None
+
+    def batch_of_one(self, observation: Any, mask: ArrayLike | None) -> tuple[Floats, NDArray[Any] | None]:
+        mask = self.mask_in(observation) if mask is None else mask
+        return self.encode(observation)[None], None if mask is None else np.asarray(mask)[None]
 
 
 def parts_returned_by(function: Callable[..., Any]) -> tuple[Part, ...]:

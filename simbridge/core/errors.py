@@ -1,6 +1,7 @@
 """The errors whose message alone tells a user what to change."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 
@@ -10,6 +11,10 @@ class SimbridgeError(Exception):
 
 class UsageError(SimbridgeError, ValueError):
     """A bad argument, setting or call."""
+
+
+class PhaseError(UsageError):
+    """A call that belongs to another phase of training."""
 
 
 class GameError(SimbridgeError):
@@ -29,6 +34,10 @@ class RunError(SimbridgeError):
     """A run folder or checkpoint that cannot be read or written."""
 
 
+class RankError(SimbridgeError):
+    """The processes of a distributed run lost touch."""
+
+
 class NonFiniteError(SimbridgeError):
     """A NaN or an infinity reached a learner."""
 
@@ -36,9 +45,20 @@ class NonFiniteError(SimbridgeError):
         super().__init__(message)
         self.slot = slot
 
+    @classmethod
+    def in_observation(cls, name: str, slot: int, number: float) -> "NonFiniteError":
+        return cls(f"The observation {name} of slot={slot} is {number}.", slot)
+
 
 class NoDisplayError(SimbridgeError):
     """A window was asked for where none can be opened."""
+
+
+def require_extra(module: str, extra: str = "") -> None:
+    if importlib.util.find_spec(module) is None:
+        raise UsageError(
+            f"This needs the package {module}. Install it with: pip install 'simbridge[{extra or module}]'"
+        )
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:

@@ -1,11 +1,12 @@
 """What came of a decision."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from simbridge.core.arrays import Flags, Floats
 from simbridge.core.errors import UsageError
 
 
@@ -19,16 +20,39 @@ class Experience:
     terminated: bool = False
     truncated: bool = False
     slot: int = 0
+    next_mask: ArrayLike | None = None
+    """What `next_observation` allows. DQN needs it wherever there are masks."""
+
+
+class TimeStep(NamedTuple):
+    """A decision and what came of it, encoded, as a loop collects it."""
+
+    observation: Floats
+    action: Floats
+    reward: float
+    next_observation: Floats
+    terminated: bool
+    truncated: bool
+    is_first: bool = False
+    """Whether the slot's episode starts here."""
+    slot: int = 0
+    mask: Flags | None = None
+    next_mask: Flags | None = None
+    brain: str = ""
 
 
 class Experiences:
     """One tick's experiences, encoded. Row `i` closes the open decision of `slots[i]`.
 
     An environment that resets by itself passes `final_observations`, which is read in place of `next_observations`
-    in the rows that ended. Arrays of the right type are not copied, so one object can serve every tick.
+    in the rows that ended, and `final_masks` likewise. Arrays of the right type are not copied,
+    so one object can serve every tick.
     """
 
-    __slots__ = ("final_observations", "next_observations", "rewards", "slots", "terminated", "truncated")
+    __slots__ = (
+        "final_masks", "final_observations", "next_masks", "next_observations", "rewards", "slots", "terminated",
+        "truncated",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -39,6 +63,8 @@ class Experiences:
         *,
         slots: ArrayLike | None = None,
         final_observations: ArrayLike | None = None,
+        next_masks: ArrayLike | None = None,
+        final_masks: ArrayLike | None = None,
     ) -> None:
         self.rewards = np.ascontiguousarray(rewards, np.float32)
         self.next_observations = np.ascontiguousarray(next_observations, np.float32)
@@ -51,8 +77,13 @@ class Experiences:
             else np.ascontiguousarray(final_observations, np.float32)
         )
         rows = self.next_observations.shape[:1]
+        self.next_masks = (
+            np.empty((*rows, 0), np.bool_) if next_masks is None else np.ascontiguousarray(next_masks, np.bool_)
+        )
+        self.final_masks = self.next_masks if final_masks is None else np.ascontiguousarray(final_masks, np.bool_)
         if not (
-            self.next_observations.ndim == 2
+            self.next_observations.ndim == self.next_masks.ndim == 2
+            and self.final_masks.shape == self.next_masks.shape == (*rows, self.next_masks.shape[1])
             and self.final_observations.shape == self.next_observations.shape
             and self.rewards.shape == self.terminated.shape == self.truncated.shape == self.slots.shape == rows
         ):

@@ -1,7 +1,9 @@
 """The arrays through which one brain meets a batch of worlds."""
 
+from typing import Any
+
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from simbridge.core.arrays import Flags, Floats, Indices, aligned_zeros
 from simbridge.core.encoder import ObservationEncoder
@@ -56,6 +58,8 @@ class BrainPort:
         self.won: Flags = np.zeros(slots, np.bool_)
         self.final_observations: Floats = aligned_zeros((slots, encoder.size), np.float32)
         """Where an episode has just ended, its last observation. `observations` already starts the next one."""
+        self.final_masks: Flags | None = None if self.masks is None else self.masks.copy()
+        """Where an episode has just timed out, what its last observation would have allowed."""
 
     def take_actions(self, actions: ArrayLike) -> None:
         rows = np.asarray(actions)
@@ -66,15 +70,47 @@ class BrainPort:
     def experiences(self, rows: Indices | slice, slots: Indices) -> Experiences:
         """What came of these rows' decisions, for an agent that knows them as `slots`."""
         terminated, truncated = self.terminated[rows], self.truncated[rows]
-        if isinstance(rows, slice):
-            following, final = self.observations[rows], self.final_observations[rows]
-        else:
-            following = final = self.observations.take(rows, axis=0)
-            ended = (terminated | truncated).nonzero()[0]
-            following[ended] = self.final_observations[rows[ended]]
-        return Experiences(self.rewards[rows], following, terminated, truncated, slots=slots, final_observations=final)
+        ended = None if isinstance(rows, slice) else (terminated | truncated).nonzero()[0]
+
+        def next_and_final(following: Any, final: Any) -> tuple[Any, Any]:
+            if following is None or isinstance(rows, slice):
+                return (None, None) if following is None else (following[rows], final[rows])
+            chosen = following.take(rows, axis=0)
+            chosen[ended] = final[rows[ended]]
+            return chosen, chosen
+
+        following, final = next_and_final(self.observations, self.final_observations)
+        masks, final_masks = next_and_final(self.masks, self.final_masks)
+        return Experiences(
+            self.rewards[rows], following, terminated, truncated, slots=slots, final_observations=final,
+            next_masks=masks, final_masks=final_masks,
+        )  # fmt: skip
+
+    def for_worlds(self, num_envs: int) -> "BrainPort":
+        """A new port for the same brain."""
+        return BrainPort(
+            self.encoder,
+            self.action_mapper,
+            num_envs,
+            sides=self.sides,
+            masked=self.masks is not None,
+            steady=self.steady,
+        )
+
+    def outputs(self) -> list[NDArray[Any]]:
+        """All that a step writes."""
+        tables = self.observations, self.final_observations, self.masks, self.final_masks
+        return [*self._news(), *(table for table in tables if table is not None)]
+
+    def clear(self) -> None:
+        """Before a step that writes only where something happens."""
+        for array in self._news():
+            array.fill(0)
 
     def clear_outcomes(self, worlds: Indices) -> None:
         for array in self.rewards, self.terminated, self.truncated, self.won:
             array.reshape(-1, self.per_world)[worlds] = 0
         self.closed.reshape(-1, self.per_world)[worlds] = self.steady
+
+    def _news(self) -> list[NDArray[Any]]:
+        return [self.deciding, self.closed, self.rewards, self.terminated, self.truncated, self.won]

@@ -1,15 +1,20 @@
 """How environments, policies and learning agents meet."""
 
 import enum
+import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from simbridge.core.arrays import Doubles, Flags, Floats
+from simbridge.core.errors import UsageError
 from simbridge.core.experience import Experience, Experiences
 from simbridge.core.port import BrainPort
+from simbridge.core.seeds import seed_words
+from simbridge.core.state import State
 
 
 class ActMode(enum.Enum):
@@ -63,26 +68,68 @@ class LearningAgent(Actor, Protocol):
     def load(self, path: str | Path) -> None: ...
 
 
-class BatchedEnv(Protocol):
+class Team(Protocol):
+    """Processes that train one agent together."""
+
+    rank: int
+    size: int
+
+    def add_up(self, array: NDArray[Any]) -> None:
+        """In every process, replaces the array with the sum of all theirs."""
+
+
+class BatchedEnv(ABC):
     """Worlds that step in lockstep and reset by themselves."""
 
-    @property
-    def num_envs(self) -> int: ...
+    num_envs: int
+    brains: Mapping[str, BrainPort]
+    ended: Flags
+    """The worlds whose episode ended at the latest step."""
+    metrics: Mapping[str, Doubles]
+    """The game's own metrics, for each world's latest finished episode."""
+    time_limit = 0
+    """The most ticks in an episode, or 0 if that is not known."""
+    title = "game"
+    tick_rate = 30.0
+    """Ticks a second in a window."""
 
-    @property
-    def brains(self) -> Mapping[str, BrainPort]: ...
+    def __enter__(self) -> Self:
+        return self
 
-    @property
-    def ended(self) -> Flags:
-        """The worlds whose episode ended at the latest step."""
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
-    @property
-    def metrics(self) -> Mapping[str, Doubles]:
-        """The game's own metrics, for each world's latest finished episode."""
-
-    def configure(self, settings: Mapping[str, Any]) -> None:
-        """Changes the game's settings, from each world's next episode on."""
-
+    @abstractmethod
     def reset(self, seed: int | None = None) -> None: ...
 
-    def step(self) -> None: ...
+    @abstractmethod
+    def step(self) -> None:
+        """Reads each port's actions, and writes the rest of it."""
+
+    def start(self, seed: int) -> None:
+        """Resets from a user's seed, so that neighbouring seeds share no world."""
+        self.reset(seed_words(seed, "worlds", 1)[0])
+
+    def checksum(self) -> int:
+        """Of the first world's state, as far as that can be seen."""
+        return sum(
+            zlib.crc32(port.observations[: port.per_world][port.deciding[: port.per_world]].data)
+            for port in self.brains.values()
+        )
+
+    def configure(self, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Changes the game's settings, from each world's next episode on. Returns what they were."""
+        raise UsageError("This environment cannot change its settings as it runs, so it takes no curriculum.")
+
+    def snapshot(self) -> State | None:
+        """A copy of all the worlds, if they can be copied."""
+        return None
+
+    def fits(self, snapshot: State) -> bool:
+        return False
+
+    def restore(self, snapshot: State) -> None:
+        raise UsageError("This environment cannot be put back to an earlier moment.")
+
+    def close(self) -> None:  # noqa: B027
+        """Lets go of any processes and windows."""

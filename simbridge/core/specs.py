@@ -1,6 +1,7 @@
 """What a brain sees and does, as data that a checkpoint can hold."""
 
 import math
+from typing import Literal
 
 import msgspec
 
@@ -15,11 +16,37 @@ class Part(msgspec.Struct, frozen=True):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_grid(self) -> bool:
+        """A small table, such as the nearest few entities, is not."""
+        return len(self.shape) > 2 or (len(self.shape) == 2 and min(self.shape) >= 5)
+
+
+class Form(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How an imported environment gives an observation, or takes an action."""
+
+    kind: Literal["numbers", "channels last", "choices", "dict", "tuple"]
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    """NumPy's name for it, or "picture" for bytes that are scaled to 1."""
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    items: tuple["Form", ...] = ()
+    keys: tuple[str, ...] = ()
+    has_mask: bool = False
+
+    @property
+    def has_pictures(self) -> bool:
+        return (self.dtype == "picture" and Part("", self.shape).is_grid) or any(
+            item.has_pictures for item in self.items
+        )
+
 
 class ObservationSpec(msgspec.Struct, frozen=True):
     """An observation is its parts laid end to end, as float32."""
 
     parts: tuple[Part, ...]
+    form: Form | None = None
 
     @property
     def size(self) -> int:
@@ -58,6 +85,7 @@ class ActionSpec(msgspec.Struct, frozen=True):
     ranges: tuple[Range, ...] = ()
     period: int = 1
     """Ticks from one decision to the next."""
+    form: Form | None = None
 
     @property
     def width(self) -> int:

@@ -30,6 +30,12 @@ class App:
     tick_rate: float = 60
     """Ticks a second in a window. Headless ticks are uncapped."""
     window_size: tuple[int, int] = (800, 600)
+    to_pixel: Callable[[float, float], Any] | None = None
+    """Where the game draws the point (x, y). The mouse and the overlay need it."""
+    smoothing: float = 0.0
+    """An `x`, `y` or `angle` that changed by less than this in a tick is drawn between its two values."""
+    folder: Path = Path()
+    """Where the game's pictures, fonts and sounds are. By default, beside its plugin's source."""
     title: str = ""
     training: Mapping[str, Any] | Path | None = None
     """Tuned training settings, as a config file's path or contents."""
@@ -62,6 +68,7 @@ class App:
         if not callable(game):
             raise UsageError(f"A game is a plugin function, not {game!r}. simbridge.load_game finds one by its name.")
         known = [*vars(app), *App.__annotations__]
+        app.folder = Path(getattr(getattr(game, "__code__", None), "co_filename", "")).resolve().parent
         app.add_plugins(game)
         for name in vars(app).keys() - known:
             raise GameError(unknown("attribute of the app", name, App.__annotations__))
@@ -147,7 +154,7 @@ class App:
     ) -> None:
         """Systems run in the order given. `run_if` is a system that returns a bool, asked before each of them."""
         if not isinstance(schedule, Schedule):
-            raise GameError("app.add_systems takes a schedule first: Reset, Update or Render.")
+            raise GameError("app.add_systems takes a schedule first: Reset, Update, Render, Title or GameOver.")
         for system in systems:
             if not callable(system):
                 raise GameError(f"app.add_systems takes functions, without calling them, but got {system!r}.")

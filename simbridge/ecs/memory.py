@@ -10,6 +10,8 @@ from simbridge.core.arrays import aligned_zeros
 from simbridge.ecs.columns import CONSTANT, IN_TILE, TILE, Column
 from simbridge.ecs.layout import STARTING_VALUES, Layout
 
+_MOST_VIEWS = 2**14  # queries from Python make new constant columns
+
 
 class Memory:
     """`supplied` gives arrays that exist already for some of the layout's outside columns."""
@@ -27,7 +29,7 @@ class Memory:
             shape = (worlds * column.rows, *column.field.shape)
             self.arrays.append(supplied[column] if column in supplied else aligned_zeros(shape, column.field.dtype))
         self.addresses = np.array([array.ctypes.data for array in self.arrays], np.intp)
-        self._strided: dict[Column, NDArray[Any]] = {}
+        self._strided: dict[int, tuple[NDArray[Any], Column]] = {}
         for column, values in layout.start_values.items():
             self.cells(column, 0)[...] = values
 
@@ -46,15 +48,19 @@ class Memory:
         return (world // TILE, world % TILE) if column.array == IN_TILE else world
 
     def _whole(self, column: Column) -> NDArray[Any]:
-        if column not in self._strided:
-            dtype, shape = np.dtype(column.field.dtype), column.field.shape
-            if column.array == CONSTANT:
-                self._strided[column] = np.broadcast_to(np.array(column.default, dtype), (self.worlds, 1))
-                return self._strided[column]
-            worlds, steps = (self.worlds,), (column.world_step,)
-            if column.array == IN_TILE:
-                worlds, steps = (self.tiles, TILE), (self.layout.tile_size, column.world_step)  # type: ignore[assignment]
-            strides = (*steps, column.row_step, *np.empty(shape, dtype).strides)
-            buffer = self.arrays[column.array]
-            self._strided[column] = np.ndarray((*worlds, column.rows, *shape), dtype, buffer, column.offset, strides)
-        return self._strided[column]
+        # By identity, since hashing a column costs more than reading it. Holding it keeps its id its own.
+        if id(column) not in self._strided:
+            if len(self._strided) > _MOST_VIEWS:
+                self._strided.clear()
+            self._strided[id(column)] = self._view(column), column
+        return self._strided[id(column)][0]
+
+    def _view(self, column: Column) -> NDArray[Any]:
+        dtype, shape = np.dtype(column.field.dtype), column.field.shape
+        if column.array == CONSTANT:
+            return np.broadcast_to(np.array(column.default, dtype), (self.worlds, 1))
+        worlds, steps = (self.worlds,), (column.world_step,)
+        if column.array == IN_TILE:
+            worlds, steps = (self.tiles, TILE), (self.layout.tile_size, column.world_step)  # type: ignore[assignment]
+        strides = (*steps, column.row_step, *np.empty(shape, dtype).strides)
+        return np.ndarray((*worlds, column.rows, *shape), dtype, self.arrays[column.array], column.offset, strides)

@@ -19,9 +19,11 @@ class Schedule(enum.Enum):
     RESET = "Reset"
     UPDATE = "Update"
     RENDER = "Render"
+    TITLE = "Title"
+    GAME_OVER = "GameOver"
 
 
-Reset, Update, Render = Schedule
+Reset, Update, Render, Title, GameOver = Schedule
 
 
 @dataclass(frozen=True)

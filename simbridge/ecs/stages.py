@@ -3,7 +3,9 @@
 The compiler and the interpreter both run programs, and know nothing else of games or brains.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from simbridge.ecs.columns import Column, Selection, Table, View
 from simbridge.ecs.schedule import System
@@ -32,7 +34,14 @@ class Cells:
     column: Column
 
 
-Parameter = One | Selection | Ring | Cells
+@dataclass(frozen=True)
+class ByWorld:
+    """A Python object that differs from world to world, for drawing."""
+
+    get: Callable[[int], Any]
+
+
+Parameter = One | Selection | Ring | Cells | ByWorld
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from simbridge.ecs.components import Component, Kind, field_owners
 from simbridge.ecs.fields import Array, Field
 from simbridge.ecs.memory import Memory
 from simbridge.ecs.parameters import Query
-from simbridge.ecs.stages import Cells, One, Parameter, Ring, Stage
+from simbridge.ecs.stages import ByWorld, Cells, One, Parameter, Ring, Stage
 
 _ID_BITS = 2**32 - 1
 
@@ -59,7 +59,7 @@ class Host:
             events = self.entity(parameter.counters, world, parameter.counters.spans[0].first_id, HostEvents)
             vars(events)["_events"] = parameter.events
             return events
-        return parameter  # handed in ready, like the screen
+        return parameter.get(world) if isinstance(parameter, ByWorld) else parameter  # handed in, like the screen
 
     def entity(self, view: View, world: int, entity_id: int, base: type | None = None) -> Any:
         kind = self._kinds[entity_id] if entity_id < len(self._kinds) else None

@@ -40,6 +40,7 @@ LEARNER = Flags(strict=False)
 
 _helpers: dict[tuple[str, str, int], Any] = {}
 _entry_points: dict[str, Any] = {}
+_not_inlined: set[Callable[..., Any]] = set()
 
 
 class Inlinable(NamedTuple):
@@ -109,22 +110,42 @@ def entry_point(
         return result.entry_point
 
 
-class Kernel(Generic[P, R]):
+class Kernel(reach.Twofold, Generic[P, R]):
     """Decorates an allocation-free numeric function, which `call` then runs as machine code.
 
     The first call fixes the argument types and later calls skip numba's dispatch, which would cost more than a small
-    tick does. So callers pass C-contiguous arrays of unchanging dtypes.
+    tick does. So callers pass C-contiguous arrays of unchanging dtypes. Compiled code may call a kernel too.
     """
 
     def __init__(self, function: Callable[P, R]) -> None:
-        self.function = function
+        self.function: Callable[P, R] = function
         self.call: Callable[P, R] = self._first_call
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.call(*args, **kwargs)
 
     def _first_call(self, *args: P.args, **kwargs: P.kwargs) -> R:
         name, key = self.function.__name__, reach.fingerprint(self.function)
         self.call = entry_point(name, key, LEARNER, tuple(map(numba.typeof, args)), lambda: self.function)
         result: R = self.call(*args, **kwargs)
         return result
+
+
+class Method(reach.Twofold, Generic[P, R]):
+    """Decorates a function for compiled code. In Python, its first argument's method of that name runs instead."""
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        self.function = function
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = getattr(args[0], self.function.__name__)(*args[1:], **kwargs)
+        return result
+
+
+def not_inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """For a large helper with many callers, each of which would otherwise compile it again."""
+    _not_inlined.add(function)
+    return function
 
 
 def helper(function: Any, flags: Flags) -> Any:
@@ -134,7 +155,11 @@ def helper(function: Any, flags: Flags) -> Any:
     identity = key, function.__code__.co_filename, function.__code__.co_firstlineno
     if identity not in _helpers:
         copy = _blank_copy(function, key)
-        options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": InlineOnlyCompiler}
+        options = {
+            "forceinline": function not in _not_inlined,
+            "no_cpython_wrapper": True,
+            "pipeline_class": InlineOnlyCompiler,
+        }
         _helpers[identity] = numba.njit(**flags.options(), **options)(copy)
         _fill(copy, function, flags)  # only now, so that a recursive helper finds itself
     return _helpers[identity]

@@ -27,6 +27,12 @@ from simbridge.jit import tables
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "numba", "llvmlite"}
 
 
+class Twofold:
+    """Something that Python calls, and in whose place compiled code calls `function`."""
+
+    function: Any
+
+
 def fingerprint(*values: object) -> str:
     """A hash of the values and of all the code, constants and tables that they reach. Line numbers don't count."""
     digest = hashlib.sha256()
@@ -81,6 +87,8 @@ def as_helper(value: object) -> FunctionType | None:
     """The plain Python function to compile along with its caller, if `value` is one."""
     if isinstance(value, type) and hasattr(value, "__compiled_as__"):
         value = value.__compiled_as__()
+    if isinstance(value, Twofold):
+        value = value.function
     if is_jitted(value):
         value = inspect.unwrap(value)  # type: ignore[arg-type]
     return value if isinstance(value, FunctionType) and not _is_library(value) else None

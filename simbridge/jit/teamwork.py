@@ -38,15 +38,18 @@ def new_board(parts: int) -> Indices:
     return aligned_zeros((parts + 1, CACHE_LINE // 8), np.int64)
 
 
+@Kernel
 def claim(board: Indices, phase: int, part: int) -> int:
     """`part` if it is now this thread's to do, otherwise -1."""
     return part if _read(board[part]) == phase and _advance_from(board[part], phase) else -1
 
 
+@Kernel
 def finish(board: Indices) -> None:
     _increment(board[-1])
 
 
+@Kernel
 def wait(board: Indices, phase: int) -> None:
     spins = 0
     while _read(board[-1]) < (phase + 1) * (len(board) - 1):

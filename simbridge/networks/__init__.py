@@ -1,1 +1,1 @@
-"""The compiled MLP and its optimiser."""
+"""The compiled MLP, torch modules, and the optimiser that trains both."""

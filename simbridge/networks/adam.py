@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simbridge.core.arrays import CACHE_LINE, Doubles, Floats, aligned_zeros
+from simbridge.jit.compile import Kernel
 
 FIRST_DECAY, SECOND_DECAY, EPSILON = 0.9, 0.999, 1e-5
 
@@ -15,6 +16,8 @@ _LINE = CACHE_LINE // 4
 
 class Adam(NamedTuple):
     parameters: Floats
+    targets: Floats
+    """Slow copies of the first parameters."""
     moments: Floats
     gradients: Floats
     """A row for each part of a minibatch. They are summed in order, so results don't depend on timing."""
@@ -22,12 +25,13 @@ class Adam(NamedTuple):
     """Each part's share of the gradient's squared norm, a cache line apart."""
 
 
-def new_adam(parameters: Floats, most_parts: int) -> Adam:
+def new_adam(parameters: Floats, targets: Floats, most_parts: int) -> Adam:
     padded = -(-len(parameters) // _LINE) * _LINE
     moments, gradients = aligned_zeros((2, padded), np.float32), aligned_zeros((most_parts, padded), np.float32)
-    return Adam(parameters, moments, gradients, aligned_zeros((most_parts, CACHE_LINE // 8), np.float64))
+    return Adam(parameters, targets, moments, gradients, aligned_zeros((most_parts, CACHE_LINE // 8), np.float64))
 
 
+@Kernel
 def sum_gradients(adam: Adam, part: int, parts: int) -> None:
     start, stop = _stretch(adam, part, parts)
     total = adam.gradients[part, start:stop]
@@ -41,6 +45,7 @@ def sum_gradients(adam: Adam, part: int, parts: int) -> None:
     adam.squares[part, 0] = squares
 
 
+@Kernel
 def apply_gradients(adam: Adam, part: int, parts: int, step: int, rate: float, max_norm: float) -> float:
     """Takes step number `step`, and returns the gradient's norm. If that is not finite, nothing changes."""
     squares = 0.0
@@ -64,6 +69,14 @@ def apply_gradients(adam: Adam, part: int, parts: int, step: int, rate: float, m
         second[i] = square if square > f32(1e-30) else f32(0)
         parameters[i] -= size * mean / (np.sqrt(square) * correction + f32(EPSILON))
     return norm
+
+
+@Kernel
+def follow(adam: Adam, part: int, parts: int, share: float) -> None:
+    start, stop = _stretch(adam, part, parts)
+    targets, parameters = adam.targets[start:stop], adam.parameters[start:stop]
+    for i in range(len(targets)):
+        targets[i] = f32(share) * parameters[i] + f32(1 - share) * targets[i]
 
 
 def _stretch(adam: Adam, part: int, parts: int) -> tuple[int, int]:

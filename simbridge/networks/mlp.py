@@ -1,39 +1,27 @@
-"""The compiled MLP. It works on a cache-sized tile of samples at a time, through forward, loss and backward."""
+"""The compiled MLP. It works on a cache-sized tile of samples at a time, through forward, loss and backward.
+
+`forward`, `backward` and `action_gradient` are all that an agent calls. Where Python calls them, they go to the
+methods of a torch network, so one piece of code drives both kinds.
+"""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from simbridge.core.arrays import Floats, Indices, aligned_zeros
-from simbridge.core.errors import UsageError, unknown
+from simbridge.jit.compile import Method, not_inlined
 from simbridge.networks import activations
 from simbridge.networks.blocks import LANES
+from simbridge.networks.config import NetworkConfig
+from simbridge.networks.normalizer import limit_for, normalised
 from simbridge.networks.products import PANEL, add_outer, multiply
 
 TILE = 64
-MAX_LAYER = 8192
 
 _ONES = np.ones(TILE, np.float32)
-
-
-class NetworkConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    hidden: tuple[int, ...] = (64, 64)
-    activation: str = "tanh"
-    shared: bool = False
-    """Whether the actor and the critic share their hidden layers."""
-    initial_deviation: float = 0.5
-    """How widely continuous actions are sampled at first, as a share of half their range."""
-
-    def __post_init__(self) -> None:
-        if not all(1 <= size <= MAX_LAYER for size in self.hidden):
-            raise UsageError(f"network.hidden takes sizes from 1 to {MAX_LAYER}, not {list(self.hidden)}.")
-        if not 0 < self.initial_deviation <= 10:
-            raise UsageError(f"network.initial_deviation is above 0 and at most 10, not {self.initial_deviation}.")
-        if self.activation not in activations.BY_NAME:
-            raise UsageError(unknown("network.activation", self.activation, activations.BY_NAME))
 
 
 class Layer(NamedTuple):
@@ -53,108 +41,171 @@ class Tiles(NamedTuple):
     layers: Indices
     parameters: Floats
     memory: Floats
-    """Three planes of [row, sample]: values, their gradients, and activation slopes."""
-    panel: Floats
+    """Planes of [row, sample]: values, their gradients, and activation slopes. A fourth is for products to work in."""
     input_count: int
     output_count: int
+    most_samples: int
+    limit: float
 
 
 class Mlp:
     """Towers of dense layers on one input. Their outputs lie end to end, followed by any learnt constants.
 
-    `heads` holds, for each tower, the initial gain of each of its outputs.
+    `towers` holds, for each, the initial gain of each of its outputs.
     """
 
+    is_compiled = True
+    memory_size = 0
+    memory = np.zeros((0, 0), np.float32)
+
     def __init__(
-        self, inputs: int, heads: Sequence[Sequence[float]], constants: int, config: NetworkConfig, seed: Sequence[int]
-    ) -> None:
+        self, inputs: int, towers: Sequence[Sequence[float]], constants: Sequence[float], config: NetworkConfig,
+        seed: Sequence[int],
+    ) -> None:  # fmt: skip
         self.inputs = inputs
-        self.outputs = sum(map(len, heads)) + constants
+        self.outputs = sum(map(len, towers)) + len(constants)
+        self.metrics: Mapping[str, float] = {}
         self.layers: list[Layer] = []
+        self._limit = limit_for(config)
         self._rows = inputs + self.outputs  # a tile holds the inputs, the outputs, then the hidden units
-        self._size = 0
+        self._size = self._start = 0
         gains: list[Sequence[float]] = []
         if constants:
-            self._add_layer(0, 0, self._rows - constants, constants, activations.LINEAR)
-            gains.append([0.0] * constants)
+            self._add_layer(0, 0, self._rows - len(constants), len(constants), activations.LINEAR)
+            gains.append([0.0] * len(constants))
         self.depths: list[int] = []
         """How many layers to run for the outputs up to each tower's."""
         output_row = inputs
-        for head in heads:
+        for tower in towers:
             row, size = 0, inputs
             for hidden in config.hidden:
                 self._add_layer(row, size, self._rows, hidden, activations.BY_NAME[config.activation])
                 gains.append([math.sqrt(2)] * hidden)
                 row, size = self._rows, hidden
                 self._rows += hidden
-            self._add_layer(row, size, output_row, len(head), activations.LINEAR)
-            gains.append(head)
-            output_row += len(head)
+            self._add_layer(row, size, output_row, len(tower), activations.LINEAR)
+            gains.append(tower)
+            output_row += len(tower)
             self.depths.append(len(self.layers))
 
         self.parameters: Floats = aligned_zeros((self._size,), np.float32)
+        self._storage = self.parameters
+        self.parameters[: len(constants)] = constants
         random = np.random.default_rng(seed)
         for layer, gain in zip(self.layers, gains, strict=True):
             weights, _ = self.weights_and_bias(layer)
             weights[...] = _orthogonal(layer.outputs, layer.inputs, random) * np.array(gain)[:, None]
 
-    def weights_and_bias(self, layer: Layer, flat: Floats | None = None) -> tuple[Floats, Floats]:
-        """Views of one layer's part of the parameters, or of a gradient."""
-        weights, bias = _split(self.parameters if flat is None else flat, layer.offset, layer.inputs, layer.outputs)
+    def weights_and_bias(self, layer: Layer) -> tuple[Floats, Floats]:
+        weights, bias = _split(self.parameters, layer.offset, layer.inputs, layer.outputs)
         return weights.reshape(layer.outputs, layer.inputs), bias
 
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        arrays: dict[str, NDArray[Any]] = {}
+        for index, layer in enumerate(self.layers):
+            arrays[f"layers.{index}.weight"], arrays[f"layers.{index}.bias"] = self.weights_and_bias(layer)
+        return arrays
+
+    def own_statistics(self) -> list[NDArray[Any]]:
+        return []
+
+    def move_to(self, storage: Floats, start: int) -> None:
+        storage[start : start + self._size] = self.parameters
+        self._storage, self._start, self.parameters = storage, start, storage[start : start + self._size]
+
     def tiles(self) -> Tiles:
-        """Fresh working memory for one thread."""
-        layers = np.array(self.layers, np.int64)
-        memory = aligned_zeros((3, self._rows * TILE), np.float32)
-        return Tiles(
-            layers, self.parameters, memory, aligned_zeros((TILE * PANEL,), np.float32), self.inputs, self.outputs
-        )
+        layers = np.array([layer._replace(offset=layer.offset + self._start) for layer in self.layers], np.int64)
+        memory = aligned_zeros((4, max(self._rows, PANEL) * TILE), np.float32)
+        return Tiles(layers, self._storage, memory, self.inputs, self.outputs, TILE, self._limit)
 
     def _add_layer(self, input_row: int, inputs: int, output_row: int, outputs: int, activation: int) -> None:
         self.layers.append(Layer(input_row, inputs, output_row, outputs, self._size, activation))
         self._size += (inputs + 1) * outputs
 
 
-def open_tile(tiles: Tiles, samples: int) -> tuple[Floats, Floats, Floats]:
-    """The inputs, outputs and output gradients of a tile, each [row, sample]. Spare lanes get a zero gradient."""
-    width = -(-samples // LANES) * LANES
-    values, gradients = tiles.memory[0], tiles.memory[1]
-    inputs = _rows(values, 0, tiles.input_count, width).reshape(tiles.input_count, width)
+@Method
+@not_inlined
+def forward(
+    tiles: Tiles, observations: Floats, rows: Indices, transform: Floats, actions: Floats, learning: bool
+) -> tuple[Floats, Floats]:
+    """Runs some rows of `observations` or, with no `rows`, all. `actions` has a row for each sample, or is empty.
+
+    Returns the outputs and a place for their gradient, each [output, sample]. A pass back needs `learning`.
+    """
+    samples = len(rows) or len(observations)
+    width, size, limit = _width(samples), transform.shape[1], np.float32(tiles.limit)
+    values, gradients, slopes = tiles.memory[0], tiles.memory[1], tiles.memory[2]
+    seen = _rows(values, 0, tiles.input_count, width).reshape(tiles.input_count, width)
     outputs = _rows(values, tiles.input_count, tiles.output_count, width).reshape(tiles.output_count, width)
     gradient = _rows(gradients, tiles.input_count, tiles.output_count, width).reshape(tiles.output_count, width)
+    for sample in range(samples):
+        observation = observations[rows[sample] if len(rows) else sample]
+        for k in range(size):
+            seen[k, sample] = observation[k]
+        for k in range(size, tiles.input_count):
+            seen[k, sample] = actions[sample, k - size]
     for sample in range(samples, width):
-        for row in range(tiles.input_count):
-            inputs[row, sample] = 0
-        for row in range(tiles.output_count):
-            gradient[row, sample] = 0
-    return inputs, outputs, gradient
+        for k in range(tiles.input_count):
+            seen[k, sample] = 0
+        for k in range(tiles.output_count):
+            gradient[k, sample] = 0
+    for k in range(size):
+        numbers, shift, scale = seen[k], transform[0, k], transform[1, k]
+        for sample in range(width):
+            numbers[sample] = normalised(numbers[sample], shift, scale, limit)
 
-
-def forward(tiles: Tiles, width: int) -> None:
-    values, slopes = tiles.memory[0], tiles.memory[2]
     for index in range(len(tiles.layers)):
-        input_row, inputs, output_row, outputs, offset, activation = _layer(tiles, index)
-        weights, bias = _split(tiles.parameters, offset, inputs, outputs)
-        results = _rows(values, output_row, outputs, width)
+        input_row, inputs, output_row, count, offset, activation = _layer(tiles, index)
+        weights, bias = _split(tiles.parameters, offset, inputs, count)
+        results = _rows(values, output_row, count, width)
         multiply(results, weights, (inputs, 1), bias, _rows(values, input_row, inputs, width), width)
-        activations.activate(activation, results, _rows(slopes, output_row, outputs, width))
+        activations.activate(activation, results, _rows(slopes, output_row, count, width))
+    return outputs, gradient
 
 
-def backward(tiles: Tiles, width: int, parameter_gradient: Floats) -> None:
-    """Adds to `parameter_gradient` what follows from the tile's output gradients."""
-    values, gradients, slopes = tiles.memory[0], tiles.memory[1], tiles.memory[2]
+@Method
+def backward(tiles: Tiles, samples: int, parameter_gradient: Floats) -> None:
+    """Adds to `parameter_gradient` what follows from the outputs' gradient."""
+    _pass_back(tiles, _width(samples), parameter_gradient)
+
+
+@Method
+def action_gradient(tiles: Tiles, out: Floats) -> None:
+    """Writes, as [sample, action], what follows for the action inputs from the outputs' gradient."""
+    (samples, actions), width = out.shape, _width(len(out))
+    _pass_back(tiles, width, tiles.parameters[:0])
+    out.fill(0)
+    towers_share = _rows(tiles.memory[1], 0, actions, width)
+    for index in range(len(tiles.layers)):
+        input_row, inputs, output_row, outputs, offset, _ = _layer(tiles, index)
+        if input_row == 0 and inputs:
+            weights, gradient = tiles.parameters[offset:], _rows(tiles.memory[1], output_row, outputs, width)
+            multiply(towers_share, weights[inputs - actions :], (1, inputs), weights[:0], gradient, width)
+            for k in range(actions):
+                for sample in range(samples):
+                    out[sample, k] += towers_share[k * width + sample]
+
+
+@not_inlined
+def _pass_back(tiles: Tiles, width: int, parameter_gradient: Floats) -> None:
+    values, gradients, slopes, panel = tiles.memory[0], tiles.memory[1], tiles.memory[2], tiles.memory[3]
     for index in range(len(tiles.layers) - 1, -1, -1):
         input_row, inputs, output_row, outputs, offset, activation = _layer(tiles, index)
         gradient = _rows(gradients, output_row, outputs, width)
         results = _rows(values, output_row, outputs, width)
         activations.apply_slope(activation, results, _rows(slopes, output_row, outputs, width), gradient)
-        weight_gradient, bias_gradient = _split(parameter_gradient, offset, inputs, outputs)
-        add_outer(weight_gradient, gradient, _rows(values, input_row, inputs, width), width, tiles.panel)
-        add_outer(bias_gradient, _ONES[:width], gradient, width, tiles.panel)
+        if len(parameter_gradient):
+            weight_gradient, bias_gradient = _split(parameter_gradient, offset, inputs, outputs)
+            add_outer(weight_gradient, gradient, _rows(values, input_row, inputs, width), width, panel)
+            add_outer(bias_gradient, _ONES[:width], gradient, width, panel)
         if input_row > 0:
             weights, bias = _split(tiles.parameters, offset, inputs, outputs)
             multiply(_rows(gradients, input_row, inputs, width), weights, (1, inputs), bias[:0], gradient, width)
+
+
+def _width(samples: int) -> int:
+    """The spare lanes get a zero gradient."""
+    return -(-samples // LANES) * LANES
 
 
 def _layer(tiles: Tiles, index: int) -> tuple[int, int, int, int, int, int]:

@@ -127,7 +127,12 @@ def rays(
                         for row in range(1, rows):
                             out[row, ray] = row == class_of(shape)
 
-        return Sensor(_taking(cast_rays, me=kind, out=Array[float]), (rows, count), "rays")
+        return Sensor(
+            _taking(cast_rays, me=kind, out=Array[float]),
+            (rows, count),
+            "rays",
+            tuple((angle, length) for angle in angles.tolist()),
+        )
 
     return _recipe(["x", "y"], make)
 

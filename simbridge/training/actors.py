@@ -1,16 +1,19 @@
 """Actors that do not learn and have no network."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from simbridge.core.arrays import Floats
 from simbridge.core.protocols import ActMode
+from simbridge.core.seeds import seed_words
 from simbridge.core.specs import ActionSpec
-from simbridge.jit.streams import seed_words
+from simbridge.core.state import State
 
 
 class RandomActor:
-    """Uniform over the legal choices of each branch, and over each range."""
+    """Uniform over the legal choices of each branch, and over each range. Normal over an endless one."""
 
     def __init__(self, spec: ActionSpec, seed: int = 0) -> None:
         self._spec = spec
@@ -31,5 +34,14 @@ class RandomActor:
                 actions[:, column] = lots.argmax(axis=1)
             start = stop
         for column, span in enumerate(self._spec.ranges, len(self._spec.branches)):
-            actions[:, column] = self._random.uniform(span.low, span.high, count)
+            if math.isfinite(span.high - span.low):
+                actions[:, column] = self._random.uniform(span.low, span.high, count)
+            else:
+                actions[:, column] = self._random.normal(size=count).clip(span.low, span.high)
         return actions
+
+    def state(self) -> State:
+        return dict(self._random.bit_generator.state)
+
+    def restore(self, state: State) -> None:
+        self._random.bit_generator.state = state

@@ -1,23 +1,35 @@
 """A run's settings, and how the game's own, a file's and the command line's combine."""
 
+import functools
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import tomli_w
 
-from simbridge.agents.ppo_config import PpoConfig
+from simbridge.agents.configs import AgentConfig, DqnConfig, PpoConfig, SacConfig
 from simbridge.core.errors import UsageError, unknown
-from simbridge.networks.mlp import NetworkConfig
+from simbridge.core.limits import COUNT, NOT_NEGATIVE, require_within
+from simbridge.jit.threads import MAX_THREADS
+from simbridge.networks.config import NetworkConfig
 from simbridge.training.curriculum import Lesson
 from simbridge.training.self_play import SelfPlayConfig
 
 T = TypeVar("T")
 Layer = Mapping[str, Any]
 
-DEFAULTS: Layer = {"num_envs": 256, "ppo": {"n_steps": 32, "batch_size": 512}}
-"""For a game that has no tuned settings."""
+ALGORITHMS = "ppo", "dqn", "sac"
+
+DEFAULTS: Mapping[str, Layer] = {
+    "ppo": {"num_envs": 256, "ppo": {"n_steps": 32, "batch_size": 512}},
+    "dqn": {"steps": 200_000, "num_envs": 8, "network": {"activation": "relu"}, "self_play": {"snapshot_every": 2000}},
+    "sac": {"steps": 100_000, "num_envs": 4, "network": {"activation": "relu"}, "self_play": {"snapshot_every": 2000}},
+}
+"""For a game that has no tuned settings, or has them for another algorithm."""
+
+SUITING_ONE_ALGORITHM = "algo", "steps", "num_envs", "network", "self_play"
 
 
 class BrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -25,7 +37,23 @@ class BrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     """Lineups, which take the worlds in turn. Each names, with commas, who drives each side."""
     network: NetworkConfig = NetworkConfig()
     ppo: PpoConfig = PpoConfig()
+    dqn: DqnConfig = DqnConfig()
+    sac: SacConfig = SacConfig()
     self_play: SelfPlayConfig = SelfPlayConfig()
+
+    def of(self, algorithm: str) -> AgentConfig:
+        config: AgentConfig = getattr(self, algorithm)
+        return config
+
+
+class EvalConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    every: int = 0
+    """Steps between evaluations. 0 means ten a run."""
+    episodes: int = 64
+    """0 for no evaluation."""
+
+    def __post_init__(self) -> None:
+        require_within(self, "eval.", {"every": COUNT, "episodes": (0, 2**24)})
 
 
 class TrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -38,30 +66,64 @@ class TrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     seed: int = 0
     threads: int = 1
     device: str = "cpu"
+    checkpoint_seconds: float = 30.0
+    tensorboard: bool = False
+    eval: EvalConfig = EvalConfig()
     game: dict[str, Any] = {}
     curriculum: tuple[Lesson, ...] = ()
     brains: dict[str, BrainConfig] = {}
 
     def __post_init__(self) -> None:
-        if self.algo != "ppo":
-            raise UsageError(unknown("algorithm", self.algo, ["ppo"]))
-        if not (self.steps >= 0 and self.seconds >= 0 and (self.steps or self.seconds)):
-            raise UsageError(
-                f"A run needs steps or seconds above 0, not steps={self.steps} and seconds={self.seconds}."
-            )
+        if self.algo not in ALGORITHMS:
+            raise UsageError(unknown("algorithm", self.algo, ALGORITHMS))
+        times = {"seconds": NOT_NEGATIVE, "checkpoint_seconds": NOT_NEGATIVE}
+        require_within(self, "", {"steps": COUNT, "num_envs": (1, 2**24), "threads": (1, MAX_THREADS), **times})
+
+
+def config_of_agents(agents: Mapping[str, Any], steps: int, seconds: float, eval_every: int) -> TrainConfig:
+    """For a run around agents that their user made."""
+    brains, algorithm = dict.fromkeys(agents, BrainConfig()), "ppo"
+    for name, agent in agents.items():
+        if isinstance(config := getattr(agent, "config", None), AgentConfig):
+            algorithm = config.algorithm
+            brains[name] = msgspec.structs.replace(BrainConfig(network=agent.policy.config), **{algorithm: config})
+    return TrainConfig(algo=algorithm, steps=steps, seconds=seconds, eval=EvalConfig(every=eval_every), brains=brains)
+
+
+def as_toml(config: TrainConfig) -> str:
+    return tomli_w.dumps(as_table(config))
+
+
+def as_table(config: TrainConfig) -> dict[str, Any]:
+    """Without the tables of the algorithms that the run does not use."""
+    table: dict[str, Any] = msgspec.to_builtins(config)
+    for own in table["brains"].values():
+        for unused in set(ALGORITHMS) - {config.algo}:
+            del own[unused]
+    return table
+
+
+def for_algorithm(tuned: Layer, algorithm: str) -> dict[str, Any]:
+    """A game's tuned settings, without those that were tuned for another algorithm."""
+    layer = nested(tuned)
+    if layer.get("algo", "ppo") != algorithm:
+        for table in layer, *layer.get("brains", {}).values():
+            for key in SUITING_ONE_ALGORITHM:
+                table.pop(key, None)
+    return layer
 
 
 def resolve(layers: Sequence[Layer], brains: Iterable[str]) -> TrainConfig:
     """Later layers win. Within a layer, a key under `brains.NAME` wins over the same key for all brains."""
-    merged: dict[str, Any] = {"brains": {name: {} for name in brains}}
+    result: dict[str, Any] = {"brains": {name: {} for name in brains}}
     scheduled_steps: float = TrainConfig().steps
     for layer in layers:
         layer = nested(layer)
         for_all = {key: layer.pop(key) for key in BrainConfig.__struct_fields__ if key in layer}
         for_some = _table(layer.pop("brains", {}), "brains")
-        for name in for_some.keys() - merged["brains"].keys():
-            raise UsageError(unknown("brain", name, merged["brains"]))
-        for name, config in merged["brains"].items():
+        for name in for_some.keys() - result["brains"].keys():
+            raise UsageError(unknown("brain", name, result["brains"]))
+        for name, config in result["brains"].items():
             _merge(_merge(config, for_all), _table(for_some.get(name, {}), f"brains.{name}"))
             if "n_envs" in _table(config.get("ppo", {}), "ppo"):
                 layer.setdefault("num_envs", config["ppo"].pop("n_envs"))
@@ -70,13 +132,18 @@ def resolve(layers: Sequence[Layer], brains: Iterable[str]) -> TrainConfig:
         scheduled_steps = (
             steps if isinstance(steps := layer.get("steps"), int | float) and steps > 0 else scheduled_steps
         )
-        _merge(merged, layer)
-    for config in merged["brains"].values():
-        ppo = config.setdefault("ppo", {})
-        ppo.update(n_envs=merged.get("num_envs", 1), schedule_steps=ppo.get("schedule_steps") or scheduled_steps)
+        _merge(result, layer)
+    for config in result["brains"].values():
+        for algorithm in ALGORITHMS:
+            own = _table(config.setdefault(algorithm, {}), algorithm)
+            own["schedule_steps"] = own.get("schedule_steps") or scheduled_steps
+        config["ppo"]["n_envs"] = result.get("num_envs", 1)
         if isinstance(config.get("control"), str):
             config["control"] = [config["control"]]
-    return convert(merged, TrainConfig)
+    resolved = convert(result, TrainConfig)
+    if not (resolved.steps or resolved.seconds):
+        raise UsageError("A run needs steps or seconds above 0.")
+    return resolved
 
 
 def convert(table: Layer, struct: type[T]) -> T:
@@ -119,6 +186,10 @@ def nested(layer: Layer) -> dict[str, Any]:
         value = {rest: value} if dot else value
         _merge(result, {first: nested(value) if isinstance(value, Mapping) else value})
     return result
+
+
+def merged(layers: Iterable[Layer]) -> dict[str, Any]:
+    return functools.reduce(_merge, map(nested, layers), {})
 
 
 def _merge(target: dict[str, Any], source: Layer) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from simbridge.core.protocols import BatchedEnv
+from simbridge.core.state import State, copy_arrays
 
 _FEWEST_EPISODES = 100
 
@@ -23,12 +24,14 @@ class Lesson(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 class Curriculum:
     """After the last lesson come the run's own settings, which are also what evaluation and play use."""
 
-    def __init__(self, env: BatchedEnv, lessons: Sequence[Lesson], final_settings: Mapping[str, Any]) -> None:
+    def __init__(self, env: BatchedEnv, lessons: Sequence[Lesson]) -> None:
         self._env = env
         self._lessons = lessons
-        self._settings = [{**final_settings, **lesson.game} for lesson in lessons] + [dict(final_settings)]
-        for settings in reversed(self._settings):  # so that a bad one is refused before training, not hours into it
-            env.configure(settings)
+        final_settings: dict[str, Any] = {}
+        for lesson in lessons:  # a bad one is refused here, and not hours into training
+            final_settings = {**env.configure(lesson.game), **final_settings}
+        self._settings = [{**final_settings, **lesson.game} for lesson in lessons] + [final_settings]
+        env.configure(self._settings[0])
         self.lesson = 0
         self._episodes = self._total = 0.0
         self._in_earlier_lesson = np.zeros(env.num_envs, np.bool_)
@@ -48,7 +51,19 @@ class Curriculum:
         self._total += means["episodes"] * means[lesson.measure]
         if self._episodes >= _FEWEST_EPISODES:
             if self._total / self._episodes >= lesson.until:
-                self.lesson += 1
-                self._env.configure(self._settings[self.lesson])
-                self._in_earlier_lesson[:] = self._figures_are_mixed = True
+                self.go_to(self.lesson + 1)
             self._episodes = self._total = 0.0
+
+    def go_to(self, lesson: int) -> None:
+        self.lesson = lesson
+        self._env.configure(self._settings[lesson])
+        self._in_earlier_lesson[:] = self._figures_are_mixed = True
+
+    def state(self) -> State:
+        numbers = [self.lesson, self._episodes, self._total, self._figures_are_mixed]
+        return {"numbers": numbers, "in_earlier_lesson": self._in_earlier_lesson}
+
+    def restore(self, state: State) -> None:
+        self.lesson, self._episodes, self._total, self._figures_are_mixed = state["numbers"]
+        copy_arrays(self.state(), state)
+        self._env.configure(self._settings[self.lesson])

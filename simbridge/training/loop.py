@@ -1,70 +1,225 @@
-"""Steps a batched environment, with each slot driven by whoever it was given to."""
+"""Steps an environment, with each slot driven by whoever it was given to."""
 
-from collections.abc import Sequence
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from simbridge.agents.policy import Policy
 from simbridge.core.arrays import Indices
-from simbridge.core.errors import NonFiniteError
-from simbridge.core.port import BrainPort
-from simbridge.core.protocols import ActMode, Actor, BatchedEnv, LearningAgent
+from simbridge.core.env import Env
+from simbridge.core.errors import GameError, NonFiniteError, UsageError, unknown
+from simbridge.core.experience import TimeStep
+from simbridge.core.protocols import ActMode, Actor, BatchedEnv
+from simbridge.core.seats import batched
+from simbridge.training.driver import Driver, StepCollector
+
+AnyEnv = BatchedEnv | Env | Sequence[Env]
+Players = Actor | Mapping[str, Actor] | Sequence[Driver]
+Processor = Callable[[TimeStep], TimeStep | None]
+Progress = Callable[[int, int], object]
+
+MOST_IDLE_TICKS = 100_000
 
 
-class Driver:
-    """An actor, and the rows of a port that it decides for. It knows them as its slots 0, 1, 2 and so on."""
+class Interrupter:
+    """Stops a loop after its present tick. Any thread may call `stop`, and it holds until `reset`."""
 
-    def __init__(self, port: BrainPort, rows: Indices, actor: Actor, mode: ActMode) -> None:
-        self.port = port
-        self.rows = rows
-        self.actor = actor
-        self.mode = mode
-        self.learner = actor if isinstance(actor, LearningAgent) and mode is ActMode.EXPLORE else None
-        self._slots = np.arange(len(rows))
-        # With every row at every tick, the port's own arrays are the batch and nothing is copied.
-        whole = port.steady and len(rows) == len(port.actions)
-        self._whole_batch = port.experiences(slice(None), self._slots) if whole else None
+    def __init__(self) -> None:
+        self.should_stop = False
 
-    def act(self) -> None:
-        port = self.port
-        if self._whole_batch:
-            port.actions[...] = self.actor.act_batch(port.observations, self.mode, slots=self._slots, masks=port.masks)
-            return
-        slots = port.deciding[self.rows].nonzero()[0]
-        if len(slots):
-            rows = self.rows[slots]
-            masks = None if port.masks is None else port.masks.take(rows, axis=0)
-            port.actions[rows] = self.actor.act_batch(
-                port.observations.take(rows, axis=0), self.mode, slots=slots, masks=masks
-            )
+    def stop(self) -> None:
+        self.should_stop = True
 
-    def observe(self) -> None:
-        if self.learner is not None:
-            batch = self._whole_batch
-            if batch is None:
-                slots = self.port.closed[self.rows].nonzero()[0]
-                batch = self.port.experiences(self.rows[slots], slots)
-            self.learner.observe_batch(batch)
+    def reset(self) -> None:
+        self.should_stop = False
+
+
+@dataclass
+class Trajectory:
+    """One life of one slot."""
+
+    steps: list[TimeStep] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    @property
+    def total_reward(self) -> float:
+        return sum(step.reward for step in self.steps)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.steps[-1].terminated or self.steps[-1].truncated
 
 
 class AgentEnvLoop:
-    """Slots that no driver has are left to the game's script."""
+    """`players` is an agent or a policy, or several by brain. Slots that nobody has are left to the game's script.
 
-    def __init__(self, env: BatchedEnv, drivers: Sequence[Driver]) -> None:
-        self.env = env
+    With `ActMode.EXPLORE`, a learning agent observes every step, and so learns as the loop runs.
+    """
+
+    def __init__(self, env: AnyEnv, players: Players, mode: ActMode = ActMode.EXPLORE) -> None:
+        self.env = batched(env)
+        self._lock = threading.RLock()
+        self._pending: deque[TimeStep] = deque()
+        self.seat(players if isinstance(players, Sequence) else _drivers(self.env, players, mode))
+
+    def seat(self, drivers: Sequence[Driver]) -> None:
+        """In place of those who have driven so far."""
         self.drivers = drivers
-        for port in env.brains.values():
+        for port in self.env.brains.values():
             port.scripted[:] = True
         for driver in drivers:
             driver.port.scripted[driver.rows] = False
+        self._collectors: list[StepCollector] = []
 
-    def tick(self) -> None:
+    def tick(self, collectors: Sequence[StepCollector] = ()) -> None:
         try:
             for driver in self.drivers:
                 driver.act()
+            for collector in collectors:
+                collector.note_decisions()
             self.env.step()
             for driver in self.drivers:
                 driver.observe()
-        except NonFiniteError as error:
-            name = next(name for name, port in self.env.brains.items() if port is driver.port)
-            world = "" if error.slot is None else f", world {driver.rows[error.slot] // driver.port.per_world}"
-            raise NonFiniteError(f"Brain {name!r}{world}: {error}") from None
+        except (NonFiniteError, UsageError) as error:
+            if not self.drivers:
+                raise
+            slot = getattr(error, "slot", None)
+            world = "" if slot is None else f", world {driver.rows[slot] // driver.port.per_world}"
+            error.args = (f"Brain {self.brain_of(driver)!r}{world}: {error}",)
+            raise
+
+    def reset(self, seed: int | None = None) -> None:
+        """Breaks off every episode."""
+        with self._lock:
+            self.env.reset(seed)
+            self.leave()
+
+    def leave(self, worlds: Indices | None = None) -> None:
+        """For after something else has broken off these worlds' episodes, by default all."""
+        for driver in self.drivers:
+            driver.leave(worlds)
+        self._pending.clear()
+        self._collectors = []
+
+    def run_steps(
+        self, n: int, processor: Processor | None = None, interrupter: Interrupter | None = None,
+        progress: Progress | None = None,
+    ) -> list[TimeStep]:  # fmt: skip
+        """The next `n` time steps, by tick and then by slot. Any more from the last tick wait for the next call.
+
+        `processor` sees each step, and may return one to take its place. `progress` gets the count so far, and `n`.
+        """
+        _require_count(n)
+        steps: list[TimeStep] = []
+        while len(steps) < n and not (interrupter and interrupter.should_stop):
+            if not self._pending:
+                self._refill(interrupter)
+            for _ in range(min(len(self._pending), n - len(steps))):
+                steps.append(_processed(self._pending.popleft(), processor))
+            if progress:
+                progress(len(steps), n)
+        return steps
+
+    def run_episodes(
+        self, n: int, processor: Processor | None = None, interrupter: Interrupter | None = None,
+        progress: Progress | None = None,
+    ) -> list[Trajectory]:  # fmt: skip
+        """Resets, and gives `n` whole lives. Each world gives its first few, so short ones are not favoured.
+
+        If it is interrupted, it gives all that it has, the unfinished ones last.
+        """
+        _require_count(n)
+        finished: list[Trajectory] = []
+        under_way: dict[tuple[str, int], Trajectory] = {}
+        owed = Counter(episode % self.env.num_envs for episode in range(n))
+        worlds = {self.brain_of(driver): (driver.rows // driver.port.per_world).tolist() for driver in self.drivers}
+        with self._lock:
+            self.reset()
+            while len(finished) < n and not (interrupter and interrupter.should_stop):
+                for step in self._collect(interrupter):
+                    key, world = (step.brain, step.slot), worlds[step.brain][step.slot]
+                    if step.is_first and owed[world]:
+                        under_way[key], owed[world] = Trajectory(), owed[world] - 1
+                    if key in under_way:
+                        under_way[key].steps.append(_processed(step, processor))
+                        if step.terminated or step.truncated:
+                            finished.append(under_way.pop(key))
+                            if progress:
+                                progress(len(finished), n)
+        return finished + list(under_way.values())
+
+    def policy(self, brain: str | None = None) -> Policy:
+        """A copy of the one that acts now."""
+        with self._lock:
+            return self._policy_of(brain).frozen_copy()
+
+    def update_policy(self, state: Any, brain: str | None = None) -> None:
+        """From the next tick on, acts with the weights of a policy, or of an agent's."""
+        with self._lock:
+            self._policy_of(brain).take_weights(policy_in(state))
+
+    def brain_of(self, driver: Driver) -> str:
+        return next(name for name, port in self.env.brains.items() if port is driver.port)
+
+    def _refill(self, interrupter: Interrupter | None) -> None:
+        self._pending.extend(self._collect(interrupter))
+
+    def _collect(self, interrupter: Interrupter | None) -> list[TimeStep]:
+        """Ticks until some decision closes."""
+        self._collectors = self._collectors or [StepCollector(driver, self.brain_of(driver)) for driver in self.drivers]
+        for _ in range(MOST_IDLE_TICKS):
+            self.tick(self._collectors)
+            steps = [step for collector in self._collectors for step in collector.closed_steps()]
+            if steps or (interrupter and interrupter.should_stop):
+                return steps
+        raise nobody_decides()
+
+    def _policy_of(self, brain: str | None) -> Policy:
+        actors = {self.brain_of(driver): driver.actor for driver in reversed(self.drivers)}
+        if brain not in actors and (brain is not None or len(actors) != 1):
+            raise UsageError(unknown("brain", str(brain), actors))
+        return policy_in(actors[brain or next(iter(actors))])
+
+
+def nobody_decides() -> GameError:
+    return GameError(f"No learning brain has made a decision in {MOST_IDLE_TICKS:,} ticks. Is it ever asked for one?")
+
+
+def _drivers(env: BatchedEnv, players: Actor | Mapping[str, Actor], mode: ActMode) -> list[Driver]:
+    if not isinstance(players, Mapping) and len(env.brains) != 1:
+        raise UsageError(f"The game has the brains {', '.join(env.brains)}. Give the players by name, in a dict.")
+    actors = players if isinstance(players, Mapping) else dict.fromkeys(env.brains, players)
+    for name, actor in actors.items():
+        if name not in env.brains:
+            raise UsageError(unknown("brain", name, env.brains))
+        if not isinstance(actor, Actor):
+            raise UsageError(f"A player needs an act_batch method, as agents and policies have. {actor!r} has none.")
+    for name, port in env.brains.items():
+        if name not in actors and not port.has_script:
+            raise UsageError(f"The brain {name!r} has no script, so it needs a player too.")
+    return [
+        Driver(port := env.brains[name], np.arange(len(port.actions)), actor, mode) for name, actor in actors.items()
+    ]
+
+
+def policy_in(holder: Any) -> Policy:
+    policy = getattr(holder, "policy", holder)
+    if not isinstance(policy, Policy):
+        raise UsageError(f"Expected a Policy, or an agent that has one, not {type(holder).__name__}.")
+    return policy
+
+
+def _processed(step: TimeStep, processor: Processor | None) -> TimeStep:
+    replacement = processor(step) if processor else None
+    return replacement if isinstance(replacement, TimeStep) else step
+
+
+def _require_count(n: int) -> None:
+    if not isinstance(n, int | np.integer) or n < 0:
+        raise UsageError(f"n is a whole number from 0 up, not {n!r}.")

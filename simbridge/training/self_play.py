@@ -11,7 +11,8 @@ from simbridge.core.arrays import Flags, Floats, Indices
 from simbridge.core.errors import UsageError
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import ActMode
-from simbridge.jit.streams import seed_words
+from simbridge.core.seeds import seed_words
+from simbridge.core.state import State, copy_arrays
 
 FIRST_RATING = 1000.0
 
@@ -44,6 +45,7 @@ class OpponentPool:
         self.members: dict[int, PastSelf] = {}
         """By the update at which each was copied. One that has left the pool stays until its episodes end."""
         self._learner, self._port, self._config = learner, port, config
+        self.has_memory = learner.has_memory
         self._random = np.random.default_rng(seed_words(seed, "opponents", 4))
         self._world_of_slot = rows // port.per_world
         seats = np.zeros((2, len(port.actions)), np.bool_)
@@ -78,13 +80,32 @@ class OpponentPool:
         self, observations: ArrayLike, mode: ActMode, *, slots: ArrayLike | None = None, masks: ArrayLike | None = None
     ) -> Floats:
         seen = np.asarray(observations)
-        facing = self.opponents[self._world_of_slot[slice(len(seen)) if slots is None else np.asarray(slots)]]
+        places = np.arange(len(seen)) if slots is None else np.asarray(slots)
+        facing = self.opponents[self._world_of_slot[places]]
         actions = np.empty((len(seen), self._port.actions.shape[1]), np.float32)
         for number, member in self.members.items():
             if len(rows := (facing == number).nonzero()[0]):
                 allowed = None if masks is None else np.asarray(masks).take(rows, axis=0)
-                actions[rows] = member.policy.act_batch(seen.take(rows, axis=0), mode, masks=allowed)
+                actions[rows] = member.policy.act_batch(
+                    seen.take(rows, axis=0), mode, slots=places[rows], masks=allowed
+                )
         return actions
+
+    def forget(self, slots: Indices) -> None:
+        for member in self.members.values():
+            member.policy.forget(slots)
+
+    def state(self) -> State:
+        members = {str(number): {"rating": m.rating, "policy": m.policy.state()} for number, m in self.members.items()}
+        games = {"opponents": self.opponents, "winners": self._winners}
+        return {"rating": self.rating, "members": members, "random": self._random.bit_generator.state, **games}
+
+    def restore(self, state: State) -> None:
+        self.rating, self._random.bit_generator.state, self.members = state["rating"], state["random"], {}
+        for number in sorted(map(int, state["members"])):
+            self.members[number] = PastSelf(self._learner.frozen_copy(), state["members"][str(number)]["rating"])
+            self.members[number].policy.restore(state["members"][str(number)]["policy"])
+        copy_arrays(self.state(), state)
 
     def _drawable(self) -> list[int]:
         return list(self.members)[-self._config.pool_size :]

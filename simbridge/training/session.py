@@ -1,30 +1,33 @@
-"""Runs a loop to its budget, and keeps the run folder's metrics and checkpoints."""
+"""Ties agents to a run folder: their statistics, periodic evaluation, checkpoints and the best of them."""
 
-import itertools
+import logging
 import math
-import signal
-import threading
+import os
+import shlex
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from simbridge.agents.ppo import PpoAgent
-from simbridge.core.errors import GameError
-from simbridge.training.curriculum import Curriculum
-from simbridge.training.loop import AgentEnvLoop
-from simbridge.training.runs import Run
-from simbridge.training.self_play import OpponentPool
+from simbridge.core.errors import RunError, UsageError, unknown
+from simbridge.core.experience import Experience, Experiences
+from simbridge.core.protocols import LearningAgent
+from simbridge.core.seats import AGENT
+from simbridge.training.config import config_of_agents
+from simbridge.training.evaluation import Evaluator
+from simbridge.training.loop import AgentEnvLoop, AnyEnv, Interrupter
+from simbridge.training.practice import Practice, is_at_an_update
+from simbridge.training.recorders import JsonLinesRecorder, Recorder
+from simbridge.training.runs import BEST, EARLY, MIDDLE, Run
+from simbridge.training.signals import noting_signals
 from simbridge.training.statistics import EpisodeTotals
 
-Recorder = Callable[[Mapping[str, Any]], None]
+_RECORDS_A_RUN, _EVALUATIONS_A_RUN = 100, 10
+_STEPS_WITH_NO_PLAN = 1_000_000
 
-_REPORTS_A_RUN = 100
-_SECONDS_BETWEEN_CHECKPOINTS = 30
-_MOST_IDLE_TICKS = 100_000
-_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+log = logging.getLogger("simbridge.runs")
 
 
 @dataclass(frozen=True)
@@ -40,117 +43,226 @@ class TrainResult:
         return str(self.run)
 
 
-@dataclass
-class Learner:
-    agent: PpoAgent
-    totals: EpisodeTotals
-    has_winners: bool
-    pool: OpponentPool | None = None
-
-
 class TrainingSession:
+    """Call `train`, or else run your own loop inside a `with` block and send each experience to `observe`.
+
+    Args:
+        agents: one, or several by the name of their brain.
+        run: a new folder, by default under runs/.
+        steps, seconds: the budget. It ends at the first update past the steps.
+        evaluator: scores the agents every `eval_every` steps, by default ten times a run. The best go to RUN/best.
+        recorders: each gets every record, as the run's metrics.jsonl does.
+    """
+
     def __init__(
-        self, run: Run, loop: AgentEnvLoop, learners: Mapping[str, Learner], curriculum: Curriculum,
+        self, agents: LearningAgent | Mapping[str, LearningAgent], run: Run | str | os.PathLike[str] | None = None, *,
+        steps: int = 0, seconds: float = 0.0, evaluator: Evaluator | None = None, eval_every: int = 0,
         recorders: Sequence[Recorder] = (),
     ) -> None:  # fmt: skip
-        self._run, self._loop, self._learners, self._curriculum = run, loop, learners, curriculum
-        self._recorders = [run.record, *recorders]
-        self._agents = {name: learner.agent for name, learner in learners.items()}
-        self._metric_sums = dict.fromkeys(loop.env.metrics, 0.0)
-        self._world_episodes = 0
-        self._interrupted = False
-        for agent in self._agents.values():
-            agent.schedule_clock = self.steps
+        self.agents: dict[str, Any] = dict(agents) if isinstance(agents, Mapping) else {AGENT: agents}
+        if evaluator and not isinstance(agents, Mapping) and len(evaluator.env.brains) == 1:
+            self.agents = dict.fromkeys(evaluator.env.brains, agents)
+        if not isinstance(run, Run):
+            run = Run.create(run, "agent", "", config_of_agents(self.agents, steps, seconds, eval_every))
+        self.run, self._evaluator = run, evaluator
+        self.best_scores: dict[str, float] = {}
+        self._recorders: list[Recorder] = [JsonLinesRecorder(run.metrics_file), *recorders]
+        self._totals = {name: EpisodeTotals() for name in self.agents}
+        self._practice: Practice | None = None
+        self._interrupter = Interrupter()
+        config = run.config
+        planned = config.steps or max(own.of(config.algo).schedule_steps for own in config.brains.values())
+        self._record_every = (planned or _STEPS_WITH_NO_PLAN) / _RECORDS_A_RUN
+        self._eval_every = config.eval.every or (planned or _STEPS_WITH_NO_PLAN) / _EVALUATIONS_A_RUN
+        self._recorded_at = self._evaluated_at = self.steps
+        self._saved_at_steps = -1
+        self._records = self._saves = 0
+        self._milestones = {EARLY: 0.03, MIDDLE: 0.3}
+        """By the share of the budget at which each is saved. Most learning is early."""
+        self._began = self._saved_at = time.perf_counter()
+        self._is_closed = False
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, *_: object) -> None:
+        if error is None:
+            self.finish()
+        else:
+            self._abandon(error)
+
+    @property
     def steps(self) -> int:
-        """The decisions of all the learning brains."""
-        return sum(agent.total_steps for agent in self._agents.values())
+        """The decisions of all the agents."""
+        return sum(agent.total_steps for agent in self.agents.values())
 
-    def train(self) -> TrainResult:
-        """Stops at the first update past the run's steps, or when its seconds are up. Ctrl-C saves, then raises."""
-        config, began = self._run.config, time.perf_counter()
-        deadline = began + config.seconds if config.seconds else math.inf
-        planned_steps = config.steps or max(agent.config.schedule_steps for agent in self._agents.values())
-        reported, saved_at = 0, began
-        with self._noting_interrupts():
-            try:
-                while self._collect_and_update(deadline) and not 0 < config.steps <= self.steps():
-                    if self.steps() - reported >= planned_steps / _REPORTS_A_RUN:
-                        reported = self._report(time.perf_counter() - began)
-                    if time.perf_counter() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
-                        self._run.save_checkpoint(self.steps(), self._agents)
-                        saved_at = time.perf_counter()
-                seconds = time.perf_counter() - began
-            finally:
-                # After an error too: a step whose gradient is not finite is never applied, so the weights are sound.
-                self._run.save_checkpoint(self.steps(), self._agents)
-            self._report(seconds)
-        if self._interrupted:
-            raise KeyboardInterrupt(f"The run so far is saved in {self._run.folder}.")
-        return TrainResult(self._run.folder, self.steps(), seconds, self.steps() / seconds)
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
 
-    def _collect_and_update(self, deadline: float) -> bool:
-        """Ticks until some agent has updated. Returns whether there is time to go on."""
-        env, tick = self._loop.env, self._loop.tick
-        before = [(learner, learner.agent.updates) for learner in self._learners.values()]
-        has_lessons, updated, steps = bool(self._run.config.curriculum), False, self.steps()
-        for ticks in itertools.count(1):
-            if updated or self._interrupted or time.perf_counter() > deadline:
-                break
-            if ticks == _MOST_IDLE_TICKS and self.steps() == steps:
-                raise GameError(f"No learning brain has made a decision in {ticks:,} ticks. Is it ever asked for one?")
-            tick()
-            if has_lessons:
-                self._curriculum.after_tick()
-            for learner, updates in before:
-                learner.totals.add_tick()
-                if learner.pool:
-                    learner.pool.after_tick(env.ended)
-                    learner.pool.after_update(learner.agent.updates)
-                updated |= learner.agent.updates > updates
-            if self._metric_sums and len(worlds := env.ended.nonzero()[0]):
-                self._world_episodes += len(worlds)
-                for name, values in env.metrics.items():
-                    self._metric_sums[name] += float(values[worlds].sum())
-        return updated
+    @property
+    def is_done(self) -> bool:
+        config = self.run.config
+        return (0 < config.steps <= self.steps and is_at_an_update(self.agents)) or 0 < config.seconds <= self.seconds
 
-    def _report(self, seconds: float) -> int:
-        brains = {}
-        for name, learner in self._learners.items():
-            means = learner.totals.take_means()
-            learner.has_winners |= bool(means.get("win_rate"))
-            if not learner.has_winners:
-                means.pop("win_rate", None)
-            brains[name] = (
-                means | learner.agent.episode_extras() | ({"elo": learner.pool.rating} if learner.pool else {})
-            )
-        game = {name: total / self._world_episodes for name, total in self._metric_sums.items() if self._world_episodes}
-        row = {"steps": self.steps(), "seconds": seconds, "game": game, "brains": brains}
-        if self._run.config.curriculum:
-            row["lesson"] = self._curriculum.lesson
-        self._curriculum.consider(game | {"episodes": self._world_episodes}, next(iter(brains.values())))
-        self._metric_sums, self._world_episodes = dict.fromkeys(self._metric_sums, 0.0), 0
-        for recorder in self._recorders:
-            recorder(row)
-        return self.steps()
+    def observe(self, experience: Experience, brain: str | None = None) -> None:
+        """In place of the agent's own `observe`."""
+        self.agents[brain := self._brain(brain)].observe(experience)
+        ends = [experience.terminated], [experience.truncated]
+        self._totals[brain].add_experiences(Experiences([experience.reward], [[]], *ends, slots=[experience.slot]))
+        self._keep_up()
 
-    @contextmanager
-    def _noting_interrupts(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM wait for the tick to finish, so that what is saved is whole. A second does not wait."""
-        if threading.current_thread() is not threading.main_thread():
-            yield
+    def observe_batch(self, experiences: Experiences, brain: str | None = None) -> None:
+        self.agents[brain := self._brain(brain)].observe_batch(experiences)
+        self._totals[brain].add_experiences(experiences)
+        self._keep_up()
+
+    def train(self, env: AnyEnv | Practice, interrupter: Interrupter | None = None) -> TrainResult:
+        """Runs to the budget, and finishes. If it is interrupted it saves and returns; Ctrl-C saves and raises."""
+        config = self.run.config
+        self._interrupter = stop = interrupter or self._interrupter
+        with self, noting_signals(stop.stop) as signals:
+            if not (config.steps or config.seconds or interrupter):
+                raise UsageError("Training needs steps, seconds or an interrupter to stop it.")
+            players = next(iter(self.agents.values())) if list(self.agents) == [AGENT] else self.agents
+            self._practice = practice = env if isinstance(env, Practice) else Practice(AgentEnvLoop(env, players))
+            while not (self.is_done or stop.should_stop):
+                until = min(self._next_due(), config.steps or math.inf)
+                deadline = min(self._save_due(), self._began + (config.seconds or math.inf))
+                practice.advance(until, deadline, stop)
+                self._keep_up()
+            seconds = self.seconds
+        result = TrainResult(self.run.folder, self.steps, seconds, self.steps / seconds)
+        practice.dismiss(result)
+        if signals:
+            raise KeyboardInterrupt(f"Go on with: simbridge train --resume {shlex.quote(str(self.run.folder))}")
+        return result
+
+    def resume(self, practice: Practice) -> None:
+        """Takes up the run's latest whole checkpoint or, if it has none, starts it again."""
+        place, agents, progress = self.run.to_resume(list(self.agents))
+        for name, state in agents.items():
+            self.agents[name].require_fit(state, place)
+        is_exact = not place or practice.restore(progress.get("practice", {}), agents, self.run.config.seed)
+        if not is_exact:
+            log.warning("The weights go on from %s. The episodes that were under way start again.", place)
+        rows = progress.get("records") if place else 0
+        self.run.rewind_to(place, rows)
+        self._records = len(self.run.rows()) if rows is None else rows
+        self._recorded_at, self._evaluated_at = progress.get("marks", [self.steps] * 2)
+        self.best_scores = dict(progress.get("best_scores", ()))
+        self._began = time.perf_counter() - progress.get("seconds", 0.0)
+        self._saved_at_steps = self.steps if place else -1
+        self._keep_up(practice)
+
+    def mark_start(self, practice: Practice) -> None:
+        """Evaluates and saves before any step, for agents that have learnt something already."""
+        self._practice = practice
+        self._record(evaluating=True)
+        self._save()
+
+    def finish(self) -> None:
+        """Makes a last record, evaluation and checkpoint, and lets go of the folder."""
+        if self._is_closed:
             return
-
-        def restore() -> None:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-
-        def note(*_: object) -> None:
-            self._interrupted = True
-            restore()
-
-        previous = {number: signal.signal(number, note) for number in _STOP_SIGNALS}
         try:
-            yield
+            if not self._interrupter.should_stop and (self.steps > self._recorded_at or not self._records):
+                self._record(evaluating=True)
+            self._save()
         finally:
-            restore()
+            self._close()
+
+    def _abandon(self, error: BaseException) -> None:
+        """A step whose gradient is not finite is never applied, so the weights are sound and are saved."""
+        try:
+            if not self._is_closed and not isinstance(error, RunError) and self.steps > self._saved_at_steps:
+                with suppress(RunError):
+                    self._save(mid_tick=True)
+        finally:
+            self._close()
+
+    def _close(self) -> None:
+        with ExitStack() as closing:
+            closing.callback(self.run.release)
+            closers: list[Callable[[], None]] = [r.close for r in self._recorders if hasattr(r, "close")]
+            for close in () if self._is_closed else closers:
+                closing.callback(close)
+            self._is_closed = True
+
+    def _brain(self, name: str | None) -> str:
+        if self._is_closed:
+            raise UsageError("This session is finished.")
+        if name not in self.agents and (name is not None or len(self.agents) > 1):
+            raise UsageError(unknown("brain", str(name), self.agents))
+        return name or next(iter(self.agents))
+
+    def _next_due(self) -> float:
+        return min(_next_multiple(self._recorded_at, self._record_every), self._evaluation_due())
+
+    def _evaluation_due(self) -> float:
+        return _next_multiple(self._evaluated_at, self._eval_every) if self._evaluator else math.inf
+
+    def _save_due(self) -> float:
+        """The first few come sooner, so that there is soon something to watch."""
+        return self._saved_at + min(self.run.config.checkpoint_seconds, 2.0 ** min(self._saves + 1, 30))
+
+    def _keep_up(self, practice: Practice | None = None) -> None:
+        """Records fall on steps, never on the clock, so that a resumed run makes the same ones."""
+        self._practice = practice or self._practice
+        if self.steps >= self._next_due() and is_at_an_update(self.agents):
+            self._record(evaluating=self.steps >= self._evaluation_due() or self.is_done)
+        if time.perf_counter() >= self._save_due():
+            self._save()
+
+    def _record(self, evaluating: bool) -> None:
+        scores = None
+        if evaluating and self._evaluator:
+            players = {
+                name: agent.policy.frozen_copy() if hasattr(agent, "policy") else agent
+                for name, agent in self.agents.items()
+            }
+            if not (scores := self._evaluator(players, interrupter=self._interrupter)):
+                return  # it is still due when the run resumes
+            self._evaluated_at = self.steps
+            for name, figures in scores.items():
+                if figures["mean_return"] >= self.best_scores.get(name, -math.inf):
+                    self.run.save_named(BEST, name, self.agents[name])
+                    self.best_scores[name] = figures["mean_return"]
+        if self._practice:
+            taken = self._practice.take_figures()
+        else:
+            taken = {"game": {}, "brains": {name: totals.take_means() for name, totals in self._totals.items()}}
+        pairs = zip(self.agents.items(), taken["brains"].values(), strict=True)
+        brains = {name: means | agent.episode_extras() for (name, agent), means in pairs}
+        record = {
+            "steps": self.steps,
+            "seconds": self.seconds,
+            **taken,
+            "brains": brains,
+            **({"eval": scores} if scores else {}),
+        }
+        self._recorded_at, self._records = self.steps, self._records + 1
+        for recorder in self._recorders:
+            recorder(record)
+        self._save_milestones()
+
+    def _save_milestones(self) -> None:
+        config = self.run.config
+        share = max(self.steps / (config.steps or math.inf), self.seconds / (config.seconds or math.inf))
+        for milestone in [milestone for milestone, due in self._milestones.items() if share >= due]:
+            del self._milestones[milestone]
+            for name, agent in self.agents.items():
+                if not self.run.has_named(milestone, name):
+                    self.run.save_named(milestone, name, agent)
+
+    def _save(self, mid_tick: bool = False) -> None:
+        progress = None if self._practice is None else {
+            "practice": self._practice.state(mid_tick=mid_tick), "records": self._records, "seconds": self.seconds,
+            "marks": [self._recorded_at, self._evaluated_at], "best_scores": list(self.best_scores.items()),
+        }  # fmt: skip
+        self.run.save_checkpoint(self.steps, self.agents, progress)
+        self._saved_at, self._saved_at_steps, self._saves = time.perf_counter(), self.steps, self._saves + 1
+
+
+def _next_multiple(after: float, every: float) -> float:
+    return (after // every + 1) * every

@@ -1,25 +1,55 @@
-"""Adds up the returns, lengths and wins of finished episodes."""
+"""Adds up the returns, lengths and wins of finished episodes, and the game's own metrics."""
 
 import numpy as np
 
+from simbridge.agents.slots import with_length
 from simbridge.core.arrays import Doubles, Flags, Floats, Indices
+from simbridge.core.experience import Experiences
 from simbridge.core.port import BrainPort
+from simbridge.core.protocols import BatchedEnv
+from simbridge.core.state import State
 from simbridge.jit.compile import Kernel
 
 EPISODES, RETURN, LENGTH, WINS, _RETURN_SO_FAR, _LENGTH_SO_FAR = range(6)
 
 
 class EpisodeTotals:
-    """For some rows of a port. An agent's episode is one life: it ends with the world's, or when the agent dies."""
+    """An agent's episode is one life: it ends with the world's, or when the agent dies."""
 
-    def __init__(self, port: BrainPort, rows: Indices) -> None:
-        self.rows = rows
-        self.table: Doubles = np.zeros((len(rows), 6))
-        """For each of the rows, the sums of EPISODES, RETURN, LENGTH (in decisions) and WINS."""
-        self._arrays = self.table, rows, port.closed, port.rewards, port.terminated, port.truncated, port.won
+    def __init__(self, slots: int = 0, has_winners: bool = False) -> None:
+        self.table: Doubles = np.zeros((slots, 6))
+        """For each slot, the sums of EPISODES, RETURN, LENGTH (in decisions) and WINS."""
+        self._has_winners = has_winners
+        self._slots = np.arange(slots)
 
-    def add_tick(self) -> None:
-        _add_tick.call(*self._arrays)
+    def add_tick(self, port: BrainPort, rows: Indices) -> None:
+        """`rows` has a row of the port for each slot."""
+        _add.call(self.table, self._slots, rows, port.closed, port.rewards, port.terminated, port.truncated, port.won)
+
+    def add_experiences(self, batch: Experiences) -> None:
+        if len(batch.slots) and batch.slots.max() >= len(self.table):
+            self.table = with_length(self.table, int(batch.slots.max()) + 1)
+        closed = np.ones(len(batch.slots), np.bool_)
+        _add.call(
+            self.table,
+            batch.slots,
+            np.arange(len(closed)),
+            closed,
+            batch.rewards,
+            batch.terminated,
+            batch.truncated,
+            ~closed,
+        )
+
+    def leave(self, slots: Indices | slice = slice(None)) -> None:
+        """Episodes that were broken off don't count."""
+        self.table[slots, _RETURN_SO_FAR:] = 0
+
+    def end_lives(self) -> None:
+        """Counts the episodes that are under way as finished."""
+        self.table[:, EPISODES] += self.table[:, _LENGTH_SO_FAR] > 0
+        self.table[:, RETURN : LENGTH + 1] += self.table[:, _RETURN_SO_FAR:]
+        self.leave()
 
     def take_means(self) -> dict[str, float]:
         """Of the episodes that finished since the last call."""
@@ -27,16 +57,47 @@ class EpisodeTotals:
         self.table[:, : WINS + 1] = 0
         if not episodes:
             return {"episodes": 0}
-        means = {"mean_return": returns / episodes, "mean_length": lengths / episodes, "win_rate": wins / episodes}
-        return {"episodes": int(episodes), **means}
+        self._has_winners |= wins > 0
+        means = {"episodes": int(episodes), "mean_return": returns / episodes, "mean_length": lengths / episodes}
+        return means | ({"win_rate": wins / episodes} if self._has_winners else {})
+
+    def state(self) -> State:
+        return {"table": self.table, "has_winners": self._has_winners}
+
+    def restore(self, state: State) -> None:
+        self.table, self._has_winners = with_length(state["table"], len(self.table)), state["has_winners"]
+
+
+class MetricTotals:
+    def __init__(self) -> None:
+        self.episodes = 0
+        self.sums: dict[str, float] = {}
+
+    def add_tick(self, env: BatchedEnv) -> None:
+        if len(worlds := env.ended.nonzero()[0]):
+            self.episodes += len(worlds)
+            for name, values in env.metrics.items():
+                self.sums[name] = self.sums.get(name, 0.0) + float(values[worlds].sum())
+
+    def take_means(self) -> dict[str, float]:
+        means = {name: total / self.episodes for name, total in self.sums.items()}
+        self.episodes, self.sums = 0, {}
+        return means
+
+    def state(self) -> State:
+        return {"episodes": self.episodes, "sums": list(self.sums.items())}
+
+    def restore(self, state: State) -> None:
+        self.episodes, self.sums = state["episodes"], dict(state["sums"])
 
 
 @Kernel
-def _add_tick(
-    table: Doubles, rows: Indices, closed: Flags, rewards: Floats, terminated: Flags, truncated: Flags, won: Flags
-) -> None:
+def _add(
+    table: Doubles, slots: Indices, rows: Indices, closed: Flags, rewards: Floats, terminated: Flags, truncated: Flags,
+    won: Flags,
+) -> None:  # fmt: skip
     for i in range(len(rows)):
-        row, totals = rows[i], table[i]
+        row, totals = rows[i], table[slots[i]]
         totals[_RETURN_SO_FAR] += rewards[row]
         totals[_LENGTH_SO_FAR] += closed[row]
         if terminated[row] or truncated[row]:

@@ -1,4 +1,4 @@
-"""The window, the keyboard and video files."""
+"""Windows, controls, overlays and video files."""
 
 import os
 

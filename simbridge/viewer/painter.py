@@ -1,53 +1,96 @@
-"""Draws worlds with the game's Render systems. It needs no display."""
+"""Turns worlds into pictures, one or a grid of them. It needs no display."""
 
+import contextlib
 import math
+import time
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import pygame
 
 from simbridge.brains.worlds import Worlds
 from simbridge.core.errors import GameError
-from simbridge.ecs.binding import bind, conditional
-from simbridge.ecs.schedule import Render, in_order
+from simbridge.core.protocols import BatchedEnv
+from simbridge.viewer import style
+from simbridge.viewer.drawing import Drawing
+from simbridge.viewer.text import draw_text
 
 _GRID_SIZE = 1280, 800
-_GAP = 2
+_GAP, _LABEL_HEIGHT = 2, 30
 
 
 class Painter:
-    def __init__(self, worlds: Worlds) -> None:
-        app = worlds.app
-        if not app.schedules[Render]:
-            raise GameError(f"{app.title} draws nothing. Add a Render system, which takes `screen: pygame.Surface`.")
+    """With `labels`, the worlds stand in one row, each under its own."""
+
+    def __init__(self, env: BatchedEnv, labels: Sequence[str] = ()) -> None:
         pygame.font.init()
-        self._worlds = worlds
-        self._screen = pygame.Surface(app.window_size)
-        self._stages = [
-            conditional(worlds.layout, bind(worlds.layout, system, given={pygame.Surface: self._screen}), group)
-            for system, group in in_order(app.schedules[Render])
-        ]
-        self._columns = math.ceil(math.sqrt(worlds.num_envs))
-        rows, (width, height) = math.ceil(worlds.num_envs / self._columns), app.window_size
-        scale = (
-            1 if worlds.num_envs == 1 else min(1, _GRID_SIZE[0] / self._columns / width, _GRID_SIZE[1] / rows / height)
+        self._env, self._labels = env, labels
+        self.drawing = Drawing(env) if isinstance(env, Worlds) else None
+        self.world_size = width, height = (
+            self.drawing.screen.get_size() if self.drawing else self._imported(0).get_size()
         )
+        self._columns = env.num_envs if labels else math.ceil(math.sqrt(env.num_envs))
+        rows, self._top = math.ceil(env.num_envs / self._columns), _LABEL_HEIGHT * bool(labels)
+        scale = 1 if env.num_envs == 1 else min(1, _GRID_SIZE[0] / self._columns / width, _GRID_SIZE[1] / rows / height)
         self._cell = int(width * scale), int(height * scale)
-        self.size = self._cell[0] * self._columns, self._cell[1] * rows
+        self.size = self._cell[0] * self._columns, self._cell[1] * rows + self._top
+        self._grid: pygame.Surface | None = None
+        self.cells_drawn = 0
 
-    def world(self, index: int) -> pygame.Surface:
-        """The surface is drawn over by the next call."""
-        self._screen.fill("black")
-        for stage in self._stages:
-            self._worlds.host.run(stage, index)
-        return self._screen
+    def frame(self, *, final: bool = False, share: float = 1.0, seconds: float = math.inf) -> pygame.Surface:
+        """All the worlds. A grid redraws its cells in turn, for about that many seconds at most.
 
-    def frame(self) -> pygame.Surface:
-        """All the worlds, in a grid."""
-        if self._worlds.num_envs == 1:
-            return self.world(0)
-        frame, (width, height) = pygame.Surface(self.size), self._cell
-        frame.fill((70, 74, 86))
-        for index in range(self._worlds.num_envs):
-            row, column = divmod(index, self._columns)
-            small = pygame.transform.smoothscale(self.world(index), (width - _GAP, height - _GAP))
-            frame.blit(small, (column * width + _GAP // 2, row * height + _GAP // 2))
-        return frame
+        `final` shows a world as its episode ended. `share` is how far through the latest tick things are drawn.
+        """
+        with self.drawing.as_of(final=final, share=share) if self.drawing else contextlib.nullcontext():
+            if self._env.num_envs == 1:
+                return self._world(0)
+            deadline = time.perf_counter() + (seconds if self._grid else math.inf)
+            self._grid = self._grid or self._empty_grid()
+            for _ in range(self._env.num_envs):
+                place = self.place_of(index := self.cells_drawn % self._env.num_envs)
+                self._grid.blit(_shrunk(self._world(index), place.size), place)
+                self.cells_drawn += 1
+                if time.perf_counter() > deadline:
+                    break
+            return self._grid
+
+    def pixels(self, world: int, final: bool = False) -> Any:
+        """As [row, column, colour]."""
+        with self.drawing.as_of(final=final) if self.drawing else contextlib.nullcontext():
+            data = pygame.image.tobytes(self._world(world), "RGB")
+        return np.frombuffer(data, np.uint8).reshape(*self.world_size[::-1], 3).copy()
+
+    def place_of(self, world: int) -> pygame.Rect:
+        """In a frame."""
+        (row, column), (width, height) = divmod(world, self._columns), self._cell
+        place = pygame.Rect(column * width, self._top + row * height, width, height)
+        return place if self._env.num_envs == 1 else place.inflate(-_GAP, -_GAP)
+
+    def _world(self, index: int) -> pygame.Surface:
+        return self.drawing.draw(index) if self.drawing else self._imported(index)
+
+    def _imported(self, index: int) -> pygame.Surface:
+        env: Any = self._env
+        if hasattr(env, "paint"):
+            env.paint(index, surface := pygame.Surface(env.window_size))
+            return surface
+        picture = env.picture(index) if hasattr(env, "picture") else None
+        if not isinstance(picture, np.ndarray) or picture.ndim != 3:
+            raise GameError(f"{env.title} gives no picture. It needs the render mode rgb_array.")
+        return pygame.image.frombytes(picture[..., :3].astype(np.uint8).tobytes(), picture.shape[1::-1], "RGB")
+
+    def _empty_grid(self) -> pygame.Surface:
+        grid = pygame.Surface(self.size)
+        grid.fill(style.LINE)
+        grid.fill(style.BAR, (0, 0, self.size[0], self._top))
+        for world, label in enumerate(self._labels):
+            draw_text(grid, label, (self.place_of(world).centerx, self._top / 2 + 1), 24, style.BRIGHT)
+        return grid
+
+
+def _shrunk(surface: pygame.Surface, size: tuple[int, int]) -> pygame.Surface:
+    if surface.width > 3 * size[0]:  # averaging two by two looks nearly as good as all, and takes far less time
+        surface = pygame.transform.scale(surface, (2 * size[0], 2 * size[1]))
+    return pygame.transform.smoothscale(surface, size)

@@ -1,49 +1,87 @@
-"""Writes what a game draws to a file, with no display."""
+"""Writes what a game draws to a file, a frame at a time and with no display."""
 
+import fractions
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, Any
 
 import pygame
-from PIL import Image
+from PIL import GifImagePlugin, Image, ImageChops
 
-from simbridge.core.errors import UsageError
-from simbridge.training.loop import AgentEnvLoop
-from simbridge.viewer.painter import Painter
-from simbridge.viewer.window import TickClock
+from simbridge.agents.checkpoint import replacing
+from simbridge.core.errors import UsageError, require_extra
+from simbridge.viewer.match import Match
+from simbridge.viewer.timeline import Timeline
 
-GIF_FRAME_RATE = 25  # a GIF times its frames in hundredths of a second
-MAX_SECONDS = 120
+GIF_FRAME_RATE, MP4_FRAME_RATE = 25, 60  # a GIF times its frames in hundredths of a second
+MAX_SECONDS = 3600
 
 
-def check_request(file: Path, seconds: float) -> None:
-    if file.suffix.lower() not in (".gif", ".png"):
-        raise UsageError(f"Cannot write {file}: the file must be a .gif or a .png.")
+def check_request(file: Path, seconds: float | None) -> None:
+    if file.suffix.lower() not in (".gif", ".mp4", ".png"):
+        raise UsageError(f"Cannot write {file}: the file must be a .gif, an .mp4 or a .png.")
     if not file.parent.is_dir():
         raise UsageError(f"Cannot write {file}: there is no folder {file.parent}.")
-    if not 0 <= seconds <= MAX_SECONDS:
+    if seconds is not None and not 0 <= seconds <= MAX_SECONDS:
         raise UsageError(f"A recording lasts 0 to {MAX_SECONDS} seconds, not {seconds:g}.")
+    if file.suffix.lower() == ".mp4":
+        require_extra("av", "video")
 
 
-def record(file: Path, loop: AgentEnvLoop, painter: Painter, tick_rate: float, seconds: float) -> None:
-    def picture() -> Image.Image:
-        return Image.frombytes("RGB", painter.size, pygame.image.tobytes(painter.frame(), "RGB"))
+def record(file: Path, match: Match, source: Match | Timeline, seconds: float, width: int | None = None) -> None:
+    """A PNG is the frame after that many seconds. `width` shrinks the picture."""
+    with replacing(file) as out:
+        if file.suffix.lower() == ".png":
+            for _ in range(round(seconds * match.env.tick_rate)):
+                source.tick()
+            _image(match.painter.frame(), width).save(out, "png")
+        elif file.suffix.lower() == ".gif":
+            _write_gif(out, _frames(match, source, seconds, GIF_FRAME_RATE, width))
+        else:
+            _write_mp4(out, _frames(match, source, seconds, MP4_FRAME_RATE, width))
 
-    def later_frames() -> Iterator[Image.Image]:
-        clock = TickClock(tick_rate)
-        for _ in range(round(seconds * GIF_FRAME_RATE) - 1):
-            for _ in range(clock.advance(1 / GIF_FRAME_RATE)):
-                loop.tick()
-            yield _with_palette(picture())
 
-    if file.suffix.lower() == ".png":
-        for _ in range(round(seconds * tick_rate)):
-            loop.tick()
-        picture().save(file)
-    else:
-        _with_palette(picture()).save(
-            file, save_all=True, append_images=later_frames(), duration=1000 / GIF_FRAME_RATE, loop=0
+def _frames(
+    match: Match, source: Match | Timeline, seconds: float, rate: int, width: int | None
+) -> Iterator[Image.Image]:
+    for _ in range(max(1, round(seconds * rate))):
+        yield _image(match.painter.frame(share=match.clock.share), width)
+        for _ in range(match.clock.advance(1 / rate)):
+            source.tick()
+
+
+def _image(surface: pygame.Surface, width: int | None) -> Image.Image:
+    if width and width < surface.width:
+        surface = pygame.transform.smoothscale_by(surface, width / surface.width)
+    return Image.frombytes("RGB", surface.get_size(), pygame.image.tobytes(surface, "RGB"))
+
+
+def _write_gif(out: IO[bytes], frames: Iterator[Image.Image]) -> None:
+    """Pillow's own `save` holds every frame until the end. Each frame here is only the part that changed."""
+    earlier = None
+    for frame in frames:
+        box = (
+            (0, 0, *frame.size) if earlier is None else ImageChops.difference(earlier, frame).getbbox() or (0, 0, 1, 1)
         )
+        part = frame.crop(box).quantize(method=Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
+        if earlier is None:
+            out.writelines(GifImagePlugin.getheader(part.copy(), info={"loop": 0})[0])
+        out.writelines(GifImagePlugin.getdata(part, box[:2], duration=1000 // GIF_FRAME_RATE, include_color_table=True))
+        earlier = frame
+    out.write(b";")
 
 
-def _with_palette(picture: Image.Image) -> Image.Image:
-    return picture.quantize(method=Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
+def _write_mp4(out: IO[bytes], frames: Iterator[Image.Image]) -> None:
+    import av
+
+    first = next(frames)
+    width, height = first.width // 2 * 2, first.height // 2 * 2  # players need even sides
+    with av.open(out, "w", format="mp4") as container:
+        stream: Any = container.add_stream(
+            "libx264", fractions.Fraction(MP4_FRAME_RATE), {"preset": "veryfast", "crf": "20"}
+        )
+        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        for frame in itertools.chain([first], frames):
+            container.mux(stream.encode(av.VideoFrame.from_image(frame.crop((0, 0, width, height)))))  # type: ignore[no-untyped-call]
+        container.mux(stream.encode())

@@ -1,137 +1,89 @@
-"""A window whose ticks keep the game's fixed rate, whatever the frame rate."""
+"""What every window does: frames at the display's rate, the game fitted above a bar, and the overlay beside it."""
 
-import os
-import sys
+import contextlib
 import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Mapping
 
 import pygame
 
-from simbridge.brains.worlds import Worlds
-from simbridge.core.errors import NoDisplayError
-from simbridge.training.loop import AgentEnvLoop
-from simbridge.viewer.keyboard import Person
-from simbridge.viewer.painter import Painter
-from simbridge.viewer.text import draw_text
+from simbridge.agents.policy import Policy
+from simbridge.viewer import overlay, style
+from simbridge.viewer.match import Match
+from simbridge.viewer.screen import open_screen
 
-FRAME_RATE = 60
-_BAR_HEIGHT = 30
-_BAR, _DIM, _BRIGHT = (12, 13, 18), (150, 156, 172), (240, 242, 248)
+BAR_HEIGHT = 56
+_SMALLEST = 640, 400
+_SLOWEST_FRAME_RATE = 60
 
 
-def require_display(command: str) -> None:
-    # Asked to look for a display that is not there, SDL prints errors of its own.
-    visible = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")))
-    try:
-        if visible:
-            pygame.display.init()
-            visible = pygame.display.get_driver() not in ("dummy", "offscreen")
-    except pygame.error:
-        visible = False
-    if not visible:
-        pygame.display.quit()
-        raise NoDisplayError(
-            f"{command} needs a display, and there is none. `simbridge watch --out FILE.gif` works without."
-        )
+class Window(ABC):
+    """`each_frame` runs first in every frame, as for fetching a newer policy."""
 
-
-class TickClock:
-    """Says how many ticks are due. After a stall it drops the backlog, so that the game does not race."""
-
-    LONGEST_CATCH_UP = 0.25
-
-    def __init__(self, tick_rate: float) -> None:
-        self._tick_rate = tick_rate
-        self._owed = 0.0
-
-    def advance(self, seconds: float) -> int:
-        self._owed += min(seconds, self.LONGEST_CATCH_UP) * self._tick_rate
-        due = int(self._owed)
-        self._owed -= due
-        return due
-
-
-class Window:
-    def __init__(self, worlds: Worlds, loop: AgentEnvLoop, painter: Painter, person: Person | None = None) -> None:
-        self._worlds, self._loop, self._painter, self._person = worlds, loop, painter, person
-        self._canvas = pygame.Surface((painter.size[0], painter.size[1] + _BAR_HEIGHT))
-        self._canvas.blit(painter.frame())
-        self._banner = ("Ready?", "Press Space to start") if person else None
-        """While there is one, the game stands still behind it."""
-        self._reward = 0.0
-        self._won = self._someone_won = False
+    def __init__(
+        self, match: Match, minds: Mapping[str, Policy], each_frame: Callable[[], object] = lambda: None
+    ) -> None:
+        self.match, self.overlay, self._each_frame = match, overlay.Overlay(match, minds), each_frame
+        self.frame_times: deque[float] = deque(maxlen=100_000)
+        """From the start of each of the latest frames to the next, in seconds."""
 
     def run(self) -> None:
-        whole, desktop = self._canvas.get_rect(), pygame.Rect((0, 0), pygame.display.get_desktop_sizes()[0])
-        screen = pygame.display.set_mode(
-            (whole if desktop.contains(whole) else whole.fit(desktop)).size, pygame.RESIZABLE
-        )
-        pygame.display.set_caption(self._worlds.app.title)
-        ticks, frames, last = TickClock(self._worlds.app.tick_rate), pygame.time.Clock(), time.perf_counter()
+        width, height = map(max, self.match.size, _SMALLEST)
         try:
-            while all(map(self._handle, pygame.event.get())):
+            screen = open_screen((width, height + BAR_HEIGHT), self.match.env.title)
+            self._turn_on_sound()
+            period = 1 / max(_SLOWEST_FRAME_RATE, pygame.display.get_current_refresh_rate())
+            due = last = time.perf_counter()
+            while all(map(self._handle_event, pygame.event.get())):
                 now = time.perf_counter()
-                for _ in range(ticks.advance(now - last)):
-                    self._tick()
+                self.frame_times.append(now - last)
                 last = now
-                self._show(screen)
-                frames.tick(FRAME_RATE)
+                self._each_frame()
+                self.advance(self.frame_times[-1])
+                self.paint(screen)
+                pygame.display.flip()
+                # By the clock and not by whole milliseconds, which would run at 62.5 frames a second.
+                due = max(due + period, time.perf_counter())
+                time.sleep(max(0.0, due - time.perf_counter()))
         finally:
+            pygame.mixer.quit()
             pygame.display.quit()
 
-    def _handle(self, event: pygame.Event) -> bool:
+    def paint(self, screen: pygame.Surface) -> None:
+        whole = screen.get_rect()
+        panel = pygame.Rect(0, 0, self.panel_width(), max(1, whole.height - BAR_HEIGHT)).move_to(right=whole.right)
+        screen.fill(style.BAR)
+        self.paint_game(screen, pygame.Rect(0, 0, max(1, panel.left), panel.height))
+        if self.overlay.chosen:
+            self.overlay.draw(screen, panel)
+        first_row = pygame.Rect(10, panel.bottom + 3, whole.width - 20, BAR_HEIGHT // 2 - 3)
+        self.paint_bar(screen, first_row, first_row.move(0, first_row.height))
+
+    def panel_width(self) -> int:
+        return overlay.WIDTH if self.overlay.chosen else 0
+
+    @abstractmethod
+    def handle(self, event: pygame.Event) -> None: ...
+
+    @abstractmethod
+    def advance(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    def paint_game(self, screen: pygame.Surface, area: pygame.Rect) -> None: ...
+
+    @abstractmethod
+    def paint_bar(self, screen: pygame.Surface, first_row: pygame.Rect, second_row: pygame.Rect) -> None: ...
+
+    def _handle_event(self, event: pygame.Event) -> bool:
         """Returns whether to go on."""
-        if event.type == pygame.KEYUP and self._person:
-            self._person.release(event.key)
-        if event.type != pygame.KEYDOWN:
-            return event.type != pygame.QUIT
-        if self._banner and event.key in (pygame.K_SPACE, pygame.K_RETURN, pygame.K_p):
-            self._banner = None
-            if self._person:
-                self._person.forget_taps()
-        elif self._person and self._person.uses(event.key):
-            self._person.press(event.key)
-        elif event.key == pygame.K_p:
-            self._banner = "Paused", "Press Space to go on"
-        elif event.key == pygame.K_r:
-            self._worlds.reset()
-            self._banner, self._reward, self._won, self._someone_won = None, 0.0, False, False
-        return bool(event.key != pygame.K_ESCAPE)
+        if event.type == pygame.QUIT or (event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE):
+            return False
+        self.handle(event)
+        return True
 
-    def _tick(self) -> None:
-        person = self._person
-        if self._banner or (person and person.is_thinking):
-            return
-        self._loop.tick()
-        if person is None:
-            return
-        port = person.port
-        self._reward += float(port.rewards[person.seat])
-        self._won |= bool(port.won[person.seat])
-        self._someone_won |= any(other.won.any() for other in self._worlds.brains.values())
-        if self._worlds.ended[0]:
-            result = "You win" if self._won else "You lose" if self._someone_won else f"Score {self._reward:.4g}"
-            self._banner = result, "Press Space to play again"
-            self._reward, self._won, self._someone_won = 0.0, False, False
-
-    def _show(self, screen: pygame.Surface) -> None:
-        (width, height), canvas = self._painter.size, self._canvas
-        if self._banner is None:  # the world has been reset by now, so a banner covers the last frame drawn
-            canvas.blit(self._painter.frame())
-        canvas.fill(_BAR, (0, height, width, _BAR_HEIGHT))
-        middle = height + _BAR_HEIGHT // 2
-        draw_text(canvas, self._person.describe_keys() if self._person else "", (10, middle), 19, _BRIGHT, "midleft")
-        draw_text(canvas, "P: pause    R: restart    ESC: quit", (width - 10, middle), 19, _DIM, "midright")
-        if self._banner:
-            canvas = canvas.copy()
-            canvas.fill((170, 170, 170), (0, 0, width, height), pygame.BLEND_RGB_MULT)
-            panel = pygame.Rect(0, 0, 320, 104).move_to(center=(width / 2, 0.3 * height))
-            pygame.draw.rect(canvas, _BAR, panel, border_radius=12)
-            pygame.draw.rect(canvas, _DIM, panel, 1, border_radius=12)
-            draw_text(canvas, self._banner[0], (panel.centerx, panel.top + 40), 54, _BRIGHT)
-            draw_text(canvas, self._banner[1], (panel.centerx, panel.top + 80), 24, _DIM)
-        place = canvas.get_rect().fit(screen.get_rect())
-        screen.fill(_BAR)
-        screen.blit(
-            canvas if place.size == canvas.get_size() else pygame.transform.smoothscale(canvas, place.size), place
-        )
-        pygame.display.flip()
+    def _turn_on_sound(self) -> None:
+        if (drawing := self.match.painter.drawing) and drawing.asks_for_assets and self.match.env.num_envs == 1:
+            with contextlib.suppress(pygame.error):  # there is no sound device
+                pygame.mixer.init()
+                drawing.assets.is_audible = True

@@ -1,67 +1,89 @@
-"""The compiled forward pass, loss, backward pass and optimiser, held against torch."""
+"""Each compiled loss, with the forward pass, the backward pass and the optimiser, held against torch's autograd."""
+
+import copy
 
 import numpy as np
 import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
-from simbridge import ActMode, Experiences, NetworkConfig, ObservationEncoder, PpoAgent, PpoConfig
-from simbridge.agents.ppo_update import LOSS_METRICS, Coefficients, Targets, take_steps
+from simbridge import (
+    ActMode,
+    ContinuousActionMapper,
+    DiscreteActionMapper,
+    DqnAgent,
+    DqnConfig,
+    Experiences,
+    NetworkConfig,
+    ObservationEncoder,
+    PpoAgent,
+    PpoConfig,
+    SacAgent,
+    SacConfig,
+)
+from simbridge.agents import squashed
+from simbridge.agents.ppo_loss import LOSS_METRICS, Coefficients, Rollout, Targets, ppo_steps
 from simbridge.core.mappers import EncodedActionMapper
 from simbridge.core.specs import ActionSpec, Branch, Range
-from simbridge.jit.teamwork import new_board
+from simbridge.jit import streams
 from simbridge.networks import activations
-from simbridge.networks.adam import new_adam
+from simbridge.networks.normalizer import new_normalizer
+from simbridge.networks.optimizer import Optimizer, Pace
+from simbridge.networks.torch_modules import MlpModule
 
 SPEC = ActionSpec((Branch("a", tuple("xyz")), Branch("b", tuple("pq"))), (Range("c", 2, 6), Range("d", -1, 1)))
-COEFFICIENTS = Coefficients(clip_range=0.2, value=0.5, entropy=0.03, learning_rate=1e-3, max_grad_norm=0.5)
-TORCH_ACTIVATIONS = {
-    activations.LINEAR: lambda x: x,
-    activations.TANH: torch.tanh,
-    activations.RELU: torch.relu,
-    activations.GELU: torch.nn.functional.gelu,
-}
 
 
-def trained_agent(network, inputs, random, samples=150):
-    """It has trained for a while, and its buffer holds decisions from some updates ago, so that ratios get clipped."""
-    config = PpoConfig(n_envs=samples, n_steps=1, n_epochs=8, learning_rate=3e-3)
-    agent = PpoAgent(ObservationEncoder(inputs), EncodedActionMapper(SPEC), config, network=network, threads=1)
-    for _ in range(12):
-        seen = random.normal(size=(samples, inputs))
-        masks = random.random((samples, 5)) < 0.7
-        masks[:, [0, 3]] |= ~np.stack([masks[:, :3].any(axis=1), masks[:, 3:].any(axis=1)], axis=1)
+def in_torch(mlp):
+    return copy.deepcopy(MlpModule(mlp)).double()
+
+
+def doubles(array):
+    return torch.tensor(np.asarray(array), dtype=torch.float64)
+
+
+def flat_gradient(*modules):
+    return torch.cat(
+        [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for m in modules for p in m.parameters()]
+    ).numpy()
+
+
+def assert_same_gradient(optimizer, expected, parts=1):
+    """Each part sums its own stretch of the gradient."""
+    gradients = optimizer.adam.gradients
+    edges = [gradients.shape[1] // 16 * part // parts * 16 for part in range(parts + 1)]
+    summed = np.concatenate([gradients[part, edges[part] : edges[part + 1]] for part in range(parts)])
+    np.testing.assert_allclose(summed[: len(expected)], expected, atol=3e-5 * abs(expected).max())
+
+
+def random_masks(random, count):
+    masks = random.random((count, 5)) < 0.7
+    masks[:, [0, 3]] |= ~np.stack([masks[:, :3].any(axis=1), masks[:, 3:].any(axis=1)], axis=1)
+    return masks
+
+
+def practise(agent, inputs, random, ticks, samples, masked=True):
+    for _ in range(ticks):
+        seen, following = random.normal(size=(2, samples, inputs))
+        masks, next_masks = (random_masks(random, samples) if masked else None for _ in range(2))
         actions = agent.act_batch(seen, ActMode.EXPLORE, masks=masks)
-        rewards = seen[:, 0] * (actions[:, 0] - 1) + actions[:, 1] - (actions[:, 2] - 5) ** 2
-        agent.observe_batch(Experiences(rewards, seen, np.ones(samples), np.zeros(samples)))
+        rewards = seen[:, 0] * (actions[:, 0] - 1) + actions[:, 1] - (actions[:, -1] - 0.5) ** 2
+        ends = random.random((2, samples)) < 0.2
+        agent.observe_batch(Experiences(rewards, following, *ends, next_masks=next_masks))
     return agent
 
 
-def torch_loss(mlp, parameters, decisions, targets, rows):
-    tile = {(0, mlp.inputs): torch.tensor(decisions.observations[rows], dtype=torch.float64)}
-    for layer in mlp.layers:
-        size = layer.inputs * layer.outputs
-        weights = parameters[layer.offset : layer.offset + size].reshape(layer.outputs, layer.inputs)
-        below = tile[layer.input_row, layer.inputs] if layer.inputs else torch.zeros(len(rows), 0, dtype=torch.float64)
-        result = below @ weights.T + parameters[layer.offset + size : layer.offset + size + layer.outputs]
-        tile[layer.output_row, layer.outputs] = TORCH_ACTIVATIONS[layer.activation](result)
-    outputs = torch.cat([tile[key] for key in sorted(tile) if mlp.inputs <= key[0] < mlp.inputs + mlp.outputs], dim=1)
-    logits, means, value, log_deviations = outputs.split([5, 2, 1, 2], dim=1)
-
-    actions = torch.tensor(decisions.actions[rows], dtype=torch.float64)
-    branches = [
-        Categorical(logits=part)
-        for part in logits.masked_fill(~torch.tensor(decisions.masks[rows]), -1e9).split([3, 2], 1)
-    ]
+def ppo_loss(module, decisions, targets, rows):
+    logits, means, value, log_deviations = module(doubles(decisions.observations[rows])).split([5, 2, 1, 2], dim=1)
+    actions, allowed = doubles(decisions.actions[rows]), torch.tensor(decisions.masks[rows])
+    branches = [Categorical(logits=part) for part in logits.masked_fill(~allowed, -1e9).split([3, 2], 1)]
     gaussian = Normal(means, log_deviations.exp())
-    log_prob = sum(branch.log_prob(actions[:, k]) for k, branch in enumerate(branches)) + gaussian.log_prob(
-        actions[:, 2:]
-    ).sum(1)
+    log_prob = sum(b.log_prob(actions[:, k]) for k, b in enumerate(branches)) + gaussian.log_prob(actions[:, 2:]).sum(1)
     entropy = (sum(branch.entropy() for branch in branches) + gaussian.entropy().sum(1)).mean()
-    log_ratio = log_prob - torch.tensor(decisions.log_probs[rows])
-    ratio, advantage = log_ratio.exp(), torch.tensor(targets.advantages[rows])
+    log_ratio = log_prob - doubles(decisions.log_probs[rows])
+    ratio, advantage = log_ratio.exp(), doubles(targets.advantages[rows])
     policy_loss = -torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
-    value_loss = (value[:, 0] - torch.tensor(targets.returns[rows])).square().mean()
+    value_loss = (value[:, 0] - doubles(targets.returns[rows])).square().mean()
     metrics = (
         policy_loss,
         value_loss,
@@ -82,34 +104,131 @@ def torch_loss(mlp, parameters, decisions, targets, rows):
         (1, NetworkConfig(hidden=())),
     ],
 )
-def test_three_steps_match_torch(inputs, network, parts):
-    random = np.random.default_rng(0)
-    agent = trained_agent(network, inputs, random)
+def test_three_ppo_steps_match_torch(inputs, network, parts):
+    """The buffer holds decisions from before the last update, so that ratios get clipped."""
+    random, config = np.random.default_rng(0), PpoConfig(n_envs=150, n_steps=1, n_epochs=8, learning_rate=3e-3)
+    agent = practise(
+        PpoAgent(ObservationEncoder(inputs), EncodedActionMapper(SPEC), config, network=network),
+        inputs,
+        random,
+        12,
+        150,
+    )
     mlp, decisions = agent.policy.network, agent.buffer.closed
     targets = Targets(*random.normal(size=(2, 150)).astype(np.float32))
-    adam = new_adam(mlp.parameters, parts)
-    parameters = torch.tensor(mlp.parameters, dtype=torch.float64, requires_grad=True)
-    optimizer = torch.optim.Adam([parameters], lr=1e-3, eps=1e-5)
+    ours, module = Optimizer(ppo_steps, [mlp], mlp.parameters, parts), in_torch(mlp)
+    theirs = torch.optim.Adam(module.parameters(), lr=1e-3, eps=1e-5)
 
     clipped = 0
-    for step, size in enumerate([150, 37, 1]):
-        rows, totals = random.permutation(150)[:size], np.zeros((parts, 8))
-        loss, metrics = torch_loss(mlp, parameters, decisions, targets, rows)
-        optimizer.zero_grad()
+    for size in 150, 37, 3:
+        rows = random.permutation(150)[:size]
+        loss, metrics = ppo_loss(module, decisions, targets, rows)
+        theirs.zero_grad()
         loss.backward()
-        expected = parameters.grad.numpy().copy()
-        torch.nn.utils.clip_grad_norm_([parameters], 0.5)
-        optimizer.step()
+        expected = flat_gradient(module)
+        torch.nn.utils.clip_grad_norm_(module.parameters(), 0.5)
+        theirs.step()
 
-        data = agent.policy.head, decisions, targets, rows, np.array([0, size])
-        take_steps.call(0, mlp.tiles(), new_board(parts), *data, COEFFICIENTS, adam, step, totals)
-        lines = adam.gradients.shape[1] // 16
-        summed = [adam.gradients[p, lines * p // parts * 16 : lines * (p + 1) // parts * 16] for p in range(parts)]
-        np.testing.assert_allclose(np.concatenate(summed)[: len(expected)], expected, atol=2e-5 * abs(expected).max())
-        np.testing.assert_allclose(totals.sum(axis=0)[: len(LOSS_METRICS)] / size, metrics, rtol=1e-4, atol=1e-5)
-        np.testing.assert_allclose(mlp.parameters, parameters.detach().numpy(), atol=2e-5)
+        unchanged, coefficients = new_normalizer(inputs).transform, Coefficients(0.2, 0.5, 0.03)
+        rollout = Rollout(agent.policy.head, decisions, unchanged, targets, rows, coefficients)
+        assert ours.take_steps(rollout, np.array([0, size]), Pace(1e-3, 0.5), samples_for_a_thread=1)
+        assert_same_gradient(ours, expected, parts)
+        np.testing.assert_allclose(list(ours.means(LOSS_METRICS).values())[:-1], metrics, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(
+            mlp.parameters, torch.nn.utils.parameters_to_vector(module.parameters()).detach(), atol=2e-5
+        )
         clipped += metrics[-1]
     assert clipped > 0
+
+
+def one_more_step(agent):
+    """Returns what that step drew, with observations as the networks saw them, and the value scale."""
+    draws = copy.deepcopy(agent.buffer).sample(agent.config.batch_size, agent.config.gamma, agent.config.n_step)
+    record = agent.opt_with_record()
+    table, (shift, scale) = agent.buffer.transitions, agent.policy.observation_normalizer.transform
+    seen, following = (
+        doubles((rows - shift) * scale)
+        for rows in (table.observations[draws.rows], table.next_observations[draws.last_rows])
+    )
+    return record, draws, seen, following, 1 / (10 * abs(table.rewards).max())
+
+
+@pytest.mark.parametrize("double", [True, False])
+def test_a_dqn_step_matches_torch(double):
+    config = DqnConfig(
+        buffer_size=500,
+        learning_starts=50,
+        batch_size=90,
+        double=double,
+        huber_delta=0.05,
+        priority_exponent=0.6,
+        tau=0.25,
+    )
+    agent = DqnAgent(ObservationEncoder(6), DiscreteActionMapper({"a": 3, "b": 2}), config, threads=1)
+    practise(agent, 6, np.random.default_rng(0), 60, 10)
+    online, target, earlier_targets = in_torch(agent.critics), in_torch(agent.targets), agent.targets.parameters.copy()
+    record, draws, seen, following, scale = one_more_step(agent)
+
+    table = agent.buffer.transitions
+    later, allowed = target(following).detach(), torch.tensor(table.masks[draws.last_rows])
+    judged = (online(following).detach() if double else later).masked_fill(~allowed, -np.inf)
+    best = torch.stack([judged[:, :3].argmax(1), 3 + judged[:, 3:].argmax(1)], 1)
+    goals = doubles(draws.returns) * scale + doubles(draws.discounts) * later.gather(1, best).mean(1)
+    values = online(seen).gather(1, torch.tensor(table.actions[draws.rows]).long() + torch.tensor([0, 3]))
+    losses = torch.nn.functional.huber_loss(values, goals[:, None].expand(-1, 2), reduction="none", delta=0.05)
+    loss = (losses.mean(1) * doubles(draws.weights)).mean()
+    loss.backward()
+
+    assert 0.05 < ((values - goals[:, None]).abs() > 0.05).double().mean() < 0.95
+    assert draws.weights.min() < 0.9
+    assert_same_gradient(agent.optimizer, flat_gradient(online))
+    assert (record["q_loss"], record["mean_q"]) == pytest.approx((loss.item(), values.mean().item() / scale), rel=1e-4)
+    np.testing.assert_allclose(
+        agent.targets.parameters, 0.75 * earlier_targets + 0.25 * agent.critics.parameters, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("n_critics", "entropy_coef"), [(2, "auto"), (3, 0.8), (1, 0.0)])
+def test_a_sac_step_matches_torch(n_critics, entropy_coef):
+    config = SacConfig(
+        buffer_size=500,
+        learning_starts=50,
+        batch_size=90,
+        n_critics=n_critics,
+        entropy_coef=entropy_coef,
+        reward_scale=2.0,
+    )
+    agent = SacAgent(ObservationEncoder(6), ContinuousActionMapper({"a": (2, 6), "b": (-1, 1)}), config, threads=1)
+    practise(agent, 6, np.random.default_rng(0), 60, 10, masked=False)
+    actor, critics, targets = map(in_torch, (agent.policy.network, agent.critics, agent.targets))
+    keys, update, coefficient = agent.state()["keys"].tolist(), agent.updates, agent.entropy_coef
+    record, draws, seen, following, scale = one_more_step(agent)
+    alpha = coefficient * scale / 2.0
+
+    def draw(observations, purpose):
+        key = streams.bits(keys[1], 0, 2 * update + purpose)
+        noise = doubles([squashed.offset(keys[0], key, 2 * k) for k in range(180)]).reshape(90, 2)
+        mean, log_deviation = actor(observations).chunk(2, 1)
+        raw = mean + noise * log_deviation.exp()
+        return raw.tanh(), (Normal(mean, log_deviation.exp()).log_prob(raw) - (1 - raw.tanh() ** 2).log()).sum(1)
+
+    with torch.no_grad():
+        actions, log_density = draw(following, 0)
+        soft_values = targets(torch.cat([following, actions], 1)).amin(1) - alpha * log_density
+        goals = doubles(draws.returns) * scale + doubles(draws.discounts) * soft_values
+    taken = (doubles(agent.buffer.transitions.actions[draws.rows]) - doubles([4, 0])) / doubles([2, 1])
+    critic_loss = 0.5 * (critics(torch.cat([seen, taken], 1)) - goals[:, None]).square().sum(1).mean()
+    critic_loss.backward()
+    actions, log_density = draw(seen, 1)
+    actor_loss = (alpha * log_density - critics(torch.cat([seen, actions], 1)).amin(1)).mean()
+    actor_loss.backward(inputs=list(actor.parameters()))
+
+    entropy, gradient = -log_density.mean().item(), agent.optimizer.adam.gradients[0]
+    expected = flat_gradient(critics, actor)
+    assert_same_gradient(agent.optimizer, expected)
+    assert gradient[len(expected)] == pytest.approx(entropy + 2 if entropy_coef == "auto" else 0, rel=1e-4)
+    wanted = critic_loss.item(), actor_loss.item(), entropy
+    assert (record["critic_loss"], record["actor_loss"], record["entropy"]) == pytest.approx(wanted, rel=1e-4)
 
 
 def test_activations_are_accurate_to_float32():

@@ -181,7 +181,7 @@ def test_a_runs_config_repeats_the_run():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_the_run(number):
     presses = [number]
-    with pytest.raises(KeyboardInterrupt, match="saved in run"):
+    with pytest.raises(KeyboardInterrupt, match="--resume run"):
         train(THREE_STEPS, 30_000, out="run", recorders=[lambda _: presses and signal.raise_signal(presses.pop())])
     assert 0 < int(Run("run").checkpoints()[-1].name) < 1000
 
@@ -224,7 +224,9 @@ def test_later_layers_and_then_named_brains_win():
         ("network.activation=swish", "Unknown network.activation 'swish'"),
         ("brains.c.ppo.gamma=1", "Unknown brain 'c'"),
         ("ppo=3", "ppo is a table"),
-        ("steps=-1", "steps or seconds above 0"),
+        ("steps=-1", "steps takes a whole number from 0 up"),
+        ("steps=0", "steps or seconds above 0"),
+        ("sac.entropy_coef=often", "takes .auto. or a number"),
         ("gamma", "KEY=VALUE"),
     ],
 )

@@ -1,4 +1,4 @@
-"""PPO's loss, and the kernel that takes a run of minibatch steps on it."""
+"""PPO's targets and loss."""
 
 import math
 from typing import NamedTuple
@@ -7,19 +7,17 @@ import numpy as np
 
 from simbridge.agents import distribution
 from simbridge.agents.distribution import Head
-from simbridge.agents.normalizer import Normalizer, absorb_rows
-from simbridge.agents.rollout import Decisions, Outcomes
-from simbridge.core.arrays import Doubles, Flags, Floats, Indices
-from simbridge.jit import streams, teamwork
+from simbridge.agents.rollout import Outcomes
+from simbridge.agents.slots import Decisions
+from simbridge.core.arrays import NO_ACTIONS, Doubles, Flags, Floats, Indices
+from simbridge.jit import streams
 from simbridge.jit.compile import Kernel
 from simbridge.networks import mlp
-from simbridge.networks.adam import Adam, apply_gradients, sum_gradients
-from simbridge.networks.blocks import LANES
-from simbridge.networks.mlp import TILE, Tiles
+from simbridge.networks.mlp import Tiles
+from simbridge.networks.normalizer import Normalizer
+from simbridge.networks.optimizer import stepping_on
 
 LOSS_METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
-GRADIENT_NORM = len(LOSS_METRICS)
-"""The column after those, in a part's totals."""
 
 f32 = np.float32
 
@@ -28,8 +26,6 @@ class Coefficients(NamedTuple):
     clip_range: float
     value: float
     entropy: float
-    learning_rate: float
-    max_grad_norm: float
 
 
 class Targets(NamedTuple):
@@ -37,12 +33,22 @@ class Targets(NamedTuple):
     returns: Floats
 
 
+class Rollout(NamedTuple):
+    head: Head
+    decisions: Decisions
+    """Their observations are as they were normalised when acting..."""
+    unchanged: Floats
+    """...so this transform does nothing."""
+    targets: Targets
+    order: Indices
+    coefficients: Coefficients
+
+
 @Kernel
 def make_targets(outcomes: Outcomes, return_normalizer: Normalizer, targets: Targets) -> float:
     """Normalises the rollout's advantages and returns. Returns the share of the returns' variance that was foreseen."""
     size = len(targets.returns)
     advantages, returns = outcomes.advantages[:size], outcomes.returns[:size]
-    absorb_rows(return_normalizer, returns.reshape(size, 1), True)
     shift, scale = return_normalizer.transform[0, 0], return_normalizer.transform[1, 0]
     mean, variance = _mean_and_variance(advantages)
     # A lone sample has nothing to be compared with, so it keeps its sign.
@@ -100,53 +106,31 @@ def sample_loss(
 
 
 def add_gradient(
-    tiles: Tiles, head: Head, decisions: Decisions, targets: Targets, rows: Indices, coefficients: Coefficients,
-    weight: np.float32, parameter_gradient: Floats, totals: Doubles,
+    networks: tuple[Tiles, ...], rollout: Rollout, start: int, stop: int, weight: np.float32,
+    parameter_gradient: Floats, totals: Doubles,
 ) -> None:  # fmt: skip
-    """Takes some rows through forward, loss and backward, a tile at a time."""
-    for first in range(0, len(rows), TILE):
-        tile = rows[first : first + TILE]
-        inputs, outputs, gradient = mlp.open_tile(tiles, len(tile))
-        for sample in range(len(tile)):
-            observation = decisions.observations[tile[sample]]
-            for k in range(len(inputs)):
-                inputs[k, sample] = observation[k]
-        mlp.forward(tiles, inputs.shape[1])
-        for sample in range(len(tile)):
-            row = tile[sample]
-            recorded = decisions.log_probs[row], targets.advantages[row], targets.returns[row]
-            mask, action = decisions.masks[row], decisions.actions[row]
-            metrics = sample_loss(head, outputs, gradient, sample, mask, action, recorded, coefficients, weight)
-            for k in range(len(LOSS_METRICS)):
-                totals[k] += metrics[k]
-        mlp.backward(tiles, inputs.shape[1], parameter_gradient)
+    rows = rollout.order[start:stop]
+    outputs, gradient = mlp.forward(
+        networks[0], rollout.decisions.observations, rows, rollout.unchanged, NO_ACTIONS, True
+    )
+    _tile_loss(rollout, rows, outputs, gradient, weight, totals)
+    mlp.backward(networks[0], len(rows), parameter_gradient)
 
 
 @Kernel
-def take_steps(
-    thread: int, tiles: Tiles, board: Indices, head: Head, decisions: Decisions, targets: Targets, order: Indices,
-    edges: Indices, coefficients: Coefficients, adam: Adam, steps_before: int, totals: Doubles,
-) -> None:  # fmt: skip
-    """One optimiser step for each minibatch `order[edges[k]:edges[k + 1]]`. Every thread of the team calls it."""
-    parts = len(totals)
-    for phase in range(3 * (len(edges) - 1)):
-        step, stage = divmod(phase, 3)
-        rows = order[edges[step] : edges[step + 1]]
-        share = -(-len(rows) // (parts * LANES)) * LANES
-        for turn in range(parts):
-            part = teamwork.claim(board, phase, (thread + turn) % parts)
-            if part < 0:
-                continue
-            if stage == 0:
-                gradient = adam.gradients[part]
-                for i in range(len(gradient)):
-                    gradient[i] = 0
-                own, weight = rows[part * share : (part + 1) * share], f32(1 / len(rows))
-                add_gradient(tiles, head, decisions, targets, own, coefficients, weight, gradient, totals[part])
-            elif stage == 1:
-                sum_gradients(adam, part, parts)
-            else:
-                rate, limit = coefficients.learning_rate, coefficients.max_grad_norm
-                totals[part, GRADIENT_NORM] += apply_gradients(adam, part, parts, steps_before + step + 1, rate, limit)
-            teamwork.finish(board)
-        teamwork.wait(board, phase)
+def _tile_loss(
+    rollout: Rollout, rows: Indices, outputs: Floats, gradient: Floats, weight: np.float32, totals: Doubles
+) -> None:
+    decisions, targets = rollout.decisions, rollout.targets
+    for sample in range(len(rows)):
+        row = rows[sample]
+        recorded = decisions.log_probs[row], targets.advantages[row], targets.returns[row]
+        mask, action = decisions.masks[row], decisions.actions[row]
+        metrics = sample_loss(
+            rollout.head, outputs, gradient, sample, mask, action, recorded, rollout.coefficients, weight
+        )
+        for k in range(len(LOSS_METRICS)):
+            totals[k] += metrics[k]
+
+
+ppo_steps = stepping_on(add_gradient)

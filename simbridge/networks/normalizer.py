@@ -1,12 +1,13 @@
 """Running means and deviations, for observations and for returns."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from simbridge.core.arrays import Doubles, Floats
+from simbridge.core.arrays import Doubles, Floats, Indices
 from simbridge.jit.compile import Kernel
+from simbridge.networks.config import NetworkConfig
 
 _COUNT, _MEAN, _VARIANCE, _SUM, _SQUARES = range(5)
 
@@ -23,7 +24,26 @@ def new_normalizer(size: int) -> Normalizer:
     return Normalizer(np.zeros((5, size)), np.array([[0.0] * size, [1.0] * size], np.float32))
 
 
-def absorb_rows(normalizer: Normalizer, rows: Floats, learn: bool) -> bool:
+def limit_for(config: NetworkConfig) -> float:
+    """Normalised observations are clipped to this many deviations."""
+    return 10.0 if config.normalize else math.inf
+
+
+def normalised(number: Any, shift: Any, scale: Any, limit: Any) -> Any:
+    return min(max((number - shift) * scale, -limit), limit)
+
+
+@Kernel
+def normalise_rows(rows: Floats, transform: Floats, limit: float, out: Floats, places: Indices) -> None:
+    """Writes each row at its place in `out` or, with no `places`, at its own."""
+    for i in range(len(rows)):
+        row, result = rows[i], out[places[i] if len(places) else i]
+        for k in range(transform.shape[1]):
+            result[k] = normalised(row[k], transform[0, k], transform[1, k], np.float32(limit))
+
+
+@Kernel
+def absorb(normalizer: Normalizer, rows: Floats, learn: bool) -> bool:
     """Whether all the rows are finite. If so, and `learn` is set, they join the statistics."""
     moments = normalizer.moments
     count, mean, variance = moments[_COUNT], moments[_MEAN], moments[_VARIANCE]
@@ -45,9 +65,17 @@ def absorb_rows(normalizer: Normalizer, rows: Floats, learn: bool) -> bool:
             variance[k] = max(0.0, (variance[k] * count[k] + squares[k]) / total - shift * shift)
             mean[k] += shift
             count[k] = total
-            normalizer.transform[0, k] = mean[k]
-            normalizer.transform[1, k] = 1.0 / math.sqrt(variance[k] + 1e-8)
+        _derive_transform(normalizer)
     return True
 
 
-absorb = Kernel(absorb_rows)
+def set_moments(normalizer: Normalizer, moments: Doubles) -> None:
+    normalizer.moments[: len(moments)] = moments
+    _derive_transform(normalizer)
+
+
+@Kernel
+def _derive_transform(normalizer: Normalizer) -> None:
+    for k in range(normalizer.transform.shape[1]):
+        normalizer.transform[0, k] = normalizer.moments[_MEAN, k]
+        normalizer.transform[1, k] = 1.0 / math.sqrt(normalizer.moments[_VARIANCE, k] + 1e-8)

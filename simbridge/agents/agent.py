@@ -1,0 +1,150 @@
+"""What every learning agent does alike: single calls as batches of one, modes, saving and loading."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simbridge.agents import checkpoint
+from simbridge.agents.configs import AgentConfig
+from simbridge.agents.policy import About, Policy, require_alike, slots_for
+from simbridge.agents.slots import SlotBuffer
+from simbridge.core.arrays import Flags, Floats, Indices
+from simbridge.core.errors import NonFiniteError, UsageError
+from simbridge.core.experience import Experience, Experiences
+from simbridge.core.protocols import ActMode
+from simbridge.core.state import State
+from simbridge.networks.optimizer import Optimizer
+
+_EXPLORE = ActMode.EXPLORE  # looked up once: a small tick takes only microseconds
+
+
+class Agent(ABC):
+    """A `LearningAgent`. All its slots, in all worlds, share one policy and feed one buffer."""
+
+    config: AgentConfig
+    buffer: SlotBuffer
+    optimizer: Optimizer
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.has_memory = policy.has_memory
+        self.total_steps = 0
+        self.is_train = True
+        self.schedule_clock: Callable[[], int] = lambda: self.total_steps
+        """The steps that schedules count. A run with several learners gives them all its own."""
+        self._observed_this_tick: set[int] = set()
+
+    @property
+    @abstractmethod
+    def updates(self) -> int: ...
+
+    @property
+    def awaits_update(self) -> bool:
+        """Whether stopping now would leave experience that has not been learnt from."""
+        return False
+
+    @abstractmethod
+    def episode_extras(self) -> dict[str, float]: ...
+
+    def train(self) -> None:
+        self.is_train = True
+
+    def eval(self) -> None:
+        self.is_train = False
+
+    def value(self, observation: Any) -> float:
+        return self.policy.value(observation)
+
+    def act(self, observation: Any, mode: ActMode, *, slot: int = 0, mask: ArrayLike | None = None) -> Any:
+        rows, masks = self.policy.encoder.batch_of_one(observation, mask)
+        return self.policy.action_mapper.decode(self.act_batch(rows, mode, slots=[slot], masks=masks)[0])
+
+    def act_batch(
+        self, observations: ArrayLike, mode: ActMode, *, slots: ArrayLike | None = None, masks: ArrayLike | None = None
+    ) -> Floats:
+        if mode is not _EXPLORE or not self.is_train:
+            return self.policy.act_batch(observations, self._unrecorded(mode), slots=slots, masks=masks)
+        rows, allowed = self.policy.checked(observations, masks)
+        places = slots_for(rows, slots)
+        if masks is not None:
+            self.buffer.hold_masks(allowed.shape[1])
+        self.buffer.begin(places)
+        try:
+            return self._decide(rows, places, allowed)
+        except BaseException:
+            self.buffer.is_open[places] = False
+            raise
+
+    def observe(self, experience: Experience) -> None:
+        # Single experiences carry no clock, so a tick is over when a slot comes round again.
+        again = self.is_train and experience.slot in self._observed_this_tick
+        if again:
+            self._observed_this_tick.clear()
+        self._observed_this_tick.add(experience.slot)
+        following, masks = self.policy.encoder.batch_of_one(experience.next_observation, experience.next_mask)
+        ends = [experience.terminated], [experience.truncated]
+        batch = Experiences([experience.reward], following, *ends, slots=[experience.slot], next_masks=masks)
+        self.observe_batch(batch, int(again))
+
+    def observe_batch(self, experiences: Experiences, ticks: int = 1) -> None:
+        if self.is_train:
+            self._learn_from(experiences, ticks)
+        elif self.has_memory:
+            self.forget(experiences.slots[experiences.terminated | experiences.truncated])
+
+    def on_episode_start(self, slot: int = 0) -> None:
+        self.leave(np.array([slot]))
+
+    def leave(self, slots: Indices) -> None:
+        """`on_episode_start` for many slots."""
+        self.forget(slots)
+        if self.is_train:
+            self.buffer.leave(slots)
+
+    def forget(self, slots: Indices) -> None:
+        """Clears the memory behind unrecorded actions."""
+        self.policy.forget(slots)
+
+    def save(self, path: str | Path) -> list[Path]:
+        """Writes the networks, normalisers, optimiser, random streams and counters to one safetensors file."""
+        checkpoint.write(Path(path), self.state())
+        return [Path(path)]
+
+    def load(self, path: str | Path) -> None:
+        """Takes over all that `save` wrote. Episodes in progress count as truncated."""
+        self.require_fit(state := checkpoint.read(Path(path)), path)
+        self.restore(state)
+        self.buffer.leave(np.arange(len(self.buffer.is_open)))
+
+    def state(self) -> State:
+        learner = {"optimizer": self.optimizer.state(), "total_steps": self.total_steps}
+        return {"about": msgspec.to_builtins(self.policy.about()), "policy": self.policy.state(), **learner}
+
+    def require_fit(self, state: State, origin: object) -> None:
+        require_alike(origin, About.of(state, origin), self.policy.about())
+        if "optimizer" not in state:
+            raise UsageError(f"{origin} holds only a policy. Read it with Policy.load, for policy.take_weights.")
+
+    def restore(self, state: State) -> None:
+        self.optimizer.restore(state["optimizer"])
+        self.policy.restore(state["policy"])
+        self.total_steps = state["total_steps"]
+
+    def _unrecorded(self, mode: ActMode) -> ActMode:
+        return mode
+
+    def _not_finite(self) -> NonFiniteError:
+        return NonFiniteError(f"The loss is not finite at update {self.updates}: {self.episode_extras()}")
+
+    @abstractmethod
+    def _decide(self, rows: Floats, slots: Indices, masks: Flags) -> Floats:
+        """Samples actions, and fills in the slots' open decisions."""
+
+    @abstractmethod
+    def _learn_from(self, batch: Experiences, ticks: int) -> None:
+        """Closes the decisions, and updates if that is due."""

@@ -1,0 +1,171 @@
+"""How each algorithm's network outputs become actions."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simbridge.agents import distribution, squashed
+from simbridge.agents.distribution import Head
+from simbridge.agents.slots import Decisions, copy_row
+from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Flags, Floats, Indices
+from simbridge.core.errors import UsageError
+from simbridge.core.specs import ActionSpec, ObservationSpec
+from simbridge.jit import streams
+from simbridge.jit.compile import Kernel
+from simbridge.networks import mlp
+from simbridge.networks.config import NetworkConfig
+from simbridge.networks.mlp import Tiles
+from simbridge.networks.network import Blueprint, Output
+from simbridge.networks.normalizer import normalise_rows
+
+SAMPLE, GREEDY, VALUE = range(3)
+
+
+class Request(NamedTuple):
+    task: int
+    keys: Indices
+    batch: int
+    """With the keys, it picks the random numbers."""
+    epsilon: float
+    """The chance of a uniformly random action, off policy."""
+    value_transform: Floats
+    masks: Flags
+    """A row for each observation, or one empty row."""
+    results: Floats
+    record: Decisions
+    slots: Indices
+    """Where each decision goes in `record`. With none, nothing is recorded."""
+
+
+class Chooser(NamedTuple):
+    blueprint: Callable[[ObservationSpec, ActionSpec, NetworkConfig], Blueprint]
+    decide: Kernel[Any, None]
+    default_network: NetworkConfig
+
+
+def _ppo_blueprint(observation: ObservationSpec, action: ActionSpec, config: NetworkConfig) -> Blueprint:
+    outputs = {"policy": Output(action.choices + len(action.ranges), 0.01), "value": Output(1, 1.0)}
+    deviations = [math.log(config.initial_deviation)] * len(action.ranges)
+    return Blueprint(observation, outputs, apart=not config.shared, constants=deviations)
+
+
+def _dqn_blueprint(observation: ObservationSpec, action: ActionSpec, config: NetworkConfig) -> Blueprint:
+    if action.ranges:
+        raise UsageError(f"DQN picks among choices, but {action.ranges[0].name!r} is continuous. Use sac or ppo.")
+    return Blueprint(observation, {"q": Output(action.choices, 0.1)})
+
+
+def _sac_blueprint(observation: ObservationSpec, action: ActionSpec, config: NetworkConfig) -> Blueprint:
+    if action.branches:
+        raise UsageError(f"SAC needs continuous actions, but {action.branches[0].name!r} is a choice. Use dqn or ppo.")
+    for span in action.ranges:
+        if not 0 < span.high - span.low < math.inf:
+            raise UsageError(
+                f"SAC needs finite bounds, but {span.name!r} goes from {span.low} to {span.high}. Use ppo."
+            )
+    each = Output(len(action.ranges), 0.01)
+    return Blueprint(observation, {"mean": each, "log_deviation": each})
+
+
+@Kernel
+def _choose_ppo(head: Head, outputs: Floats, scratch: Floats, start: int, stop: int, request: Request) -> None:
+    record = request.record
+    for i in range(start, stop):
+        action, mask, sample = request.results[i], _mask(request, i), i - start
+        value = _in_rewards(request, outputs[distribution.value_row(head), sample])
+        if request.task == VALUE:
+            action[0] = value
+            continue
+        if request.task == GREEDY:
+            distribution.choose_best(head, outputs, sample, mask, action)
+        else:
+            log_prob = distribution.choose(head, outputs, scratch, sample, mask, _noise(request, i), action)
+            if len(request.slots):
+                slot = request.slots[i]
+                for k in range(record.masks.shape[1]):
+                    record.masks[slot, k] = len(mask) == 0 or mask[k]
+                copy_row(record.actions, slot, request.results, i)
+                record.log_probs[slot], record.values[slot] = log_prob, value
+        distribution.to_bounds(head, action)
+
+
+@Kernel
+def _choose_dqn(head: Head, outputs: Floats, scratch: Floats, start: int, stop: int, request: Request) -> None:
+    for i in range(start, stop):
+        action, mask, sample = request.results[i], _mask(request, i), i - start
+        if _is_random(request, i):
+            for row in range(len(outputs)):
+                outputs[row, sample] = 0
+            distribution.choose(head, outputs, scratch, sample, mask, _noise(request, i), action)
+        else:
+            distribution.choose_best(head, outputs, sample, mask, action)
+        if request.task == VALUE:
+            action[0] = _in_rewards(request, distribution.mean_of_chosen(head, outputs, sample, action))
+        elif len(request.slots):
+            copy_row(request.record.actions, request.slots[i], request.results, i)
+
+
+@Kernel
+def _choose_sac(head: Head, outputs: Floats, scratch: Floats, start: int, stop: int, request: Request) -> None:
+    for i in range(start, stop):
+        action, (key, second_key, counter) = request.results[i], _noise(request, i)
+        for k in range(len(action)):
+            if _is_random(request, i):
+                action[k] = 2 * streams.unit(key, second_key, counter + k) - 1
+            else:
+                offset = squashed.offset(key, second_key, counter + 2 * k) if request.task == SAMPLE else np.float32(0)
+                action[k], _ = squashed.draw(outputs, i - start, k, offset)
+        distribution.to_bounds(head, action)
+        if len(request.slots):
+            copy_row(request.record.actions, request.slots[i], request.results, i)
+
+
+def _mask(request: Request, i: int) -> Flags:
+    return request.masks[min(i, len(request.masks) - 1)]  # type: ignore[no-any-return]
+
+
+def _noise(request: Request, i: int) -> tuple[int, int, int]:
+    """The last of each row's draws is its coin."""
+    second_key = streams.bits(request.keys[1], request.batch >> 32, request.batch)
+    return request.keys[0], second_key, (2 * request.results.shape[1] + 1) * i
+
+
+def _is_random(request: Request, i: int) -> bool:
+    key, second_key, counter = _noise(request, i + 1)
+    return request.task == SAMPLE and streams.unit(key, second_key, counter - 1) < request.epsilon
+
+
+def _in_rewards(request: Request, value: np.float32) -> Any:
+    return value / request.value_transform[1, 0] + request.value_transform[0, 0]
+
+
+def _deciding(choose: Kernel[Any, None], records_normalised: bool) -> Kernel[Any, None]:
+    def decide(
+        tiles: Tiles, start: int, stop: int, head: Head, transform: Floats, observations: Floats, request: Request
+    ) -> None:
+        for first in range(start, stop, tiles.most_samples):
+            last = min(first + tiles.most_samples, stop)
+            rows = observations[first:last]
+            outputs, scratch = mlp.forward(tiles, rows, NO_ROWS, transform, NO_ACTIONS, False)
+            choose(head, outputs, scratch, first, last, request)
+            if len(request.slots) and records_normalised:
+                normalise_rows(rows, transform, tiles.limit, request.record.observations, request.slots[first:last])
+            elif len(request.slots):
+                _copy_rows(request.record.observations, request.slots[first:last], rows)
+
+    return Kernel(decide)
+
+
+@Kernel
+def _copy_rows(target: Floats, places: Indices, rows: Floats) -> None:
+    for i in range(len(rows)):
+        copy_row(target, places[i], rows, i)
+
+
+CHOOSERS = {
+    "ppo": Chooser(_ppo_blueprint, _deciding(_choose_ppo, True), NetworkConfig()),
+    "dqn": Chooser(_dqn_blueprint, _deciding(_choose_dqn, False), NetworkConfig(activation="relu")),
+    "sac": Chooser(_sac_blueprint, _deciding(_choose_sac, False), NetworkConfig(activation="relu")),
+}

@@ -1,0 +1,80 @@
+"""Our games under other libraries' interfaces."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from simbridge.api.games import GameLike
+from simbridge.api.players import Control, Subject, refuse_unknown_brains
+from simbridge.brains.brain import brains_of
+from simbridge.brains.worlds import Worlds
+from simbridge.bridges.one_seat import OneSeat
+from simbridge.bridges.to_gymnasium import GameEnv, GameVectorEnv
+from simbridge.core.errors import GameError, UsageError, require_extra
+from simbridge.training.lineup import SCRIPT
+
+if TYPE_CHECKING:
+    from simbridge.bridges.to_pettingzoo import GameParallelEnv
+    from simbridge.bridges.to_sb3 import GameVecEnv
+
+
+def gym_env(game: GameLike, *, render_mode: str | None = None, **options: Any) -> GameEnv:
+    """One seat of a game as a Gymnasium `Env`.
+
+    `brain` and `seat` say which, by default the first. `control` says who drives the others, by default their scripts.
+    `settings` are the game's.
+    """
+    return GameEnv(_one_seat(game, 1, render_mode, **options), render_mode)
+
+
+def vector_env(
+    game: GameLike,
+    num_envs: int = 1,
+    *,
+    render_mode: str | None = None,
+    autoreset_mode: Any = "NextStep",
+    **options: Any,
+) -> GameVectorEnv:
+    """The same seat in many worlds, as a Gymnasium `VectorEnv`. It also takes `threads`."""
+    return GameVectorEnv(_one_seat(game, num_envs, render_mode, **options), render_mode, autoreset_mode)
+
+
+def sb3_vec_env(game: GameLike, num_envs: int = 1, **options: Any) -> "GameVecEnv":
+    """The same, as a Stable-Baselines3 `VecEnv`."""
+    require_extra("stable_baselines3", "sb3")
+    from simbridge.bridges.to_sb3 import GameVecEnv
+
+    return GameVecEnv(vector_env(game, num_envs, autoreset_mode="SameStep", **options))
+
+
+def parallel_env(
+    game: GameLike,
+    *,
+    render_mode: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    respawning: bool = False,
+) -> "GameParallelEnv":
+    """Every seat of a game, as a PettingZoo `ParallelEnv`."""
+    require_extra("pettingzoo")
+    from simbridge.bridges.to_pettingzoo import GameParallelEnv
+
+    app = Subject.named(game, overrides={"game": settings or {}}).app(drawing=bool(render_mode))
+    if not brains_of(app):
+        raise GameError(f"{app.title} has no brain to be an agent.")
+    return GameParallelEnv(Worlds(app), render_mode, respawning)
+
+
+def _one_seat(
+    game: GameLike, num_envs: int, render_mode: str | None, *, brain: str | None = None, seat: int = 0,
+    control: Control | None = None, settings: Mapping[str, Any] | None = None, threads: int | None = None,
+) -> OneSeat:  # fmt: skip
+    subject = Subject.named(game, overrides={"game": settings or {}})
+    app = subject.app(drawing=bool(render_mode))
+    if not (brains := brains_of(app)):
+        raise GameError(f"{app.title} has no brain to be an agent.")
+    brain = brain or next(iter(brains))
+    worlds = Worlds(app, num_envs, threads=threads, pausable=brain in brains and not brains[brain].is_steady(app))
+    refuse_unknown_brains([brain], worlds)
+    if not 0 <= seat < worlds.brains[brain].per_world:
+        raise UsageError(f"There are seats 0 to {worlds.brains[brain].per_world - 1}, but no seat {seat}.")
+    scripts = {name: SCRIPT for name, port in worlds.brains.items() if port.has_script and not subject.run_was_named}
+    return OneSeat(worlds, brain, seat, subject.drivers(worlds, {**scripts, **(control or {})}, 0, [(brain, seat)]))

@@ -1,0 +1,36 @@
+"""A trained brain for use elsewhere."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from simbridge.agents.policy import Policy
+from simbridge.api.players import Subject, load_policy, names_a_folder
+from simbridge.bridges.to_torch import PolicyModule, write_onnx
+from simbridge.core.errors import UsageError
+
+
+def export(
+    run: str | os.PathLike[str], out: str | os.PathLike[str], *, brain: str | None = None, network: Any = None
+) -> Path:
+    """Writes ONNX, from `observation` to the best `action`. A brain that was trained with masks takes a `mask` too."""
+    file = Path(out)
+    if file.suffix.lower() != ".onnx" or not file.parent.is_dir():
+        raise UsageError(f"Cannot write {file}: it must be an .onnx file, in a folder that exists.")
+    policy = _policy(run, brain, network)
+    write_onnx(policy, file, policy.has_seen_masks)
+    return file
+
+
+def load_module(run: str | os.PathLike[str] | Policy, brain: str | None = None, *, network: Any = None) -> PolicyModule:
+    """A run's policy as a plain torch module."""
+    return PolicyModule(run if isinstance(run, Policy) else _policy(run, brain, network))
+
+
+def _policy(target: str | os.PathLike[str], brain: str | None, network: Any) -> Policy:
+    if not names_a_folder(target):
+        shipped = Subject.named(target).run
+        if shipped is None:
+            raise UsageError(f"{target} ships no trained brain. Give a run folder.")
+        target = shipped.path
+    return load_policy(target, brain, network=network)

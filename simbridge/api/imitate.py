@@ -1,0 +1,60 @@
+"""Teaches a run's brains what the players in replays did."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from simbridge.agents.cloning import clone
+from simbridge.api.games import CompiledGame, Game
+from simbridge.api.trainer import Trainer
+from simbridge.core.errors import UsageError
+from simbridge.core.experience import TimeStep
+from simbridge.core.protocols import ActMode
+from simbridge.training.actors import RandomActor
+from simbridge.training.driver import Driver, StepCollector
+from simbridge.training.replays import Replay
+
+log = logging.getLogger("simbridge.runs")
+
+
+def clone_players(game: Game, trainer: Trainer, files: Sequence[str | os.PathLike[str]]) -> None:
+    examples: dict[str, list[TimeStep]] = defaultdict(list)
+    for file in files:
+        for step in _recorded_steps(game, Replay(file)):
+            examples[step.brain].append(step)
+    agents = {name: agent for name, agent in trainer.practice.agents.items() if name in examples}
+    if not agents:
+        raise UsageError(f"The replays hold no decision of a brain that learns ({', '.join(trainer.practice.agents)}).")
+    for name, agent in agents.items():
+        losses = clone(agent.policy, examples[name], agent.config.gamma, trainer.config.seed)
+        log.warning(
+            "Cloned %s from %s decisions, to a loss of %.3g.", name, f"{len(examples[name]):,}", losses["action_loss"]
+        )
+
+
+def _recorded_steps(game: Game, replay: Replay) -> list[TimeStep]:
+    """People's if there are any, otherwise scripts', and otherwise everyone's."""
+    # An imported game was drawn while it was recorded, and may step differently when it is not.
+    with game.open(
+        dict(replay.about.settings), 1, replay.about.seed, drawing=not isinstance(game, CompiledGame)
+    ) as env:
+        tape = replay.tape_for(env)
+        rows = np.frombuffer(tape.data, tape.layout)
+        wanted = max(rows[f"{name} players"].max(initial=0) for name in env.brains)
+        drivers = {
+            name: Driver(port, np.arange(port.per_world), RandomActor(port.action_mapper.spec), ActMode.EXPLOIT)
+            for name, port in env.brains.items()
+        }
+        steps: list[TimeStep] = []
+        for tick, row in enumerate(rows):
+            if tick == 0 or row["restarts"]:
+                collectors = {name: StepCollector(driver, name) for name, driver in drivers.items()}
+            tape.prepare(tick)
+            for name, collector in collectors.items():
+                collector.note_decisions(row[f"{name} players"] == wanted)
+            env.step()
+            steps += [step for collector in collectors.values() for step in collector.closed_steps()]
+    return steps

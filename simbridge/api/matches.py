@@ -1,0 +1,53 @@
+"""What playing, watching and imitating share."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from simbridge.agents.policy import Policy
+from simbridge.api.players import Subject, frozen_actor
+from simbridge.core.errors import RunError
+from simbridge.core.protocols import BatchedEnv
+from simbridge.training.replays import Recording
+
+if TYPE_CHECKING:
+    from simbridge.viewer.match import Match
+
+
+def any_seed(seed: int | None) -> int:
+    return int(np.random.default_rng().integers(2**62)) if seed is None else seed
+
+
+def minds_of(subject: Subject, env: BatchedEnv) -> dict[str, Policy]:
+    """The trained brains that still fit the game, for the overlay to ask."""
+    minds = {}
+    for name in subject.run.trained_brains() if subject.run else ():
+        try:
+            minds[name] = frozen_actor(
+                subject.usual_player(name, env.brains[name]), name, env.brains[name], 0, 1, subject.network
+            )
+        except (RunError, KeyError):
+            continue
+    return minds  # type: ignore[return-value]
+
+
+def refuse_overwriting(file: Path) -> None:
+    if file.exists() or not file.parent.is_dir():
+        raise RunError(f"Cannot write {file}: {'it exists already' if file.exists() else 'its folder does not exist'}.")
+
+
+@contextmanager
+def recording(match: "Match", subject: Subject, seed: int, file: str | os.PathLike[str] | None) -> Iterator[None]:
+    """Saves the ticks so far however the block ends."""
+    if file is None:
+        yield
+        return
+    match.recording = Recording(match.env, subject.game.source, subject.settings, seed)
+    try:
+        yield
+    finally:
+        match.recording.save(Path(file))

@@ -1,0 +1,34 @@
+"""Records a replay of brains or scripts, with nothing drawn."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from simbridge.api.games import GameLike
+from simbridge.api.matches import any_seed, refuse_overwriting
+from simbridge.api.players import Control, Subject
+from simbridge.core.errors import UsageError
+from simbridge.training.loop import AgentEnvLoop
+from simbridge.training.replays import Recording
+
+MAX_SECONDS = 10 * 3600
+
+
+def record(
+    target: GameLike, out: str | os.PathLike[str], *, seconds: float = 60.0, seed: int | None = None,
+    control: Control | None = None, overrides: Mapping[str, Any] | None = None, game: GameLike = None,
+) -> Path:  # fmt: skip
+    """`seconds` are the game's, and pass as fast as they can."""
+    if not 0 < seconds <= MAX_SECONDS:
+        raise UsageError(f"A replay lasts up to {MAX_SECONDS:,} seconds, not {seconds:g}.")
+    refuse_overwriting(file := Path(out))
+    subject, seed = Subject.named(target, game, overrides), any_seed(seed)
+    with subject.game.open(subject.settings, 1, seed, drawing=not hasattr(subject.game, "plugin")) as env:
+        loop = AgentEnvLoop(env, subject.drivers(env, control or {}, seed))
+        recording = Recording(env, subject.game.source, subject.settings, seed)
+        for _ in range(round(seconds * env.tick_rate)):
+            loop.tick()
+            recording.add_tick(False, ())
+        recording.save(file)
+    return file

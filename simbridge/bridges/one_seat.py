@@ -1,0 +1,92 @@
+"""Compiled worlds as one of their agents sees them: a step lasts from one of its decisions to the next."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from simbridge.brains.worlds import Worlds
+from simbridge.bridges import spaces
+from simbridge.core.arrays import Flags, Floats
+from simbridge.core.errors import GameError, UsageError
+from simbridge.core.specs import ActionSpec
+from simbridge.training.driver import Driver
+from simbridge.training.loop import MOST_IDLE_TICKS, AgentEnvLoop
+
+
+class OneSeat:
+    """Its arrays are views with a row for each world. An episode is one life. `others` drive the unscripted rest."""
+
+    def __init__(self, worlds: Worlds, brain: str, seat: int, others: Sequence[Driver]) -> None:
+        self.worlds, port = worlds, worlds.brains[brain]
+        self.spec, own = port.action_mapper.spec, slice(seat, None, port.per_world)
+        self._others = others
+        AgentEnvLoop(worlds, others)
+        port.scripted[own] = False
+        self._is_steady, self._deciding, self.actions = port.steady, port.deciding[own], port.actions[own]
+        self.observations, self.final_observations = port.observations[own], port.final_observations[own]
+        self.rewards, self.terminated, self.truncated = port.rewards[own], port.terminated[own], port.truncated[own]
+        self.won, self.masks = port.won[own], None if port.masks is None else port.masks[own]
+        self.world_ended = worlds.ended if port.steady else np.zeros_like(worlds.ended)
+        """Where the world's episode ended along with the life, so that its metrics are there."""
+        self.observation_space, self.action_space = (
+            spaces.observation_space(port.encoder.size),
+            spaces.action_space(self.spec),
+        )
+        self._is_pair = bool(self.spec.branches and self.spec.ranges)
+
+    def take_actions(self, actions: Any) -> Flags | None:
+        """With masks, returns which were not allowed."""
+        if self._is_pair:
+            actions = np.hstack([np.reshape(part, (len(self.actions), -1)) for part in actions])
+        try:
+            self.actions[...] = np.asarray(actions).reshape(self.actions.shape)
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"Expected {len(self.actions)} action(s) of {self.action_space}, not {actions!r}."
+            ) from None
+        return None if self.masks is None else make_legal(self.spec, self.actions, self.masks)
+
+    def step(self) -> None:
+        if self._is_steady:
+            self._tick(None)
+            return
+        waiting = np.ones_like(self.world_ended)
+        self.world_ended.fill(False)
+        while waiting.any():
+            self._tick(waiting)
+            self.world_ended |= self.worlds.ended
+            waiting &= ~(self._deciding | self.terminated | self.truncated)
+
+    def restart(self, chosen: Flags, seed: int | None = None) -> None:
+        """Starts new episodes, and plays them up to the seat's first decision."""
+        if seed is None:
+            self.worlds.restart(chosen)
+        else:
+            self.worlds.reset(seed, chosen.nonzero()[0])
+        for driver in self._others:
+            driver.leave(chosen.nonzero()[0])
+        for _ in () if self._is_steady else range(MOST_IDLE_TICKS):
+            if not (waiting := chosen & ~self._deciding).any():
+                return
+            self._tick(waiting)
+        if not self._is_steady:
+            raise GameError(f"The seat was not asked for a decision in {MOST_IDLE_TICKS:,} ticks. Is it ever filled?")
+
+    def _tick(self, running: Flags | None) -> None:
+        for driver in self._others:
+            driver.act(running)
+        self.worlds.step(running=running)
+        for driver in self._others:
+            driver.observe()
+
+
+def make_legal(spec: ActionSpec, actions: Floats, masks: Flags) -> Flags:
+    """Trainers that know no masks must work too, so a choice that is not allowed becomes the first that is."""
+    replaced, start = np.zeros(len(actions), np.bool_), 0
+    for column, branch in enumerate(spec.branches):
+        allowed = masks[:, start : (start := start + len(branch.labels))]
+        forbidden = ((actions[:, column, None] == np.arange(len(branch.labels))) & ~allowed).any(axis=1)
+        actions[forbidden, column] = allowed[forbidden].argmax(axis=1)
+        replaced |= forbidden
+    return replaced

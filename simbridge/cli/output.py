@@ -1,0 +1,56 @@
+"""What the commands print."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import typer
+
+from simbridge.core.text import printable
+
+
+class Notices(logging.Handler):
+    _said_compiling = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno > logging.INFO:
+            say(record.getMessage(), err=True)
+        elif not self._said_compiling:
+            self._said_compiling = True
+            say("Compiling. The result is cached, so the next start is quick.", err=True)
+
+
+@contextlib.contextmanager
+def keeping_stdout_clear(as_json: bool) -> Iterator[None]:
+    """A game may print, which must not end up in the JSON."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+            yield
+    except KeyboardInterrupt as interrupt:
+        say(f"Interrupted. {interrupt}", err=True)
+        raise typer.Exit(130) from None
+
+
+def show(result: Mapping[str, Any], as_json: bool, indent: str = "") -> None:
+    """Under torchrun, only on the first rank."""
+    if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ:
+        return
+    if as_json:
+        print(json.dumps(result, default=os.fspath))
+        return
+    for key, value in result.items():
+        if isinstance(value, Mapping):
+            say(f"{indent}{key}")
+            show(value, False, indent + "  ")
+        elif isinstance(value, int | float):
+            say(f"{indent}{key:24}" + (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"))
+        else:
+            say(f"{indent}{key:24}{value}")
+
+
+def say(text: str, *, err: bool = False) -> None:
+    typer.echo(printable(text), err=err)

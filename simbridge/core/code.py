@@ -1,0 +1,96 @@
+"""Names users' code so that a run can find it again, and keeps the list of the code that this user has named.
+
+A run is data, and may have come from anyone. It cannot make simbridge import code that is new to this user.
+"""
+
+import contextlib
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import platformdirs
+
+from simbridge.core.errors import UsageError, unknown
+
+
+def source_of(function: Any) -> str:
+    """`module:name` or `FILE.py:name`. Empty for a function that cannot be imported, such as a lambda."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    name = getattr(function, "__name__", "")
+    return source_in(module, name) if module and getattr(module, name, None) is function else ""
+
+
+def source_in(module: ModuleType, name: str) -> str:
+    if module.__package__ and module.__name__ != "__main__":
+        return f"{module.__name__}:{name}"
+    file = Path(getattr(module, "__file__", None) or "").resolve()
+    return f"{file}:{name}" if file.suffix == ".py" else ""
+
+
+def function_at(source: str, what: str) -> Any:
+    place, _, name = source.rpartition(":")
+    if not place:
+        raise UsageError(f"A {what} is named as module:name or FILE.py:name, not {source!r}.")
+    module = module_at(place, what)
+    if not callable(function := getattr(module, name, None)):
+        defined = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        raise UsageError(unknown(f"{what} in {place}", name, defined))
+    return function
+
+
+def module_at(place: str, what: str) -> ModuleType:
+    if place.endswith(".py"):
+        return _import_file(Path(place).resolve(), what)
+    if "" not in sys.path:
+        sys.path.append("")  # the working folder, as for `python -m`
+    try:
+        return importlib.import_module(place)
+    except ModuleNotFoundError as error:
+        if not f"{place}.".startswith(f"{error.name}."):
+            raise
+        raise UsageError(f"There is no module {place!r} to take a {what} from.") from None
+
+
+def remember(source: str) -> None:
+    """Notes that this user named the code, so that runs may load it by themselves."""
+    with contextlib.suppress(OSError):  # the user then has to name it again, as the error will say
+        _note_of(source).parent.mkdir(parents=True, exist_ok=True)
+        _note_of(source).write_text(source, "utf-8")
+
+
+def is_remembered(source: str) -> bool:
+    return _note_of(source).exists()
+
+
+def _note_of(source: str) -> Path:
+    home = Path(os.environ.get("SIMBRIDGE_DATA") or platformdirs.user_data_dir("simbridge"))
+    return home / "known-code" / hashlib.sha256(source.encode()).hexdigest()[:32]
+
+
+def _import_file(file: Path, what: str) -> ModuleType:
+    if not file.is_file():
+        raise UsageError(f"There is no {what} file {file}.")
+    name = f"simbridge_file_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
+    for module in sys.modules.get(name), sys.modules.get("__main__"), sys.modules.get(file.stem):
+        if module and Path(getattr(module, "__file__", None) or "").resolve() == file:
+            return module
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))
+    # Under its own name where that leads to it, so that the files beside it, and worker processes, can import it.
+    found = file.stem.isidentifier() and file.stem not in sys.modules and importlib.util.find_spec(file.stem)
+    if found and Path(found.origin or "").resolve() == file:
+        name = file.stem
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,137 @@
+"""Worlds that are stepped one by one in ordinary Python, and write into a batch's ports through seats."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simbridge.core.arrays import Doubles
+from simbridge.core.env import Env
+from simbridge.core.errors import UsageError
+from simbridge.core.port import BrainPort
+from simbridge.core.protocols import BatchedEnv
+
+AGENT = "agent"
+"""The name of the brain in an environment that has only one."""
+
+
+class Seat:
+    """One slot. Its open decision collects rewards until its next decision or its end."""
+
+    def __init__(self, port: BrainPort, row: int) -> None:
+        self.port, self.row = port, row
+        self.is_open = False
+        self.earned = 0.0
+
+    def action(self) -> Any:
+        return self.port.action_mapper.decode(self.port.actions[self.row].copy())
+
+    def ask(self, observation: Any, mask: ArrayLike | None = None) -> None:
+        """For a decision before the next step."""
+        port, row = self.port, self.row
+        if self.is_open:
+            self._close()
+        self._write(port.observations, port.masks, observation, mask)
+        port.deciding[row] = self.is_open = True
+
+    def end(self, observation: Any, terminated: bool, *, won: bool = False, mask: ArrayLike | None = None) -> None:
+        """The observation may be None if the life is terminated."""
+        port, row = self.port, self.row
+        if observation is not None:
+            self._write(port.final_observations, port.final_masks, observation, mask)
+        self._close()
+        port.terminated[row], port.truncated[row], port.won[row], self.is_open = terminated, not terminated, won, False
+
+    def _close(self) -> None:
+        self.port.closed[self.row], self.port.rewards[self.row], self.earned = self.is_open, self.earned, 0.0
+
+    def _write(self, observations: Any, masks: Any, observation: Any, mask: ArrayLike | None) -> None:
+        observations[self.row] = self.port.encoder.encode(observation)
+        if masks is not None:
+            mask = self.port.encoder.mask_in(observation) if mask is None else mask
+            masks[self.row] = True if mask is None else mask
+
+
+Seats = Mapping[str, Sequence[Seat]]
+
+
+class SeatedWorld(Protocol):
+    def reset(self, seats: Seats, seed: int | None) -> None:
+        """Starts an episode, and asks those who decide first."""
+
+    def step(self, seats: Seats) -> Mapping[str, float] | None:
+        """If the episode has ended, it ends every life, and returns the game's metrics."""
+
+
+class SeatedBatch(BatchedEnv):
+    """With a seed, world `n` of them all starts from `seed + n`. `first` is the number of this batch's first."""
+
+    def __init__(self, worlds: Sequence[SeatedWorld], brains: Mapping[str, BrainPort], first: int = 0) -> None:
+        self.worlds, self.brains, self.num_envs, self._first = worlds, brains, len(worlds), first
+        self.ended = np.zeros(len(worlds), np.bool_)
+        self.metrics: dict[str, Doubles] = {}
+        self.seats = [
+            {
+                name: [Seat(port, world * port.per_world + k) for k in range(port.per_world)]
+                for name, port in brains.items()
+            }
+            for world in range(len(worlds))
+        ]
+
+    def reset(self, seed: int | None = None) -> None:
+        self._clear()
+        for number, (world, seats) in enumerate(zip(self.worlds, self.seats, strict=True), self._first):
+            for seat in (seat for own in seats.values() for seat in own):
+                seat.is_open, seat.earned = False, 0.0
+            world.reset(seats, None if seed is None else seed + number)
+
+    def step(self) -> None:
+        self._clear()
+        for number, (world, seats) in enumerate(zip(self.worlds, self.seats, strict=True)):
+            if (metrics := world.step(seats)) is not None:
+                self.ended[number] = True
+                for name, value in metrics.items():
+                    self.metrics.setdefault(name, np.zeros(self.num_envs))[number] = value
+                world.reset(seats, None)
+
+    def _clear(self) -> None:
+        self.ended.fill(False)
+        for port in self.brains.values():
+            port.clear()
+
+
+class _EnvWorld:
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    def reset(self, seats: Seats, seed: int | None) -> None:
+        observation = self._env.reset() if seed is None else self._env.reset_with_index(seed)
+        seats[AGENT][0].ask(observation, self._env.mask())
+
+    def step(self, seats: Seats) -> Mapping[str, float] | None:
+        (seat,) = seats[AGENT]
+        step = self._env.step(seat.action())
+        seat.earned += step.reward
+        if step.is_done:
+            seat.end(step.observation, step.terminated, mask=None if step.terminated else self._env.mask())
+            return step.record
+        seat.ask(step.observation, self._env.mask())
+        return None
+
+
+def batched(env: BatchedEnv | Env | Sequence[Env], first: int = 0) -> BatchedEnv:
+    """One `Env` is a batch of one. Envs are reset, and a seed then given to `reset` is the first one's index."""
+    if isinstance(env, BatchedEnv):
+        return env
+    envs = list(env) if isinstance(env, Sequence) else [env]
+    if not envs or not all(isinstance(one, Env) for one in envs):
+        raise UsageError(
+            f"Expected Worlds, an Env or a list of them, not {env!r}. simbridge.make_env takes other kinds."
+        )
+    starts = [one.reset() for one in envs]
+    port = BrainPort(envs[0].encoder, envs[0].action_mapper, len(envs), masked=envs[0].mask() is not None)
+    batch = SeatedBatch(list(map(_EnvWorld, envs)), {AGENT: port}, first)
+    for one, start, seats in zip(envs, starts, batch.seats, strict=True):
+        seats[AGENT][0].ask(start, one.mask())
+    return batch

@@ -1,0 +1,13 @@
+"""Turns the seed that a user gives into keys."""
+
+import numpy as np
+
+from simbridge.core.errors import UsageError
+
+
+def seed_words(seed: int, purpose: str, count: int) -> list[int]:
+    """Spreads a user's seed into 32-bit keys. Each purpose gets unrelated ones."""
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+        raise UsageError(f"A seed is a whole number from 0 to 2**63 - 1, not {seed!r}.")
+    words: list[int] = np.random.SeedSequence([int(seed), *purpose.encode()]).generate_state(count).tolist()
+    return words

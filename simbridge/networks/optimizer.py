@@ -1,0 +1,136 @@
+"""Takes runs of optimiser steps on any loss, with a team of threads sharing each minibatch."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simbridge.core.arrays import CACHE_LINE, Doubles, Floats, Indices, aligned_zeros
+from simbridge.core.state import State, copy_arrays
+from simbridge.jit import teamwork
+from simbridge.jit.compile import Kernel
+from simbridge.jit.threads import run_together
+from simbridge.networks.adam import Adam, apply_gradients, follow, new_adam, sum_gradients
+from simbridge.networks.blocks import LANES
+from simbridge.networks.mlp import TILE, Tiles
+from simbridge.networks.network import Network
+
+TileLoss = Callable[[tuple[Tiles, ...], Any, int, int, np.float32, Floats, Doubles], None]
+"""Takes the networks, its own data, the start and stop of some samples, and the weight of each. It adds their gradient
+to the next argument, and their metrics to the last.
+"""
+
+_GRADIENT, _SUM, _APPLY = _STAGES = range(3)
+_STAGE_COUNT = len(_STAGES)
+_NORM = CACHE_LINE // 8 - 1  # the column of the totals that no loss uses
+_NO_TARGETS = np.zeros(0, np.float32)
+
+
+class Pace(NamedTuple):
+    learning_rate: float
+    max_grad_norm: float
+    target_share: float = 0.0
+    """How far the target networks move towards the parameters..."""
+    target_every: int = 1
+    """...at every this many steps."""
+
+
+class Optimizer:
+    """`targets` trails the start of `parameters`."""
+
+    def __init__(
+        self, steps: Kernel[Any, None], networks: Sequence[Network], parameters: Floats, threads: int,
+        targets: Floats = _NO_TARGETS,
+    ) -> None:  # fmt: skip
+        self.steps = 0
+        self.share_gradient: Callable[[Floats], None] | None = None
+        """Replaces each step's gradient with its mean over all processes."""
+        self._kernel, self._is_compiled = steps, networks[0].is_compiled
+        self._threads = threads if self._is_compiled else 1
+        self._tiles = [tuple(network.tiles() for network in networks) for _ in range(self._threads)]
+        self.adam = new_adam(parameters, targets, self._threads)
+        self._board = teamwork.new_board(self._threads)
+        self._totals = aligned_zeros((self._threads, CACHE_LINE // 8), np.float64)
+        self._samples = self._minibatches = 0
+
+    def take_steps(self, data: Any, edges: Indices, pace: Pace, samples_for_a_thread: int = TILE) -> bool:
+        """One for each minibatch, from one edge to the next. Returns whether every gradient was finite."""
+        self._minibatches, self._samples = len(edges) - 1, int(edges[-1])
+        parts = max(1, min(self._threads, self._samples // self._minibatches // samples_for_a_thread))
+        self._totals.fill(0)
+        if self.share_gradient is None:
+            # Between calls, Python can hear Ctrl-C.
+            count = max(1, 2**31 * self._minibatches // (self._samples * len(self.adam.parameters)))
+            for first in range(0, self._minibatches, count):
+                self._run(
+                    parts, data, edges, pace, first * _STAGE_COUNT, min(first + count, self._minibatches) * _STAGE_COUNT
+                )
+        else:
+            for phase in range(0, self._minibatches * _STAGE_COUNT, _STAGE_COUNT):
+                self._run(parts, data, edges, pace, phase, phase + _SUM)
+                total = self.adam.gradients[0]
+                for other in self.adam.gradients[1:parts]:
+                    total += other
+                self.share_gradient(total)
+                self._run(1, data, edges, pace, phase + _SUM, phase + _STAGE_COUNT)
+        self.steps += self._minibatches
+        return math.isfinite(self._totals.item(_NORM))
+
+    def means(self, names: Sequence[str]) -> dict[str, float]:
+        """Of the loss's metrics, and the gradient's norm, over the latest steps."""
+        sums = dict(zip(names, self._totals.sum(axis=0).tolist(), strict=False))
+        norm = self._totals.item(_NORM) / self._minibatches
+        return {name: total / self._samples for name, total in sums.items()} | {"gradient_norm": norm}
+
+    def state(self) -> State:
+        return {"steps": self.steps, "moments": self.adam.moments}
+
+    def restore(self, state: State) -> None:
+        copy_arrays(self.state(), state)
+        self.steps = state["steps"]
+
+    def _run(self, parts: int, data: Any, edges: Indices, pace: Pace, first_phase: int, last_phase: int) -> None:
+        run = self._kernel.call if self._is_compiled else self._kernel.function
+        self._board.fill(0)
+        work = parts, self._board, data, edges, pace, self.adam, self.steps, self._totals, first_phase, last_phase
+        if parts == 1:
+            run(0, self._tiles[0], *work)
+        else:
+            run_together(run, [(thread, self._tiles[thread], *work) for thread in range(parts)])
+
+
+def stepping_on(add_gradient: TileLoss) -> Kernel[Any, None]:
+    """The kernel that an `Optimizer` needs for a loss. With torch networks, Python runs the same function."""
+
+    def take_steps(
+        thread: int, networks: tuple[Tiles, ...], parts: int, whole_board: Indices, data: Any, edges: Indices,
+        pace: Pace, adam: Adam, steps_before: int, totals: Doubles, first_phase: int, last_phase: int,
+    ) -> None:  # fmt: skip
+        board, tile = whole_board[: parts + 1], networks[0].most_samples
+        for phase in range(first_phase, last_phase):
+            minibatch, stage = divmod(phase, _STAGE_COUNT)
+            start, stop, step = edges[minibatch], edges[minibatch + 1], steps_before + minibatch + 1
+            share = -(-(stop - start) // (parts * LANES)) * LANES
+            for turn in range(parts):
+                part = teamwork.claim(board, phase - first_phase, (thread + turn) % parts)
+                if part < 0:
+                    continue
+                if stage == _GRADIENT:
+                    gradient, weight = adam.gradients[part], np.float32(1 / (stop - start))
+                    gradient.fill(0)
+                    end = min(stop, start + (part + 1) * share)
+                    for first in range(start + part * share, end, tile):
+                        add_gradient(networks, data, first, min(first + tile, end), weight, gradient, totals[part])
+                elif stage == _SUM:
+                    sum_gradients(adam, part, parts)
+                else:
+                    totals[part, _NORM] += apply_gradients(
+                        adam, part, parts, step, pace.learning_rate, pace.max_grad_norm
+                    )
+                    if step % pace.target_every == 0:
+                        follow(adam, part, parts, pace.target_share)
+                teamwork.finish(board)
+            teamwork.wait(board, phase - first_phase)
+
+    return Kernel(take_steps)

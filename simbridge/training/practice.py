@@ -1,0 +1,97 @@
+"""A loop as training runs it: with its learners' statistics, their past selves and a curriculum."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from simbridge.core.seeds import seed_words
+from simbridge.core.state import State
+from simbridge.training.curriculum import Curriculum
+from simbridge.training.loop import MOST_IDLE_TICKS, AgentEnvLoop, Interrupter, nobody_decides
+from simbridge.training.self_play import OpponentPool
+from simbridge.training.statistics import EpisodeTotals, MetricTotals
+
+
+class Practice:
+    def __init__(self, loop: AgentEnvLoop, curriculum: Curriculum | None = None) -> None:
+        self.loop, self._curriculum = loop, curriculum
+        learning = {loop.brain_of(driver): driver for driver in loop.drivers if driver.learner}
+        self.agents: dict[str, Any] = {name: driver.learner for name, driver in learning.items()}
+        self.totals = {name: EpisodeTotals(len(d.rows), d.port.side_count > 1) for name, d in learning.items()}
+        self._pools = {loop.brain_of(d): d.actor for d in loop.drivers if isinstance(d.actor, OpponentPool)}
+        self._tallies = [(self.totals[name].add_tick, driver.port, driver.rows) for name, driver in learning.items()]
+        self._metrics = MetricTotals()
+        self._idle_since = 0, 0
+
+    def advance(self, until_steps: float, deadline: float, interrupter: Interrupter) -> None:
+        """Ticks until an update falls at or past those steps, or the time is up, or it is interrupted."""
+        env, tick, agents = self.loop.env, self.loop.tick, list(self.agents.values())
+        steps, idle_ticks = self._idle_since
+        while not interrupter.should_stop:
+            tick()
+            for add_tick, port, rows in self._tallies:
+                add_tick(port, rows)
+            if env.metrics:
+                self._metrics.add_tick(env)
+            if self._curriculum:
+                self._curriculum.after_tick()
+            for name, pool in self._pools.items():
+                pool.after_tick(env.ended)
+                pool.after_update(self.agents[name].updates)
+            before, steps = steps, 0
+            for agent in agents:
+                steps += agent.total_steps
+            idle_ticks = idle_ticks + 1 if steps == before else 0
+            if idle_ticks == MOST_IDLE_TICKS:
+                raise nobody_decides()
+            if (steps >= until_steps and is_at_an_update(self.agents)) or time.perf_counter() > deadline:
+                break
+        self._idle_since = steps, idle_ticks
+
+    def dismiss(self, result: Any) -> None:
+        """Tells whoever practises along that it is over."""
+
+    def take_figures(self) -> dict[str, Any]:
+        """The means since the last call. The curriculum may move on with them."""
+        episodes, game = self._metrics.episodes, self._metrics.take_means()
+        brains = {name: totals.take_means() for name, totals in self.totals.items()}
+        for name, pool in self._pools.items():
+            brains[name]["elo"] = pool.rating
+        figures: dict[str, Any] = {"game": game, "brains": brains}
+        if self._curriculum:
+            figures["lesson"] = self._curriculum.lesson
+            self._curriculum.consider(game | {"episodes": episodes}, next(iter(brains.values())))
+        return figures
+
+    def state(self, *, mid_tick: bool = False) -> State:
+        """In the middle of a tick, the worlds and their open decisions don't match, so the worlds are left out."""
+        parts = {name: part.state() for name, part in self._parts().items()}
+        return parts | {"worlds": None if mid_tick else self.loop.env.snapshot()}
+
+    def restore(self, state: State, agents: Mapping[str, State], seed: int) -> bool:
+        """Returns whether the episodes go on too. Otherwise they start anew, from the seed and the steps so far."""
+        for name, part in self._parts().items():
+            if name in state:
+                part.restore(state[name])
+        for name, stored in agents.items():
+            self.agents[name].restore(stored)
+        if state.get("worlds") and self.loop.env.fits(state["worlds"]):
+            self.loop.env.restore(state["worlds"])
+            return True
+        steps = sum(agent.total_steps for agent in self.agents.values())
+        self.loop.reset(seed_words(seed, f"resumed at {steps}", 1)[0])
+        for totals in self.totals.values():
+            totals.leave()
+        return False
+
+    def _parts(self) -> dict[str, Any]:
+        actors = {f"actor {n}": driver.actor for n, driver in enumerate(self.loop.drivers) if not driver.learner}
+        buffers = {f"buffer of {name}": getattr(agent, "buffer", None) for name, agent in self.agents.items()}
+        totals = {f"totals of {name}": totals for name, totals in self.totals.items()}
+        parts = {**actors, **buffers, **totals, "metrics": self._metrics, "curriculum": self._curriculum}
+        return {name: part for name, part in parts.items() if hasattr(part, "state")}
+
+
+def is_at_an_update(agents: Mapping[str, Any]) -> bool:
+    """Whether some agent has learnt from all that it has seen. Runs report and stop only then."""
+    return not all(getattr(agent, "awaits_update", False) for agent in agents.values())

@@ -1,0 +1,231 @@
+"""What one agent sees and thinks: its actions' probabilities, its value over time, its rays or grid, its components."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pygame
+
+from simbridge.agents.policy import Policy
+from simbridge.brains.sensors import Sensor
+from simbridge.brains.worlds import Worlds
+from simbridge.core.specs import Part
+from simbridge.ecs.components import field_owners
+from simbridge.plugins.spatial import Heading
+from simbridge.viewer import style
+from simbridge.viewer.match import Match
+from simbridge.viewer.text import draw_text
+
+WIDTH = 280
+_ROW, _MARGIN, _VALUES_KEPT, _MOST_CHOICES = 17, 14, 240, 9
+
+
+class Overlay:
+    """`minds` are asked about the seats that no policy drives, as in a replay."""
+
+    def __init__(self, match: Match, minds: Mapping[str, Policy]) -> None:
+        self._match, self._env, self._minds = match, match.env, minds
+        self.chosen: tuple[str, int] | None = None
+        """A brain and a row of its port."""
+        self._values: dict[int, float] = {}
+
+    def click(self, position: tuple[int, int]) -> None:
+        """Takes the agent nearest to it. Where agents have no place on the screen, each click takes the next."""
+        world = next((w for w in range(self._env.num_envs) if self._match.place_of(w).collidepoint(position)), None)
+        if world is not None:
+            places = {agent: self.place_of(*agent) for agent in self._agents(world)}
+            gaps = {agent: place.distance_to(position) for agent, place in places.items() if place is not None}
+            nearest = min(gaps, key=gaps.__getitem__) if gaps else self._after_chosen(world)
+            self._choose(None if nearest == self.chosen else nearest)
+
+    def choose_next(self) -> None:
+        """After the last comes none."""
+        self._choose(self._after_chosen(self._world if self.chosen else 0))
+
+    def note_tick(self, tick: int) -> None:
+        if self.chosen and (found := self._mind()) and found[0].algorithm != "sac":
+            port, row = self._env.brains[self.chosen[0]], slice(self.chosen[1], self.chosen[1] + 1)
+            self._values = {
+                when: value for when, value in list(self._values.items())[1 - _VALUES_KEPT :] if when < tick
+            }
+            if port.deciding[row] and np.isfinite(port.observations[row]).all():
+                masks = None if port.masks is None else port.masks[row]
+                self._values[tick] = float(found[0].values(port.observations[row], [found[1]], masks)[0])
+
+    def is_in_play(self, brain: str, row: int) -> bool:
+        return not isinstance(self._env, Worlds) or self._entity(brain, row) is not None
+
+    def place_of(self, brain: str, row: int) -> pygame.Vector2 | None:
+        entity, world = self._entity(brain, row), row // self._env.brains[brain].per_world
+        return self._match.to_screen(world, entity.x, getattr(entity, "y", 0.0)) if hasattr(entity, "x") else None
+
+    def draw(self, screen: pygame.Surface, panel: pygame.Rect) -> None:
+        assert self.chosen
+        (brain, row), port = self.chosen, self._env.brains[self.chosen[0]]
+        entity, is_gone = self._entity(brain, row), not self.is_in_play(brain, row)
+        edges = np.cumsum([part.size for part in port.encoder.spec.parts])[:-1]
+        parts = list(zip(port.encoder.spec.parts, np.split(port.observations[row], edges), strict=True))
+        if not is_gone:
+            self._mark(screen, entity, parts)
+        screen.fill(style.PANEL, panel)
+        screen.set_clip(panel)
+        self._screen, self._area, self._y = screen, panel.inflate(-2 * _MARGIN, 0), panel.top + 12
+        where = f"world {self._world}" if self._env.num_envs > 1 else ""
+        self._line(
+            f"{brain} {row % port.per_world}" if port.per_world > 1 else brain, "not in play" if is_gone else where, 26
+        )
+        if not is_gone:
+            self._draw_thoughts(row)
+            for part, numbers in parts:
+                if part.is_grid:
+                    self._draw_grid(part, numbers)
+            self._draw_fields(entity, parts)
+        screen.set_clip(None)
+
+    @property
+    def _world(self) -> int:
+        assert self.chosen
+        return self.chosen[1] // self._env.brains[self.chosen[0]].per_world
+
+    def _choose(self, agent: tuple[str, int] | None) -> None:
+        self.chosen, self._values = agent, {}
+
+    def _agents(self, world: int) -> list[tuple[str, int]]:
+        seats = [
+            (name, world * port.per_world + seat)
+            for name, port in self._env.brains.items()
+            for seat in range(port.per_world)
+        ]
+        return [agent for agent in seats if self.is_in_play(*agent)]
+
+    def _after_chosen(self, world: int) -> tuple[str, int] | None:
+        agents = self._agents(world)
+        return next(iter(agents[agents.index(self.chosen) + 1 :] if self.chosen in agents else agents), None)
+
+    def _entity(self, brain: str, row: int) -> Any:
+        world, seat = divmod(row, self._env.brains[brain].per_world)
+        return self._env[world].seated(brain, seat) if isinstance(self._env, Worlds) else None
+
+    def _mind(self) -> tuple[Policy, int, bool] | None:
+        """A policy, its slot for the agent, and whether it really drives that."""
+        assert self.chosen
+        brain, row = self.chosen
+        drivers = [d for d in self._match.loop.drivers if d.port is self._env.brains[brain] and row in d.rows]
+        if drivers and isinstance(drivers[-1].actor, Policy):
+            return drivers[-1].actor, drivers[-1].rows.tolist().index(row), True
+        return (self._minds[brain], 0, False) if brain in self._minds else None
+
+    def _mark(self, screen: pygame.Surface, entity: Any, parts: list[tuple[Part, Any]]) -> None:
+        assert self.chosen
+        screen.set_clip(cell := self._match.place_of(self._world))
+        if self._env.num_envs > 1:
+            pygame.draw.rect(screen, style.WARM, cell, 2)
+        if (centre := self.place_of(*self.chosen)) is not None and isinstance(self._env, Worlds):
+            for sensor, (_, numbers) in zip(self._env.slots[self.chosen[0]].sensors, parts, strict=False):
+                for x, y, has_hit in _ray_ends(sensor, entity, numbers):
+                    end: Any = self._match.to_screen(self._world, x, y)
+                    pygame.draw.aaline(screen, style.WARM if has_hit else style.LINE, centre, end)
+                    if has_hit:
+                        pygame.draw.aacircle(screen, style.WARM, end, 3)
+            pygame.draw.aacircle(screen, style.WARM, centre, max(8, cell.width / 28), 2)
+        screen.set_clip(None)
+
+    def _draw_thoughts(self, row: int) -> None:
+        assert self.chosen
+        port, found = self._env.brains[self.chosen[0]], self._mind()
+        if not found or not np.isfinite(port.observations[row]).all():
+            self._heading("No trained brain to ask")
+            return
+        (policy, slot, is_driving), spec = found, port.action_mapper.spec
+        mask = None if port.masks is None or not port.deciding[row] else port.masks[row]
+        preferences, numbers = policy.preferences(port.observations[row], slot, mask)
+        self._heading(
+            ("Q-values" if policy.algorithm == "dqn" else "Actions") + ("" if is_driving else " of the trained brain")
+        )
+        for branch, own in zip(spec.branches, preferences, strict=True):
+            self._draw_branch(branch.name * (len(spec.branches) > 1), branch.labels, own, policy.algorithm == "dqn")
+        for span, number in zip(spec.ranges, numbers, strict=True):
+            share = (number - span.low) / (span.high - span.low) if math.isfinite(span.high - span.low) else 0.5
+            self._bar(span.name, f"{number:+.2f}", min(share, 0.5), max(share, 0.5), True)
+        if policy.algorithm != "sac":
+            self._heading("Value", f"{next(reversed(self._values.values())):.3g}" if self._values else "")
+            style.draw_curve(self._screen, self._take(62), list(self._values.values()), _VALUES_KEPT)
+
+    def _draw_branch(self, name: str, labels: tuple[str, ...], numbers: Any, are_values: bool) -> None:
+        allowed = np.isfinite(numbers)
+        lengths = np.where(allowed, numbers - numbers[allowed].min() * are_values, 0)
+        lengths = lengths / (lengths.max() or 1) if are_values else lengths
+        for k in sorted(np.argsort(-numbers)[:_MOST_CHOICES].tolist()):
+            shown = "masked" if not allowed[k] else f"{numbers[k]:.3g}" if are_values else f"{numbers[k]:.0%}"
+            self._bar(f"{name} {labels[k]}".strip(), shown, 0, lengths[k], k == numbers.argmax())
+
+    def _draw_grid(self, part: Part, numbers: Any) -> None:
+        self._heading(f"Sees: {part.name}")
+        layers = numbers.reshape(-1, *part.shape[-2:])[:4]
+        # A game's grids are [x, y] with y up, and an imported picture is [row, column].
+        layers = layers[:, :, ::-1] if isinstance(self._env, Worlds) else layers.transpose(0, 2, 1)
+        zoom = min(90, self._area.width / len(layers) - 6) / max(layers.shape[1:])
+        place = self._take(int(zoom * layers.shape[2]))
+        shades = np.nan_to_num(np.abs(layers) / (np.abs(layers).max() or 1))[..., None]
+        for k, pixels in enumerate((shades * style.WARM + (1 - shades) * style.BAR).astype(np.uint8)):
+            picture = pygame.transform.scale_by(pygame.surfarray.make_surface(pixels), zoom)
+            pygame.draw.rect(
+                self._screen, style.LINE, self._screen.blit(picture, place.move(k * (picture.width + 6), 0)), 1
+            )
+
+    def _draw_fields(self, entity: Any, parts: list[tuple[Part, Any]]) -> None:
+        if entity is None:
+            self._heading("Sees")
+            fields = [
+                (f"{part.name[:8]} {k}", number)
+                for part, row in parts
+                if not part.is_grid
+                for k, number in enumerate(row[:40].tolist())
+            ]
+        else:
+            self._heading("Components")
+            fields = [(name, getattr(entity, name)) for name in reversed(field_owners(type(entity))) if name[0] != "_"]
+        shown = [(name, value) for name, value in fields if isinstance(value, int | float)]
+        for k, (name, value) in enumerate(shown):
+            row = (
+                self._take(_ROW - 2)
+                if k % 2 == 0
+                else pygame.Rect(self._area.left, self._y - _ROW + 2, self._area.width, _ROW - 2)
+            )
+            left, text = (
+                row.left + k % 2 * (row.width // 2 + 6),
+                f"{value:.3g}" if isinstance(value, float) else getattr(value, "name", str(value)),
+            )
+            draw_text(self._screen, name[:11], (left, row.centery), 17, style.DIM, "midleft")
+            draw_text(self._screen, text, (left + row.width // 2 - 6, row.centery), 17, style.BRIGHT, "midright")
+
+    def _bar(self, label: str, shown: str, start: float, stop: float, is_best: bool) -> None:
+        row = self._take(_ROW - 2)
+        track = pygame.Rect(row.left + 88, row.top + 3, row.width - 136, 8)
+        pygame.draw.rect(self._screen, style.BAR, track, border_radius=3)
+        filled = track.move_to(left=track.left + start * track.width, width=max(1, (stop - start) * track.width))
+        pygame.draw.rect(self._screen, style.ACCENT if is_best else style.LINE, filled, border_radius=3)
+        draw_text(self._screen, label[:13], row.midleft, 17, style.BRIGHT if is_best else style.DIM, "midleft")
+        draw_text(self._screen, shown, row.midright, 17, style.DIM, "midright")
+
+    def _heading(self, left: str, right: str = "") -> None:
+        self._y += 8
+        self._line(left, right, 19)
+
+    def _line(self, left: str, right: str, size: int) -> None:
+        row = self._take(size)
+        draw_text(self._screen, left, row.midleft, size, style.WARM, "midleft")
+        draw_text(self._screen, right, row.midright, 19, style.BRIGHT, "midright")
+
+    def _take(self, height: int) -> pygame.Rect:
+        self._y += height
+        return pygame.Rect(self._area.left, self._y - height, self._area.width, height)
+
+
+def _ray_ends(sensor: Any, entity: Any, closeness: Any) -> Iterator[tuple[float, float, bool]]:
+    if isinstance(sensor, Sensor) and sensor.rays:
+        heading = entity.angle if isinstance(entity, Heading) else 0.0
+        for (angle, length), near in zip(sensor.rays, closeness.tolist(), strict=False):
+            reach = length * (1 - near)
+            yield entity.x + reach * math.cos(heading + angle), entity.y + reach * math.sin(heading + angle), near > 0

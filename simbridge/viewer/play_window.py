@@ -1,0 +1,174 @@
+"""The window in which people play."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pygame
+
+from simbridge.agents.policy import Policy
+from simbridge.ecs.schedule import GameOver, Schedule, Title
+from simbridge.viewer import style
+from simbridge.viewer.match import Match
+from simbridge.viewer.person import Person
+from simbridge.viewer.text import draw_text
+from simbridge.viewer.window import Window
+
+_START_KEYS = pygame.K_SPACE, pygame.K_RETURN, pygame.K_p
+_SECONDS_TO_READ = 0.6  # a key that was meant for the game must not skip its end
+_CURVE_SIZE = 220, 92
+
+
+@dataclass
+class LearningCurve:
+    caption: str = "Starting to train"
+    measure: str = ""
+    scores: list[float] = field(default_factory=list)
+    slots: int = 0
+
+
+class PlayWindow(Window):
+    """`seats` are those that a person can switch to. While a banner is up, the game stands still behind it."""
+
+    def __init__(
+        self, match: Match, minds: Mapping[str, Policy], seats: Sequence[tuple[str, int]],
+        curve: LearningCurve | None = None, each_frame: Callable[[], object] = lambda: None,
+    ) -> None:  # fmt: skip
+        super().__init__(match, minds, each_frame)
+        self._seats, self._curve, self._people = seats, curve, match.people
+        self._show_banner(match.env.title, "start", Title)
+        self._banner_seconds = _SECONDS_TO_READ
+        self._last_frame: pygame.Surface
+        self._begin_episode()
+
+    def handle(self, event: pygame.Event) -> None:
+        key = event.key if event.type == pygame.KEYDOWN else None
+        button = event.button if event.type == pygame.MOUSEBUTTONDOWN else None
+        if self._banner and (key in _START_KEYS or button == pygame.BUTTON_LEFT):
+            if self._screen is not GameOver or self._banner_seconds >= _SECONDS_TO_READ:
+                self._take_down_banner()
+        elif self.match.handle(event):
+            return
+        elif key == pygame.K_p:
+            self._show_banner("Paused", "go on")
+        elif key == pygame.K_r:
+            self.match.restart()
+            self._begin_episode()
+            self._take_down_banner()
+        elif key == pygame.K_h:
+            self.match.seat([] if self.match.people else self._seated_again([(p.brain, p.seat) for p in self._people]))
+        elif key == pygame.K_TAB:
+            self._switch_sides()
+        elif key == pygame.K_o:
+            self.overlay.choose_next()
+        elif button == pygame.BUTTON_RIGHT:
+            self.overlay.click(event.pos)
+
+    def advance(self, seconds: float) -> None:
+        self._banner_seconds += seconds
+        for _ in range(0 if self._banner else self.match.clock.advance(seconds)):
+            if not self._banner and self.match.tick():
+                self.overlay.note_tick(self.match.ticks)
+                self._keep_score()
+
+    def paint_game(self, screen: pygame.Surface, area: pygame.Rect) -> None:
+        match, drawing, is_over = self.match, self.match.painter.drawing, self._screen is GameOver
+        if self._banner and drawing and self._screen and drawing.stages[self._screen]:
+            drawing.frame.verdict = self._banner[0]
+            with drawing.as_of(final=is_over):
+                drawing.draw(0)
+                match.show(screen, drawing.draw(0, self._screen), area)
+        elif self._banner:
+            # An imported game has been reset by now, so its last frame stays.
+            frame = match.painter.frame(final=is_over) if drawing or not is_over else self._last_frame
+            style.draw_banner(screen, match.show(screen, frame, area), *self._banner)
+        else:
+            self._last_frame = match.painter.frame(share=match.clock.share)
+            match.show(screen, self._last_frame, area)
+            self._point_out_people(screen)
+        if self._curve:
+            self._paint_curve(screen, self._curve, area)
+
+    def paint_bar(self, screen: pygame.Surface, first_row: pygame.Rect, second_row: pygame.Rect) -> None:
+        hints: list[tuple[str, str]] = []
+        for number, person in enumerate(self.match.people, 1):
+            hints += [
+                ("", f"Player {number}:" if len(self._people) > 1 else f"You: {self._name_of(person)}"),
+                *person.controls.hints,
+            ]
+        style.draw_hints(screen, hints or [("", "The brain is playing for you")], first_row, style.BRIGHT)
+        hand = "H", "hand to the brain" if self.match.people else "take back"
+        sides = [("TAB", "switch sides")] * (len(self._seats) > 1)
+        style.draw_hints(
+            screen, [("P", "pause"), ("R", "restart"), *sides, hand, ("O", "see inside"), ("ESC", "quit")], second_row
+        )
+
+    def _name_of(self, person: Person) -> str:
+        return f"{person.brain} {person.seat}" if person.port.per_world > 1 else person.brain
+
+    def _show_banner(self, heading: str, verb: str, screen: Schedule | None = None) -> None:
+        self._banner: tuple[str, str] | None = heading, f"Press Space to {verb}"
+        self._screen, self._banner_seconds = screen, 0.0
+
+    def _take_down_banner(self) -> None:
+        if self._screen is GameOver:
+            self.match.after_jump()
+        self._banner, self._screen, self._banner_seconds = None, None, 0.0
+        for person in self.match.people:
+            person.forget_taps()
+
+    def _begin_episode(self) -> None:
+        self._reward, self._winners = 0.0, set[tuple[str, int]]()
+        self._last_frame = self.match.painter.frame()
+
+    def _keep_score(self) -> None:
+        env, first = self.match.env, self._people[0]
+        self._reward += float(first.port.rewards[first.seat])
+        self._winners |= {(name, seat) for name, port in env.brains.items() for seat in port.won.nonzero()[0].tolist()}
+        if env.ended[0]:
+            winners = [number for number, p in enumerate(self._people, 1) if (p.brain, p.seat) in self._winners]
+            verdict = "You lose" if self._winners else f"Score {self._reward:.4g}"
+            if winners:
+                verdict = "You win" if len(winners) == len(self._people) else f"Player {winners[0]} wins"
+            self._show_banner(verdict, "play again", GameOver)
+            self._reward, self._winners = 0.0, set()
+
+    def _seated_again(self, seats: Sequence[tuple[str, int]]) -> list[Person]:
+        self._people = [
+            Person(self.match.env, *seat, person.number) for person, seat in zip(self._people, seats, strict=True)
+        ]
+        self._banner_seconds = 0.0
+        return self._people
+
+    def _switch_sides(self) -> None:
+        """Two people swap. One takes the next seat, of those in play."""
+        own = [(person.brain, person.seat) for person in self._people]
+        place = self._seats.index(own[0]) + 1
+        later = [seat for seat in [*self._seats[place:], *self._seats[:place]] if self.overlay.is_in_play(*seat)]
+        if len(own) == 1 or own[0][0] == own[1][0]:
+            self.match.seat(self._seated_again(own[::-1] if len(own) > 1 else later[:1] or own))
+            self._reward = 0.0
+
+    def _point_out_people(self, screen: pygame.Surface) -> None:
+        """For a moment after a start or a switch."""
+        for number, person in enumerate(
+            self.match.people if self._banner_seconds < 2 and len(self._seats) > 1 else (), 1
+        ):
+            if (place := self.overlay.place_of(person.brain, person.seat)) is not None:
+                tag = pygame.Rect(0, 0, 44, 22).move_to(midbottom=place - (0, 30)).clamp(self.match.place_of(0))
+                pygame.draw.rect(screen, style.WARM, tag, border_radius=6)
+                draw_text(
+                    screen,
+                    "YOU" if len(self._people) == 1 else f"P{number}",
+                    (tag.centerx, tag.centery + 1),
+                    20,
+                    style.BAR,
+                )
+
+    def _paint_curve(self, screen: pygame.Surface, curve: LearningCurve, area: pygame.Rect) -> None:
+        card = pygame.Surface(_CURVE_SIZE, pygame.SRCALPHA)
+        style.draw_panel(card, card.get_rect())
+        draw_text(card, curve.caption, (10, 14), 18, style.BRIGHT, "midleft")
+        style.draw_curve(card, pygame.Rect(8, 26, card.width - 16, 46), curve.scores, curve.slots)
+        draw_text(card, curve.measure, (10, card.height - 10), 16, style.DIM, "midleft")
+        card.set_alpha(215)
+        screen.blit(card, card.get_rect(midbottom=(area.centerx, area.bottom - 8)))

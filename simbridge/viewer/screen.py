@@ -1,0 +1,61 @@
+"""Opens the display."""
+
+import os
+import sys
+
+import pygame
+
+from simbridge.core.errors import NoDisplayError
+
+
+def require_display(command: str) -> None:
+    # Asked to look for a display that is not there, SDL prints errors of its own.
+    visible = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")))
+    try:
+        if visible:
+            pygame.display.init()
+            visible = pygame.display.get_driver() not in ("dummy", "offscreen")
+    except pygame.error:
+        visible = False
+    if not visible:
+        pygame.display.quit()
+        raise NoDisplayError(
+            f"{command} needs a display, and there is none. `simbridge watch --out FILE.gif` works without."
+        )
+
+
+def open_screen(size: tuple[int, int], title: str) -> pygame.Surface:
+    """Resizable, and no larger than the desktop."""
+    pygame.display.init()
+    whole, desktop = pygame.Rect((0, 0), size), pygame.Rect((0, 0), pygame.display.get_desktop_sizes()[0])
+    pygame.display.set_caption(title)
+    return pygame.display.set_mode((whole if desktop.contains(whole) else whole.fit(desktop)).size, pygame.RESIZABLE)
+
+
+def blit_to_fit(screen: pygame.Surface, picture: pygame.Surface, area: pygame.Rect) -> pygame.Rect:
+    place = picture.get_rect().fit(area)
+    screen.blit(
+        picture if place.size == picture.get_size() else pygame.transform.smoothscale(picture, place.size), place
+    )
+    return place
+
+
+class PlainScreen:
+    """For Gymnasium's `human` mode, in which the caller runs the loop. It opens at the first picture."""
+
+    def __init__(self, title: str, frame_rate: float) -> None:
+        self._title, self._frame_rate, self._clock = title, frame_rate, pygame.time.Clock()
+        self._screen: pygame.Surface | None = None
+
+    def show(self, picture: pygame.Surface) -> None:
+        if self._screen is None or not pygame.display.get_init():
+            self._screen = open_screen(picture.get_size(), self._title)
+        pygame.event.pump()
+        blit_to_fit(self._screen, picture, self._screen.get_rect())
+        pygame.display.flip()
+        self._clock.tick(self._frame_rate)
+
+    def close(self) -> None:
+        if self._screen is not None:
+            self._screen = None
+            pygame.display.quit()

@@ -1,0 +1,55 @@
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import simbridge
+from simbridge import ActMode, AgentEnvLoop, NetworkConfig
+
+BRIEFLY = {"steps": 1500, "num_envs": 8, "progress": False}
+
+
+def seen_in(game, policy):
+    steps = AgentEnvLoop(simbridge.make_env(game, 8), policy).run_steps(600)
+    return np.array([step.observation for step in steps]), None if steps[0].mask is None else np.array(
+        [step.mask for step in steps]
+    )
+
+
+@pytest.mark.parametrize(
+    ("game", "options"),
+    [
+        ("connect4", None),
+        ("soccer", None),
+        ("racer", None),
+        ("pendulum", {"algo": "sac"}),
+        ("snake", {"algo": "dqn", "network": NetworkConfig(kind="conv", channels=(2,))}),
+    ],
+)
+def test_onnx_and_torch_give_the_same_greedy_actions(game, options, tmp_path):
+    shipped = simbridge.App.of(simbridge.load_game(game)).trained
+    run = (
+        simbridge.train(game, out=tmp_path / "run", overrides={"eval.episodes": 0}, **BRIEFLY, **options)
+        if options
+        else shipped
+    )
+    policy, file = simbridge.load_policy(run), simbridge.export(run, tmp_path / "brain.onnx")
+    seen, masks = seen_in(game, policy)
+    inputs = {"observation": seen} | ({} if masks is None else {"mask": masks})
+    expected = policy.act_batch(seen, ActMode.EXPLOIT, masks=masks)
+    assert len(np.unique(expected)) > 2
+    np.testing.assert_allclose(onnxruntime.InferenceSession(file).run(None, inputs)[0], expected, atol=1e-4)
+    in_torch = simbridge.load_module(run)(**{name: torch.tensor(rows) for name, rows in inputs.items()})
+    np.testing.assert_allclose(in_torch.detach(), expected, atol=1e-4)
+    assert b"simbridge/" not in file.read_bytes()
+
+
+def test_a_recurrent_brain_carries_its_memory_through_onnx(tmp_path, cli):
+    overrides = {"network.kind": "recurrent", "network.memory": 8, "eval.episodes": 0}
+    policy = simbridge.load_policy(simbridge.train("pendulum", out=tmp_path / "run", overrides=overrides, **BRIEFLY))
+    cli("export", "run", "--out", "brain.onnx")
+    session, memory = onnxruntime.InferenceSession(tmp_path / "brain.onnx"), np.zeros((5, 8), np.float32)
+    for seen in np.random.default_rng(0).normal(size=(4, 5, 3)).astype(np.float32):
+        actions, memory = session.run(None, {"observation": seen, "memory": memory})
+        np.testing.assert_allclose(actions, policy.act_batch(seen, ActMode.EXPLOIT), atol=1e-5)
+    np.testing.assert_allclose(memory, policy.memories.table, atol=1e-5)
