@@ -6,7 +6,7 @@ import sys
 import tempfile
 import warnings
 
-from workloads import PPO, SIM_WORLDS, rate
+from workloads import NO_EVALUATION, OFF_POLICY, PPO, REPLAY_BATCH, SIM_WORLDS, ppo_settings, rate
 
 
 def simbridge(workload):
@@ -23,14 +23,16 @@ def simbridge(workload):
         actions = np.random.randint(port.action_mapper.spec.choices, size=(256, *port.actions.shape)).astype(np.float32)
         return rate(lambda: len([worlds.step(row) for row in actions]) * SIM_WORLDS)
 
-    work = PPO[workload]._asdict()
-    config = {
-        "num_envs": work.pop("worlds"),
-        "network": {key: work.pop(key) for key in ("hidden", "activation", "shared")},
-        "ppo": work,
-    }
+    if workload in OFF_POLICY:
+        game, _, worlds = OFF_POLICY[workload]
+        own = {"batch_size": REPLAY_BATCH, "learning_starts": REPLAY_BATCH, "updates_per_tick": 1}
+        config = {"algo": workload, "num_envs": worlds, workload: own}
+    else:
+        game, config = "gym:CartPole-v1" if workload == "imported" else "cartpole", ppo_settings(workload)
     with tempfile.TemporaryDirectory() as folder:
-        return simbridge.train("cartpole", seconds=3, config=config, out=folder, progress=False).steps_per_second
+        return simbridge.train(
+            game, seconds=3, config=config | NO_EVALUATION, out=folder, progress=False
+        ).steps_per_second
 
 
 def sb3(workload):
@@ -39,11 +41,24 @@ def sb3(workload):
     from stable_baselines3.common.env_util import make_vec_env
 
     torch.set_num_threads(2 if workload == "ppo-wide" else 1)
-    work = PPO[workload]
-    env, chunk = make_vec_env("CartPole-v1", work.worlds), work.worlds * work.n_steps
-    model = stable_baselines3.PPO(
-        "MlpPolicy", env, n_steps=work.n_steps, batch_size=work.batch_size, n_epochs=work.n_epochs
-    )
+    if workload in OFF_POLICY:
+        _, name, worlds = OFF_POLICY[workload]
+        options = {
+            "batch_size": REPLAY_BATCH,
+            "learning_starts": REPLAY_BATCH,
+            "train_freq": 1,
+            "policy_kwargs": {"net_arch": [64, 64]},
+        }
+        model, chunk = (
+            getattr(stable_baselines3, workload.upper())("MlpPolicy", make_vec_env(name, worlds), **options),
+            200 * worlds,
+        )
+    else:
+        work = PPO[workload]
+        env, chunk = make_vec_env("CartPole-v1", work.worlds), work.worlds * work.n_steps
+        model = stable_baselines3.PPO(
+            "MlpPolicy", env, n_steps=work.n_steps, batch_size=work.batch_size, n_epochs=work.n_epochs
+        )
     return rate(lambda: model.learn(chunk, reset_num_timesteps=False) and chunk)
 
 
@@ -51,20 +66,39 @@ def jax(workload):
     import jax
     import rejax
 
-    work, steps = PPO[workload], 327_680
-    algorithm = rejax.PPO.create(
-        env="CartPole-v1",
-        num_envs=work.worlds,
-        num_steps=work.n_steps,
-        num_epochs=work.n_epochs,
-        num_minibatches=work.worlds * work.n_steps // work.batch_size,
-        agent_kwargs={"activation": "tanh"},
-        total_timesteps=steps,
-        eval_freq=steps,
-        skip_initial_evaluation=True,
-    )
+    if workload in OFF_POLICY:
+        _, name, worlds = OFF_POLICY[workload]
+        kind, steps = getattr(rejax, workload.upper()), 65_536 if workload == "dqn" else 4096
+        # A small buffer is its best case: at its default size it is four times slower.
+        options = {
+            "env": name,
+            "num_envs": worlds,
+            "batch_size": REPLAY_BATCH,
+            "fill_buffer": REPLAY_BATCH,
+            "buffer_size": 4096,
+        }
+        options |= {"agent_kwargs": {"activation": "relu"}} if workload == "dqn" else {}
+    else:
+        work, kind, steps = PPO[workload], rejax.PPO, 327_680
+        options = {
+            "env": "CartPole-v1", "num_envs": work.worlds, "num_steps": work.n_steps, "num_epochs": work.n_epochs,
+            "num_minibatches": work.worlds * work.n_steps // work.batch_size, "agent_kwargs": {"activation": "tanh"},
+        }  # fmt: skip
+    algorithm = kind.create(total_timesteps=steps, eval_freq=steps, skip_initial_evaluation=True, **options)
     train = jax.jit(algorithm.replace(eval_callback=lambda *_: ()).train)
     return rate(lambda: jax.block_until_ready(train(jax.random.PRNGKey(0))) and steps)
+
+
+def rltools(_):
+    import gymnasium
+    from rltools import SAC
+
+    def pendulum():
+        return gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), -1, 1)
+
+    sizes = {"ACTOR_BATCH_SIZE": REPLAY_BATCH, "CRITIC_BATCH_SIZE": REPLAY_BATCH, "STEP_LIMIT": 1_000_000}
+    state = SAC(pendulum, enable_evaluation=False, **sizes).State(0)
+    return rate(lambda: len([state.step() for _ in range(300)]))
 
 
 def puffer(workload):

@@ -9,6 +9,8 @@ sb3() { sb3/bin/pip install -q torch==2.13.0 stable-baselines3==2.9.2; }
 # rejax 0.1.3 expects the five-value step of gymnax 0.0.9.
 jax() { jax/bin/pip install -q rejax==0.1.3 && jax/bin/pip install -q --no-deps gymnax==0.0.9; }
 
+rltools() { rltools/bin/pip install -q 'rltools[mkl]==2.2.1' gymnasium; }
+
 # PufferLib's own build downloads web assets, so its C games are compiled here with the flags that it uses.
 puffer() {
   local py=$home/puffer/bin/python
@@ -34,7 +36,7 @@ puffer() {
   cd "$home"
 }
 
-[[ $# -gt 0 ]] || set -- sb3 jax puffer
+[[ $# -gt 0 ]] || set -- sb3 jax rltools puffer
 for peer in "$@"; do
   [[ -e $peer/ready ]] && continue
   python3 -m venv "$peer"

@@ -57,7 +57,7 @@ def report(games, folder, ship):
         runs = [simbridge.train(game, seed=seed, out=f"{folder}/{game}-{seed}", progress=False) for seed in seeds]
         if ship:
             shutil.rmtree(SHIPPED / game, ignore_errors=True)
-            shutil.copytree(runs[0].run, SHIPPED / game)
+            shutil.copytree(runs[0].run, SHIPPED / game, ignore=shutil.ignore_patterns(".lock", "training-state.*"))
             for older in sorted((SHIPPED / game / "checkpoints").iterdir())[:-1]:
                 shutil.rmtree(older)
         return runs

@@ -1,15 +1,22 @@
-"""The parts of speed.py that have no peer."""
+"""The parts of speed.py that need no peer installed."""
 
 import functools
+import json
 import math
 import statistics
+import subprocess
+import sys
 import tempfile
+from pathlib import Path
 
-from workloads import short
+import gymnasium
+import numpy as np
+import tomli_w
+from workloads import NO_EVALUATION, ppo_settings, rate, short
 
 import simbridge
 from simbridge import Body, Kind, Query, Reset, Rng
-from simbridge.api.games import installed_games
+from simbridge.api.registry import installed_games
 
 SIZES = 16, 4096
 
@@ -22,7 +29,9 @@ def games(rounds):
         # Whole rollouts, however long they take, so that each has its update.
         steps = 100_000 if worlds == SIZES[0] else 1_000_000
         with tempfile.TemporaryDirectory() as folder:
-            return simbridge.train(name, num_envs=worlds, steps=steps, out=folder, progress=False).steps_per_second
+            return simbridge.train(
+                name, num_envs=worlds, steps=steps, config=NO_EVALUATION, out=folder, progress=False
+            ).steps_per_second
 
     print("| Game | World-ticks/s, 16 worlds | 4,096 worlds | Training steps/s, 16 worlds | 4,096 worlds |")
     print("|---|---|---|---|---|")
@@ -59,5 +68,57 @@ def physics(rounds):
     print("| Moving bodies a world | Nanoseconds a body and tick |\n|---|---|")
     for count in 10, 30, 100, 300, 1000:
         rates = [simbridge.bench(marbles(count), num_envs=16, threads=1, seconds=0.5) for _ in range(rounds)]
-        rate = statistics.median(result["world_steps_per_second"] for result in rates)
-        print(f"| {count:,} | {1e9 / rate / count:.0f} |", flush=True)
+        speed = statistics.median(result["world_steps_per_second"] for result in rates)
+        print(f"| {count:,} | {1e9 / speed / count:.0f} |", flush=True)
+
+
+def adapters(rounds):
+    def speed(name, worlds):
+        env = gymnasium.make_vec(name, worlds) if worlds > 1 else gymnasium.make(name)
+        env.reset(seed=0)
+        actions = np.random.randint(2, size=(256, worlds)) if worlds > 1 else np.random.randint(2, size=256).tolist()
+
+        def work():
+            for action in actions:
+                _, _, terminated, truncated, _ = env.step(action)
+                if worlds == 1 and (terminated or truncated):
+                    env.reset()
+            return len(actions) * worlds
+
+        return rate(work, seconds=0.7)
+
+    print("| CartPole through | simbridge, steps/s | Gymnasium's own | Ratio |\n|---|---|---|---|")
+    for label, worlds in ("`Env`", 1), ("`VectorEnv`, 16 worlds", 16), ("`VectorEnv`, 4,096 worlds", 4096):
+        turns = [[speed(name, worlds) for name in ("simbridge/cartpole-v0", "CartPole-v1")] for _ in range(rounds)]
+        ours, theirs = map(statistics.median, zip(*turns, strict=True))
+        print(f"| {label} | {short(ours)} | {short(theirs)} | {ours / theirs:.2f}x |", flush=True)
+
+
+RANK = """
+import json, os, simbridge, torch.distributed as dist
+
+sent, all_reduce = [], dist.all_reduce
+dist.all_reduce = lambda tensor: sent.append(tensor.nbytes) or all_reduce(tensor)
+result = simbridge.train("cartpole", seconds=4, threads=1, config="settings.toml", progress=False)
+open("result" + os.environ["RANK"], "w").write(json.dumps([result.steps_per_second, sum(sent) / result.steps]))
+"""
+
+
+def ranks(rounds):
+    """On ppo-wide. Each rank has the workload's worlds and minibatch."""
+
+    def run(count):
+        settings = ppo_settings("ppo-wide")
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "settings.toml").write_text(tomli_w.dumps(settings | NO_EVALUATION))
+            Path(folder, "rank.py").write_text(RANK)
+            command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+            subprocess.run(
+                [*command, "--nproc-per-node", str(count), "rank.py"], cwd=folder, check=True, capture_output=True
+            )
+            speed, bytes_a_step = json.loads(Path(folder, "result0").read_text())
+        return speed, bytes_a_step * count * settings["num_envs"] * settings["ppo"]["n_steps"]
+
+    (one, _), (two, size) = np.median([[run(1), run(2)] for _ in range(rounds)], axis=0)
+    print("| One rank, steps/s | Two ranks | Ratio | Bytes that each rank adds up in an update |\n|---|---|---|---|")
+    print(f"| {short(one)} | {short(two)} | {two / one:.2f}x | {size:,.0f} |", flush=True)

@@ -9,12 +9,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import frames
 import own_speed
 from workloads import short
 
 HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("PEERS", HERE / ".peers"))
-NAMES = {"puffer": "PufferLib", "jax": "rejax", "sb3": "SB3"}
+NAMES = {"puffer": "PufferLib", "jax": "rejax", "sb3": "SB3", "rltools": "RLtools"}
 RIVALS = {
     "sim-cartpole": ["puffer"],
     "sim-pong": ["puffer"],
@@ -22,6 +23,9 @@ RIVALS = {
     "ppo-wide": ["jax", "sb3"],
     "ppo-narrow": ["jax", "sb3"],
     "ppo-light": ["puffer"],
+    "dqn": ["jax", "sb3"],
+    "sac": ["jax", "rltools", "sb3"],
+    "imported": ["sb3"],
 }
 
 
@@ -78,6 +82,7 @@ def start_up(rounds):
 
 if __name__ == "__main__":
     sections = {"start-up": start_up, "games": own_speed.games, "physics": own_speed.physics}
+    sections |= {"adapters": own_speed.adapters, "ranks": own_speed.ranks, "frames": frames.report}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"any of: {', '.join([*RIVALS, *sections])}")
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")

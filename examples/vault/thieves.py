@@ -17,7 +17,7 @@ def steer(game, thief, angle):
 
 
 def reward(game, thief):
-    return {"rich": 1, "caught": -1, "lost": -1}.get(thief.fate, -thief.position.distance_to(CENTRE) / 1e5)
+    return {"rich": 1, "caught": -1, "lost": -1}.get(thief.fate, thief.heading.dot(CENTRE - thief.position) / 30_000)
 
 
 thieves = simbridge.PythonGame(

@@ -15,6 +15,7 @@ from simbridge.bridges.workers import WorkerBatch, is_slow
 from simbridge.core import code
 from simbridge.core.env import Env
 from simbridge.core.errors import UsageError, require_extra
+from simbridge.core.port import BrainPort
 from simbridge.core.protocols import BatchedEnv
 from simbridge.core.seats import batched
 from simbridge.jit.threads import thread_count
@@ -25,7 +26,7 @@ MAX_WORLDS = 2**14
 _EVALUATION = {"eval": {"episodes": 16}}
 DEFAULTS: Mapping[str, Layer] = {
     "ppo": {
-        "steps": 1_000_000,
+        "steps": 500_000,
         "num_envs": 16,
         "ppo": {"n_steps": 128, "n_epochs": 8, "batch_size": 256},
         **_EVALUATION,
@@ -55,17 +56,9 @@ class ImportedGame(Game):
 
     def outline(self, settings: Settings) -> Outline:
         with self._make(settings, False, 1, 0) as one:
-            rivals = "learn", "learn,past", "learn,random"
-            control = {name: rivals if port.side_count > 1 else ("learn",) for name, port in one.brains.items()}
-            seeing = [
-                name
-                for name, port in one.brains.items()
-                if port.encoder.spec.form and port.encoder.spec.form.has_pictures
-            ]
-        pictures = {
-            "brains": {name: {"network": {"kind": "conv", "activation": "relu", "hidden": [256]}} for name in seeing}
-        }
-        defaults = {algorithm: {**layer, **pictures} for algorithm, layer in DEFAULTS.items()}
+            own = {name: _suiting(port) for name, port in one.brains.items()}
+        control = {name: table.pop("control", ("learn",)) for name, table in own.items()}
+        defaults = {algorithm: {**layer, "brains": own} for algorithm, layer in DEFAULTS.items()}
         return Outline(self._title, control, self._tuned, defaults=defaults)
 
     def open(
@@ -126,6 +119,15 @@ def imported_game(found: Any, source: str) -> Game:
     if not callable(found):
         raise UsageError(f"{found!r} is not a game. To train on an environment, pass a function that makes one.")
     return ImportedGame(functools.partial(_batch, found), getattr(found, "__name__", "environment").strip("<>"), source)
+
+
+def _suiting(port: BrainPort) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    if port.side_count > 1:  # with little entropy, self-play narrows to a few openings and is lost outside them
+        settings |= {"control": ("learn", "learn,past", "learn,random"), "ppo": {"entropy_coef": 0.1}}
+    if port.encoder.spec.form and port.encoder.spec.form.has_pictures:
+        settings["network"] = {"kind": "conv", "activation": "relu", "hidden": [256]}
+    return settings
 
 
 def _python_batch(game: PythonGame, settings: Settings, drawing: bool, count: int, first: int) -> BatchedEnv:

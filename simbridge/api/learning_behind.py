@@ -86,14 +86,15 @@ class LearningBehind:
     def _take(self, message: Any, quietly: bool = False) -> None:
         if not isinstance(message, tuple):
             self._pipe.close()
-            self.curve.caption = self.curve.caption.replace("Learning", "Trained").partition(" in ")[0]
+            self.curve.caption = "Training is over"
             if message and not quietly:
                 raise message
             return
         record, arrays = message
         for name, policy in self.policies.items():
             copy_arrays(policy.arrays(), arrays[name])
-        self.curve.caption = f"Learning: {record['steps'] / 1e6:.2f} M in {self._worlds:,} worlds"
+        self.curve.caption = f"Learning in {self._worlds:,} worlds"
+        self.curve.progress = f"{record['steps']:,} steps in {record['seconds']:.0f} s"
         self.curve.scores += [next(iter(record["eval"].values()))["mean_return"]] if "eval" in record else []
 
 

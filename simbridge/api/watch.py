@@ -75,7 +75,7 @@ def watch(
         match = Match(env, drivers, list(stages))
         if out is None:
             require_display("watch")
-            news = _following(subject, match) if subject.run_was_named and not (stages or control) else str
+            news = following_checkpoints(subject, match) if subject.run_was_named and not (stages or control) else str
             WatchWindow(match, minds_of(subject, env), Timeline(match, tape, seed), news).run()
         elif tape is None:
             video.record(Path(out), match, match, _USUAL_SECONDS if seconds is None else seconds, width)
@@ -123,7 +123,7 @@ def _lineups(subject: Subject, env: BatchedEnv, stages: Mapping[str, Path]) -> C
     }
 
 
-def _following(subject: Subject, match: Match) -> Callable[[], str]:
+def following_checkpoints(subject: Subject, match: Match) -> Callable[[], str]:
     """Once a second it looks for a newer checkpoint, and hands that to the players."""
     run, shown, looked_at = subject.run, "", 0.0
     assert run

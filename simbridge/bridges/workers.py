@@ -3,6 +3,7 @@
 Each worker holds a batch of its own, and poses as one environment whose observation is the bytes of its ports.
 """
 
+import contextlib
 import functools
 import multiprocessing
 import os
@@ -33,18 +34,22 @@ _CONTEXT = "fork" if sys.platform == "linux" else None
 
 
 def is_slow(make: MakeBatch, num_envs: int) -> bool:
-    """Times one world on random play. No result depends on the answer."""
-    with make(1, 0) as env:
+    """By what two more worlds add to a tick of random play. No result depends on the answer."""
+    return (_seconds_a_tick(make, 3) - _seconds_a_tick(make, 1)) / 2 * num_envs > _SECONDS_FOR_WORKERS
+
+
+def _seconds_a_tick(make: MakeBatch, count: int) -> float:
+    with make(count, 0) as env:
         env.reset(0)
         actors = [(port, RandomActor(port.action_mapper.spec)) for port in env.brains.values()]
         times: list[float] = []
-        while len(times) < 20 and sum(times) < 0.2:
+        while len(times) < 30 and sum(times) < 0.1:
             for port, actor in actors:
                 port.actions[...] = actor.act_batch(port.observations, ActMode.EXPLORE, masks=port.masks)
             began = time.perf_counter()
             env.step()
             times.append(time.perf_counter() - began)
-    return max(0.0, float(np.median(times)) - 25e-6) * num_envs > _SECONDS_FOR_WORKERS  # less what any tick costs
+    return float(np.quantile(times, 0.25))
 
 
 class WorkerBatch(BatchedEnv):
@@ -59,6 +64,7 @@ class WorkerBatch(BatchedEnv):
         )
         sizes = [max(sum(map(len, views)) for views in each) for each in (self._inputs, self._outputs)]
         self._actions = np.zeros((len(parts), sizes[0]), np.uint8)
+        self._is_between_calls = True
         makers = [functools.partial(_Worker, make, stop - start, start, *sizes) for start, stop in parts]
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # our own threads are safe to fork
             self._workers = AsyncVectorEnv(makers, copy=False, context=_CONTEXT, autoreset_mode=AutoresetMode.DISABLED)
@@ -72,14 +78,21 @@ class WorkerBatch(BatchedEnv):
         self._take(lambda: self._workers.step(self._actions))
 
     def close(self) -> None:
-        with warnings.catch_warnings(action="ignore"):  # of a step that an error left unfinished
-            self._workers.close(terminate=True)
+        if self._is_between_calls:
+            with contextlib.suppress(EOFError, ConnectionError):
+                self._workers.close()
+        for process in self._workers.processes:
+            process.terminate()
+            process.join()
+        self._workers.closed = True
 
     def _take(self, call: Callable[[], Sequence[Any]]) -> None:
+        self._is_between_calls = False
         try:
             rows, *_, info = call()
         except (EOFError, ConnectionError):
             raise GameError("A worker process died while it stepped the environment.") from None
+        self._is_between_calls = True
         for error in info.get("error", ()):
             if error is not None:
                 raise error

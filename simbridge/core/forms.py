@@ -28,6 +28,7 @@ class FormEncoder(ObservationEncoder):
         super().__init__(
             ObservationSpec(tuple(Part(_name(path, "observation"), _shape(leaf)) for path, leaf in self._leaves), form)
         )
+        self._is_plain = form.kind == "numbers" and not form.dtype
         edges = list(itertools.accumulate((part.size for part in self.spec.parts), initial=0))
         self._columns = list(itertools.starmap(slice, itertools.pairwise(edges)))
 
@@ -38,6 +39,9 @@ class FormEncoder(ObservationEncoder):
 
     def encode_batch(self, observations: Any, out: Floats) -> None:
         """Each leaf has a row for each of `out`, as from a vector environment."""
+        if self._is_plain and getattr(observations, "shape", None) == out.shape:
+            out[...] = observations
+            return
         for (path, leaf), columns, part in zip(self._leaves, self._columns, self.spec.parts, strict=True):
             try:
                 numbers = observations

@@ -93,7 +93,9 @@ class Mlp:
         self.parameters[: len(constants)] = constants
         random = np.random.default_rng(seed)
         for layer, gain in zip(self.layers, gains, strict=True):
-            weights, _ = self.weights_and_bias(layer)
+            weights, bias = self.weights_and_bias(layer)
+            if layer.activation == activations.RELU:
+                bias[:] = 0.01  # or an observation that never varies would leave every unit off for good
             weights[...] = _orthogonal(layer.outputs, layer.inputs, random) * np.array(gain)[:, None]
 
     def weights_and_bias(self, layer: Layer) -> tuple[Floats, Floats]:

@@ -24,6 +24,7 @@ to the next argument, and their metrics to the last.
 _GRADIENT, _SUM, _APPLY = _STAGES = range(3)
 _STAGE_COUNT = len(_STAGES)
 _NORM = CACHE_LINE // 8 - 1  # the column of the totals that no loss uses
+_WORK_FOR_A_THREAD = 500_000  # samples times parameters, that outweigh handing them over
 _NO_TARGETS = np.zeros(0, np.float32)
 
 
@@ -54,14 +55,15 @@ class Optimizer:
         self._totals = aligned_zeros((self._threads, CACHE_LINE // 8), np.float64)
         self._samples = self._minibatches = 0
 
-    def take_steps(self, data: Any, edges: Indices, pace: Pace, samples_for_a_thread: int = TILE) -> bool:
+    def take_steps(self, data: Any, edges: Indices, pace: Pace) -> bool:
         """One for each minibatch, from one edge to the next. Returns whether every gradient was finite."""
         self._minibatches, self._samples = len(edges) - 1, int(edges[-1])
-        parts = max(1, min(self._threads, self._samples // self._minibatches // samples_for_a_thread))
+        work = self._samples * len(self.adam.parameters)
+        parts = max(1, min(self._threads, self._samples // self._minibatches // TILE, work // _WORK_FOR_A_THREAD))
         self._totals.fill(0)
         if self.share_gradient is None:
             # Between calls, Python can hear Ctrl-C.
-            count = max(1, 2**31 * self._minibatches // (self._samples * len(self.adam.parameters)))
+            count = max(1, 2**31 * self._minibatches // work)
             for first in range(0, self._minibatches, count):
                 self._run(
                     parts, data, edges, pace, first * _STAGE_COUNT, min(first + count, self._minibatches) * _STAGE_COUNT

@@ -1,6 +1,8 @@
 """A run's settings, and how the game's own, a file's and the command line's combine."""
 
 import functools
+import json
+import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -159,8 +161,11 @@ def convert(table: Layer, struct: type[T]) -> T:
 
 def read_file(path: str | Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(path).read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
+        content = Path(path).read_bytes()
+        # Bytes of another code page can stand only in comments and names, where a stand-in does no harm.
+        text = content.decode(json.detect_encoding(content), "replace")
+        return tomllib.loads("\n".join(re.split(r"\r\n?", text)))
+    except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"Cannot read the config file {path}: {error}") from None
 
 

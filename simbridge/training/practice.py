@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from simbridge.agents.rollout import RolloutBuffer
 from simbridge.core.seeds import seed_words
 from simbridge.core.state import State
 from simbridge.training.curriculum import Curriculum
@@ -64,8 +65,15 @@ class Practice:
         return figures
 
     def state(self, *, mid_tick: bool = False) -> State:
-        """In the middle of a tick, the worlds and their open decisions don't match, so the worlds are left out."""
-        parts = {name: part.state() for name, part in self._parts().items()}
+        """In the middle of a tick, the worlds and their open decisions don't match, so the worlds are left out.
+
+        So is a rollout, which may hold what caused the error.
+        """
+        parts = {
+            name: part.state()
+            for name, part in self._parts().items()
+            if not (mid_tick and isinstance(part, RolloutBuffer))
+        }
         return parts | {"worlds": None if mid_tick else self.loop.env.snapshot()}
 
     def restore(self, state: State, agents: Mapping[str, State], seed: int) -> bool:

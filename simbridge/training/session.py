@@ -81,6 +81,8 @@ class TrainingSession:
         """By the share of the budget at which each is saved. Most learning is early."""
         self._began = self._saved_at = time.perf_counter()
         self._is_closed = False
+        self._earlier_extras: dict[str, dict[str, float]] = {}
+        """From before a resume, for a record that falls ahead of an agent's next update."""
 
     def __enter__(self) -> Self:
         return self
@@ -150,6 +152,7 @@ class TrainingSession:
         self.run.rewind_to(place, rows)
         self._records = len(self.run.rows()) if rows is None else rows
         self._recorded_at, self._evaluated_at = progress.get("marks", [self.steps] * 2)
+        self._earlier_extras = {name: dict(items) for name, items in progress.get("extras", ())}
         self.best_scores = dict(progress.get("best_scores", ()))
         self._began = time.perf_counter() - progress.get("seconds", 0.0)
         self._saved_at_steps = self.steps if place else -1
@@ -232,8 +235,8 @@ class TrainingSession:
             taken = self._practice.take_figures()
         else:
             taken = {"game": {}, "brains": {name: totals.take_means() for name, totals in self._totals.items()}}
-        pairs = zip(self.agents.items(), taken["brains"].values(), strict=True)
-        brains = {name: means | agent.episode_extras() for (name, agent), means in pairs}
+        pairs = zip(self.agents, taken["brains"].values(), strict=True)
+        brains = {name: means | self._extras_of(name) for name, means in pairs}
         record = {
             "steps": self.steps,
             "seconds": self.seconds,
@@ -245,6 +248,9 @@ class TrainingSession:
         for recorder in self._recorders:
             recorder(record)
         self._save_milestones()
+
+    def _extras_of(self, name: str) -> dict[str, float]:
+        return self.agents[name].episode_extras() or self._earlier_extras.get(name, {})
 
     def _save_milestones(self) -> None:
         config = self.run.config
@@ -259,6 +265,7 @@ class TrainingSession:
         progress = None if self._practice is None else {
             "practice": self._practice.state(mid_tick=mid_tick), "records": self._records, "seconds": self.seconds,
             "marks": [self._recorded_at, self._evaluated_at], "best_scores": list(self.best_scores.items()),
+            "extras": [(name, list(self._extras_of(name).items())) for name in self.agents],
         }  # fmt: skip
         self.run.save_checkpoint(self.steps, self.agents, progress)
         self._saved_at, self._saved_at_steps, self._saves = time.perf_counter(), self.steps, self._saves + 1

@@ -150,7 +150,7 @@ class Overlay:
             self._bar(span.name, f"{number:+.2f}", min(share, 0.5), max(share, 0.5), True)
         if policy.algorithm != "sac":
             self._heading("Value", f"{next(reversed(self._values.values())):.3g}" if self._values else "")
-            style.draw_curve(self._screen, self._take(62), list(self._values.values()), _VALUES_KEPT)
+            style.draw_curve(self._screen, self._take(62), list(self._values.values()), 20)
 
     def _draw_branch(self, name: str, labels: tuple[str, ...], numbers: Any, are_values: bool) -> None:
         allowed = np.isfinite(numbers)
@@ -158,7 +158,7 @@ class Overlay:
         lengths = lengths / (lengths.max() or 1) if are_values else lengths
         for k in sorted(np.argsort(-numbers)[:_MOST_CHOICES].tolist()):
             shown = "masked" if not allowed[k] else f"{numbers[k]:.3g}" if are_values else f"{numbers[k]:.0%}"
-            self._bar(f"{name} {labels[k]}".strip(), shown, 0, lengths[k], k == numbers.argmax())
+            self._bar(f"{name} {labels[k]}".strip(), shown, 0, float(lengths[k]), k == numbers.argmax())
 
     def _draw_grid(self, part: Part, numbers: Any) -> None:
         self._heading(f"Sees: {part.name}")
@@ -178,14 +178,16 @@ class Overlay:
         if entity is None:
             self._heading("Sees")
             fields = [
-                (f"{part.name[:8]} {k}", number)
+                (f"{part.name[:8] * (len(parts) > 1)}[{k}]", number)
                 for part, row in parts
                 if not part.is_grid
                 for k, number in enumerate(row[:40].tolist())
             ]
         else:
             self._heading("Components")
-            fields = [(name, getattr(entity, name)) for name in reversed(field_owners(type(entity))) if name[0] != "_"]
+            owners = field_owners(type(entity))
+            names = sorted(owners, key=lambda name: type(entity).__mro__.index(owners[name]))  # its own first
+            fields = [(name, getattr(entity, name)) for name in names if name[0] != "_"]
         shown = [(name, value) for name, value in fields if isinstance(value, int | float)]
         for k, (name, value) in enumerate(shown):
             row = (

@@ -7,7 +7,7 @@ import pygame
 
 from simbridge.agents.policy import Policy
 from simbridge.ecs.schedule import GameOver, Schedule, Title
-from simbridge.viewer import style
+from simbridge.viewer import overlay, style
 from simbridge.viewer.match import Match
 from simbridge.viewer.person import Person
 from simbridge.viewer.text import draw_text
@@ -15,12 +15,13 @@ from simbridge.viewer.window import Window
 
 _START_KEYS = pygame.K_SPACE, pygame.K_RETURN, pygame.K_p
 _SECONDS_TO_READ = 0.6  # a key that was meant for the game must not skip its end
-_CURVE_SIZE = 220, 92
+_CURVE_HEIGHT = 196
 
 
 @dataclass
 class LearningCurve:
     caption: str = "Starting to train"
+    progress: str = ""
     measure: str = ""
     scores: list[float] = field(default_factory=list)
     slots: int = 0
@@ -85,8 +86,23 @@ class PlayWindow(Window):
             self._last_frame = match.painter.frame(share=match.clock.share)
             match.show(screen, self._last_frame, area)
             self._point_out_people(screen)
-        if self._curve:
-            self._paint_curve(screen, self._curve, area)
+
+    def panel_width(self) -> int:
+        return overlay.WIDTH if self._curve else super().panel_width()
+
+    def paint_panel(self, screen: pygame.Surface, panel: pygame.Rect) -> None:
+        if not self._curve:
+            super().paint_panel(screen, panel)
+            return
+        screen.fill(style.PANEL, panel)
+        left, top = panel.left + 14, panel.top
+        draw_text(screen, self._curve.caption, (left, top + 24), 22, style.WARM, "midleft")
+        draw_text(screen, self._curve.progress, (left, top + 46), 19, style.BRIGHT, "midleft")
+        style.draw_curve(
+            screen, pygame.Rect(left, top + 60, panel.width - 28, 110), self._curve.scores, self._curve.slots
+        )
+        draw_text(screen, self._curve.measure, (left, top + 182), 17, style.DIM, "midleft")
+        super().paint_panel(screen, panel.move_to(top=top + _CURVE_HEIGHT, height=max(1, panel.height - _CURVE_HEIGHT)))
 
     def paint_bar(self, screen: pygame.Surface, first_row: pygame.Rect, second_row: pygame.Rect) -> None:
         hints: list[tuple[str, str]] = []
@@ -163,12 +179,3 @@ class PlayWindow(Window):
                     20,
                     style.BAR,
                 )
-
-    def _paint_curve(self, screen: pygame.Surface, curve: LearningCurve, area: pygame.Rect) -> None:
-        card = pygame.Surface(_CURVE_SIZE, pygame.SRCALPHA)
-        style.draw_panel(card, card.get_rect())
-        draw_text(card, curve.caption, (10, 14), 18, style.BRIGHT, "midleft")
-        style.draw_curve(card, pygame.Rect(8, 26, card.width - 16, 46), curve.scores, curve.slots)
-        draw_text(card, curve.measure, (10, card.height - 10), 16, style.DIM, "midleft")
-        card.set_alpha(215)
-        screen.blit(card, card.get_rect(midbottom=(area.centerx, area.bottom - 8)))

@@ -32,6 +32,14 @@ def open_screen(size: tuple[int, int], title: str) -> pygame.Surface:
     return pygame.display.set_mode((whole if desktop.contains(whole) else whole.fit(desktop)).size, pygame.RESIZABLE)
 
 
+def widened(screen: pygame.Surface, growth: int) -> pygame.Surface:
+    """So that a panel opens beside the game. A window that would not fit the desktop, or that fills it, stays."""
+    desktop = pygame.display.get_desktop_sizes()[0][0]
+    if max(screen.width, screen.width + growth) >= desktop or screen.width + growth < 1:
+        return screen
+    return pygame.display.set_mode((screen.width + growth, screen.height), pygame.RESIZABLE)
+
+
 def blit_to_fit(screen: pygame.Surface, picture: pygame.Surface, area: pygame.Rect) -> pygame.Rect:
     place = picture.get_rect().fit(area)
     screen.blit(

@@ -53,7 +53,8 @@ def draw_curve(screen: pygame.Surface, place: pygame.Rect, values: Sequence[floa
         max(values),
         pygame.Rect(place.left + 6, place.top + 8, place.width - 56, place.height - 16),
     )
-    heights = (np.array(values) - low) / (high - low) if high > low else np.full(len(values), 0.5)
+    # A value that hardly moves is drawn flat, and not as a storm.
+    heights = 0.5 + (np.array(values) - (low + high) / 2) / max(high - low, 0.05 * abs(high), 1e-9)
     xs = area.left + np.arange(len(values)) * area.width / (max(slots, len(values)) - 1)
     points = np.column_stack([xs, area.bottom - heights * area.height]).tolist()
     pygame.draw.aalines(screen, ACCENT, False, points)

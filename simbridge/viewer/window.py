@@ -11,7 +11,7 @@ import pygame
 from simbridge.agents.policy import Policy
 from simbridge.viewer import overlay, style
 from simbridge.viewer.match import Match
-from simbridge.viewer.screen import open_screen
+from simbridge.viewer.screen import open_screen, widened
 
 BAR_HEIGHT = 56
 _SMALLEST = 640, 400
@@ -31,7 +31,7 @@ class Window(ABC):
     def run(self) -> None:
         width, height = map(max, self.match.size, _SMALLEST)
         try:
-            screen = open_screen((width, height + BAR_HEIGHT), self.match.env.title)
+            screen = open_screen((width + (panel := self.panel_width()), height + BAR_HEIGHT), self.match.env.title)
             self._turn_on_sound()
             period = 1 / max(_SLOWEST_FRAME_RATE, pygame.display.get_current_refresh_rate())
             due = last = time.perf_counter()
@@ -41,6 +41,8 @@ class Window(ABC):
                 last = now
                 self._each_frame()
                 self.advance(self.frame_times[-1])
+                if (growth := self.panel_width() - panel) != 0:
+                    screen, panel = widened(screen, growth), panel + growth
                 self.paint(screen)
                 pygame.display.flip()
                 # By the clock and not by whole milliseconds, which would run at 62.5 frames a second.
@@ -55,13 +57,16 @@ class Window(ABC):
         panel = pygame.Rect(0, 0, self.panel_width(), max(1, whole.height - BAR_HEIGHT)).move_to(right=whole.right)
         screen.fill(style.BAR)
         self.paint_game(screen, pygame.Rect(0, 0, max(1, panel.left), panel.height))
-        if self.overlay.chosen:
-            self.overlay.draw(screen, panel)
+        self.paint_panel(screen, panel)
         first_row = pygame.Rect(10, panel.bottom + 3, whole.width - 20, BAR_HEIGHT // 2 - 3)
         self.paint_bar(screen, first_row, first_row.move(0, first_row.height))
 
     def panel_width(self) -> int:
         return overlay.WIDTH if self.overlay.chosen else 0
+
+    def paint_panel(self, screen: pygame.Surface, panel: pygame.Rect) -> None:
+        if self.overlay.chosen:
+            self.overlay.draw(screen, panel)
 
     @abstractmethod
     def handle(self, event: pygame.Event) -> None: ...

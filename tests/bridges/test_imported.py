@@ -125,7 +125,7 @@ def test_a_run_on_nested_spaces_gives_a_policy_that_speaks_them():
         seen = spaces.Dict(goal=spaces.Discrete(3, start=-1), noise=spaces.Tuple([spaces.Box(0, 1, (2,), np.float64)]))
         does = spaces.Dict(
             push=spaces.Box(0.1, 0.3, (2, 1), np.float64), step=spaces.Discrete(3, start=-1), flags=spaces.MultiBinary(2),
-            whole=spaces.Box(0, 5, (), np.int32), free=spaces.Box(-np.inf, np.inf, (1,)),
+            whole=spaces.Box(0, 5, (1,), np.int32), free=spaces.Box(-np.inf, np.inf, (1,)),
         )  # fmt: skip
         return OneStep(seen, does, lambda seen, action: action["step"] == seen["goal"])
 
@@ -165,7 +165,7 @@ def test_pictures_get_a_convolutional_network():
 )
 def test_a_space_that_cannot_be_taken_is_refused_before_training(observation, action, algo, message):
     with pytest.raises(UsageError, match=message):
-        train(lambda: OneStep(observation, action, None), 1, algo=algo)
+        train(lambda: OneStep(observation, action, lambda *_: 0), 1, algo=algo)
     assert not os.listdir()  # noqa: PTH208
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from agents import ALGORITHMS, agent_for, probes, trained_on
+from probing import ALGORITHMS, agent_for, probes, trained_on
 from simbridge import (
     ActMode,
     AgentEnvLoop,

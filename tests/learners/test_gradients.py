@@ -26,7 +26,7 @@ from simbridge.agents.ppo_loss import LOSS_METRICS, Coefficients, Rollout, Targe
 from simbridge.core.mappers import EncodedActionMapper
 from simbridge.core.specs import ActionSpec, Branch, Range
 from simbridge.jit import streams
-from simbridge.networks import activations
+from simbridge.networks import activations, optimizer
 from simbridge.networks.normalizer import new_normalizer
 from simbridge.networks.optimizer import Optimizer, Pace
 from simbridge.networks.torch_modules import MlpModule
@@ -48,9 +48,9 @@ def flat_gradient(*modules):
     ).numpy()
 
 
-def assert_same_gradient(optimizer, expected, parts=1):
+def assert_same_gradient(stepped, expected, parts=1):
     """Each part sums its own stretch of the gradient."""
-    gradients = optimizer.adam.gradients
+    gradients = stepped.adam.gradients
     edges = [gradients.shape[1] // 16 * part // parts * 16 for part in range(parts + 1)]
     summed = np.concatenate([gradients[part, edges[part] : edges[part + 1]] for part in range(parts)])
     np.testing.assert_allclose(summed[: len(expected)], expected, atol=3e-5 * abs(expected).max())
@@ -104,7 +104,7 @@ def ppo_loss(module, decisions, targets, rows):
         (1, NetworkConfig(hidden=())),
     ],
 )
-def test_three_ppo_steps_match_torch(inputs, network, parts):
+def test_three_ppo_steps_match_torch(inputs, network, parts, monkeypatch):
     """The buffer holds decisions from before the last update, so that ratios get clipped."""
     random, config = np.random.default_rng(0), PpoConfig(n_envs=150, n_steps=1, n_epochs=8, learning_rate=3e-3)
     agent = practise(
@@ -119,6 +119,8 @@ def test_three_ppo_steps_match_torch(inputs, network, parts):
     ours, module = Optimizer(ppo_steps, [mlp], mlp.parameters, parts), in_torch(mlp)
     theirs = torch.optim.Adam(module.parameters(), lr=1e-3, eps=1e-5)
 
+    monkeypatch.setattr(optimizer, "TILE", 1)  # so that even three samples are shared out
+    monkeypatch.setattr(optimizer, "_WORK_FOR_A_THREAD", 1)
     clipped = 0
     for size in 150, 37, 3:
         rows = random.permutation(150)[:size]
@@ -131,7 +133,7 @@ def test_three_ppo_steps_match_torch(inputs, network, parts):
 
         unchanged, coefficients = new_normalizer(inputs).transform, Coefficients(0.2, 0.5, 0.03)
         rollout = Rollout(agent.policy.head, decisions, unchanged, targets, rows, coefficients)
-        assert ours.take_steps(rollout, np.array([0, size]), Pace(1e-3, 0.5), samples_for_a_thread=1)
+        assert ours.take_steps(rollout, np.array([0, size]), Pace(1e-3, 0.5))
         assert_same_gradient(ours, expected, parts)
         np.testing.assert_allclose(list(ours.means(LOSS_METRICS).values())[:-1], metrics, rtol=1e-4, atol=1e-5)
         np.testing.assert_allclose(
@@ -156,7 +158,7 @@ def one_more_step(agent):
 @pytest.mark.parametrize("double", [True, False])
 def test_a_dqn_step_matches_torch(double):
     config = DqnConfig(
-        buffer_size=500,
+        buffer_size=600,
         learning_starts=50,
         batch_size=90,
         double=double,
@@ -191,7 +193,7 @@ def test_a_dqn_step_matches_torch(double):
 @pytest.mark.parametrize(("n_critics", "entropy_coef"), [(2, "auto"), (3, 0.8), (1, 0.0)])
 def test_a_sac_step_matches_torch(n_critics, entropy_coef):
     config = SacConfig(
-        buffer_size=500,
+        buffer_size=600,
         learning_starts=50,
         batch_size=90,
         n_critics=n_critics,

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from agents import agent_for
+from probing import agent_for
 from simbridge import ActMode, AgentEnvLoop, Experiences, NonFiniteError, RandomActor, ReplayBuffer, UsageError, testing
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import simbridge
-from agents import ALGORITHMS, agent_for, probes, trained_on
+from probing import ALGORITHMS, agent_for, probes, trained_on
 from simbridge import (
     ActMode,
     AgentEnvLoop,

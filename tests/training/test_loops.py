@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import simbridge
-from agents import ALGORITHMS, agent_for, probes
+from probing import ALGORITHMS, agent_for, probes
 from simbridge import (
     ActMode,
     AgentEnvLoop,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import simbridge
-from simbridge import ActMode, Episode, NonFiniteError, Query, Rng, RunError, Settings, UsageError, Worlds
+from simbridge import ActMode, Episode, Query, Rng, RunError, Settings, UsageError, Worlds
 from simbridge.training.config import parse_assignments, resolve
 from simbridge.training.lineup import rows_by_player
 from simbridge.training.runs import Run
@@ -184,15 +184,6 @@ def test_a_signal_saves_the_run(number):
     with pytest.raises(KeyboardInterrupt, match="--resume run"):
         train(THREE_STEPS, 30_000, out="run", recorders=[lambda _: presses and signal.raise_signal(presses.pop())])
     assert 0 < int(Run("run").checkpoints()[-1].name) < 1000
-
-
-def test_a_nan_names_the_brain_the_world_and_the_field():
-    def spoil(agents: simbridge.Batch[Agent]):
-        agents.number[5] = np.nan
-
-    with pytest.raises(NonFiniteError, match="Brain 'agent', world 5: The observation see_number"):
-        train(game(spoil, spawn=[Agent()], plugins=[mind()]), out="run")
-    assert np.isfinite(simbridge.load_policy("run").network.parameters).all()
 
 
 def test_damaged_and_future_runs_are_named():

@@ -6,7 +6,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import simbridge
-from agents import ALGORITHMS, agent_for, probes
+from probing import ALGORITHMS, agent_for, probes
 from simbridge import (
     ActMode,
     Evaluator,
@@ -66,7 +66,12 @@ def test_the_best_checkpoint_outlasts_a_turn_for_the_worse(algorithm, tmp_path):
             return Step([0], action if agent.total_steps < 2000 else 2 - 2 * action, terminated=True)
 
     envs = probes(Turncoat, algorithm)
-    agent = agent_for(algorithm, envs[0], **({} if algorithm == "ppo" else {"buffer_size": 1000}), learning_rate=3e-3)
+    agent = agent_for(
+        algorithm,
+        envs[0],
+        **({"entropy_coef": 0.5} if algorithm == "ppo" else {"buffer_size": 1000}),
+        learning_rate=3e-3,
+    )
     evaluator = Evaluator(probes(testing.BanditProbe, algorithm, 1), episodes=1)
     result = TrainingSession(agent, tmp_path, steps=12_000, evaluator=evaluator).train(envs)
     assert simbridge.load_policy(result).act([0]) < 0.3 < 0.7 < simbridge.load_policy(tmp_path / "best").act([0])

@@ -1,82 +1,79 @@
-import os
-import shutil
-import subprocess
-import sys
-import time
+"""Real windows, driven by real keys."""
+
+import re
+from pathlib import Path
 
 import numpy as np
-import pygame
-import pytest
-from PIL import ImageGrab
 
-from simbridge import ActMode, Worlds
-from simbridge.viewer.keyboard import Person
-from simbridge.viewer.window import TickClock
-from simbridge_games.pong import pong
+import simbridge
+from simbridge.training.replays import PERSON, Replay
 
-DOWN, STAY, UP = range(3)
+BLUE, ORANGE, WARM = (86, 180, 250), (255, 159, 80), (250, 214, 96)
+TOP, MIDDLE, BOTTOM = 20, 270, 520
 
 
-@pytest.mark.parametrize("frame_rate", [7, 60, 144])
-def test_ticks_keep_their_rate_at_any_frame_rate(frame_rate):
-    clock = TickClock(50)
-    assert sum(clock.advance(1 / frame_rate) for _ in range(10 * frame_rate)) in (499, 500)
+def paddles_at(blue=None, orange=None):
+    wanted = [(row, column, colour) for row, column, colour in [(blue, 29, BLUE), (orange, 811, ORANGE)] if row]
+    return lambda screen: all(tuple(screen[row, column]) == colour for row, column, colour in wanted)
 
 
-def test_a_stall_is_not_made_up_for():
-    assert TickClock(60).advance(30) == 15
+def test_keys_the_mouse_sides_and_a_replay(desktop, tmp_path):
+    desktop.start("-m", "simbridge", "play", "pong", "--record", "match", "--seed", 0)
+    desktop.do("key space keydown Up")
+    desktop.wait_for(paddles_at(TOP))
+    desktop.do("keyup Up keydown s")
+    desktop.wait_for(paddles_at(BOTTOM))
+    desktop.do("keyup s key r mousemove 300 15")
+    desktop.wait_for(paddles_at(TOP))
+    desktop.do("key p")
+    desktop.wait_until_still()
+    desktop.do("key r key Tab keydown Down")
+    desktop.wait_for(paddles_at(orange=BOTTOM))
+    desktop.do("keyup Down key r key h sleep 0.5")
+    desktop.quit()
+
+    tape = Replay(tmp_path / "match").tape_for(simbridge.make_env("pong"))
+    rows = np.frombuffer(tape.data, tape.layout)
+    assert list(dict.fromkeys(map(tuple, rows["paddle players"] == PERSON))) == [(1, 0), (0, 1), (0, 0)]
+    assert rows["restarts"].sum() == 3
 
 
-def test_a_tap_between_decisions_is_exactly_one_action():
-    person = Person(Worlds(pong).slots["paddle"], 0)
-
-    def decide():
-        return person.act_batch(None, ActMode.EXPLOIT)[0, 0]
-
-    person.press(pygame.K_UP)
-    person.release(pygame.K_UP)
-    assert [decide(), decide()] == [UP, STAY]
-    person.press(pygame.K_s)
-    assert [decide(), decide()] == [DOWN, DOWN]
-    person.release(pygame.K_s)
-    assert decide() == STAY
+def test_two_people_share_the_keyboard(desktop):
+    desktop.start("-m", "simbridge", "play", "pong", "--players", 2)
+    desktop.do("key space keydown w keydown Down")
+    desktop.wait_for(paddles_at(TOP, BOTTOM))
+    desktop.quit()
 
 
-@pytest.fixture
-def display():
-    if not (shutil.which("Xvfb") and shutil.which("xdotool")):
-        pytest.skip("needs Xvfb and xdotool")
-    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "840x570x24", "-nolisten", "tcp"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
-        yield f":{server.stdout.readline().strip()}"
-        server.terminate()
+def test_watching_pauses_steps_scrubs_and_looks_inside(desktop, tmp_path):
+    simbridge.record("pong", tmp_path / "match", seconds=30, seed=0)
+    desktop.start("-m", "simbridge", "watch", "match")
+    desktop.do("key space key Home key Page_Down")
+    at_five_seconds = desktop.wait_until_still()
+    desktop.do("key Right")
+    desktop.wait_for(lambda screen: not np.array_equal(screen, at_five_seconds))
+    desktop.do("key End mousemove 500 555 mousedown 1 mousemove 20 555 mouseup 1 key Page_Down")
+    desktop.wait_for(lambda screen: np.array_equal(screen, at_five_seconds))
+    desktop.do("mousemove 40 270 click 1")
+    desktop.wait_for(lambda screen: (screen[:40, 560:] == WARM).all(axis=2).any())
+    desktop.quit()
 
 
-def test_real_keys_move_the_paddle_in_a_real_window(display):
-    environment = {**os.environ, "DISPLAY": display, "SDL_VIDEODRIVER": "x11"}
+def test_the_opponent_learns_while_one_plays_and_quitting_saves(desktop, tmp_path):
+    desktop.start("-m", "simbridge", "play", "pong", "--learn", "--out", "run")
+    desktop.do("key space")
+    desktop.wait_for(lambda _: (tmp_path / "run/middle").exists())
+    desktop.quit()
+    scores = simbridge.load_metrics(tmp_path / "run")["eval.paddle.mean_return"]
+    assert scores[0] < -4 < -2 < simbridge.evaluate(tmp_path / "run", episodes=50)["mean_return"]
 
-    def keys(*words):
-        subprocess.run(["xdotool", *words], env=environment, check=True)
 
-    def wait_for(condition):
-        deadline = time.monotonic() + 90
-        while not condition(np.array(ImageGrab.grab(xdisplay=display))):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
-
-    def paddle_at(row):
-        return lambda screen: tuple(screen[row, 29]) == (86, 180, 250)
-
-    with subprocess.Popen([sys.executable, "-m", "simbridge", "play", "pong"], env=environment) as game:
-        try:
-            wait_for(lambda screen: screen.any())
-            keys("mousemove", "400", "300", "key", "space")
-            wait_for(paddle_at(270))
-            keys("keydown", "Up")
-            wait_for(paddle_at(20))
-            keys("keyup", "Up", "keydown", "s")
-            wait_for(paddle_at(520))
-            keys("keyup", "s", "key", "Escape")
-            assert game.wait(30) == 0
-        finally:
-            game.kill()
+def test_the_loop_of_ones_own_in_the_docs(desktop):
+    page = (Path(__file__).parents[2] / "docs/playing.md").read_text()
+    desktop.start(
+        "-c", next(code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "open_match" in code)
+    )
+    desktop.do("keydown Up")
+    desktop.wait_for(paddles_at(TOP))
+    desktop.do("keyup Up")
+    desktop.quit()

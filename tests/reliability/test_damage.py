@@ -1,0 +1,94 @@
+"""Files that are cut, corrupted or saved another way give the right result or a clear error, and nothing else."""
+
+import contextlib
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import simbridge
+from simbridge import SimbridgeError
+from simbridge.training import config as configs
+from simbridge.training.replays import Replay
+
+FIXTURES = Path(__file__).parent / "format_1"
+SETTINGS = (
+    '# Café\nsteps = 1e3\nnum_envs = 1_0\n\n[ppo]\ngamma = 0.5\nn_steps = 1e1\n\n[network]\nactivation = "relu"\n'
+)
+
+
+def damaged_versions(original, count=150):
+    chance = random.Random(0)
+    for _ in range(count):
+        place = chance.randrange(min(len(original), chance.choice([100, 3000, len(original)])))
+        flipped = bytes([original[place] ^ 1 << chance.randrange(8)])
+        yield original[:place] + chance.choice(
+            [b"", flipped + original[place + 1 :], chance.randbytes(9) + original[place + 9 :]]
+        )
+
+
+def refusals(file, read):
+    """Whatever is not refused must read as the whole file does."""
+    expected, refused = read(), 0
+    for version in damaged_versions(file.read_bytes()):
+        file.write_bytes(version)
+        try:
+            assert read() == expected
+        except SimbridgeError as error:
+            refused += file.name in str(error)
+    return refused
+
+
+def test_a_damaged_checkpoint(tmp_path):
+    file = Path(shutil.copy(next(FIXTURES.glob("sac/checkpoints/*/pendulum.safetensors")), tmp_path))
+    assert refusals(file, lambda: simbridge.Policy.load(file).act([1, 2, 3]).tolist()) > 145
+
+
+def test_a_damaged_replay(tmp_path):
+    file = Path(shutil.copy(FIXTURES / "pong.replay", tmp_path))
+    assert refusals(file, lambda: Replay(file).about) > 145
+
+
+@pytest.mark.parametrize("name", ["config.toml", "run.json", "metrics.jsonl"])
+def test_a_damaged_text_file_never_gives_a_raw_error(name, tmp_path):
+    run, refused = shutil.copytree(FIXTURES / "ppo", tmp_path / "run"), 0
+    for version in damaged_versions((run / name).read_bytes()):
+        (run / name).write_bytes(version)
+        refused += 1
+        with contextlib.suppress(SimbridgeError):
+            simbridge.load_policy(run)
+            simbridge.load_metrics(run)
+            refused -= 1
+    assert refused > 30
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_config_file_loads_however_it_was_saved(encoding, ending, tmp_path):
+    (file := tmp_path / "settings.toml").write_bytes(SETTINGS.replace("\n", ending).encode(encoding))
+    config = configs.resolve([configs.read_file(file)], ["a"])
+    assert (config.steps, config.num_envs, config.brains["a"].ppo.n_steps, config.brains["a"].network.activation) == (
+        1000,
+        10,
+        10,
+        "relu",
+    )
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn", "sac"])
+def test_runs_in_format_1_open_and_resume(algo, tmp_path):
+    run = shutil.copytree(FIXTURES / algo, tmp_path / "run")
+    seen, expected = np.load(FIXTURES / f"{algo}_actions.npz").values()
+    np.testing.assert_allclose(
+        simbridge.load_policy(run).act_batch(seen, simbridge.ActMode.EXPLOIT), expected, atol=1e-5
+    )
+    earlier = simbridge.load_metrics(run)["steps"].tolist()
+    assert simbridge.resume(run, steps=1200, progress=False).steps >= 1200
+    assert simbridge.load_metrics(run)["steps"].tolist()[: len(earlier)] == earlier
+
+
+def test_a_replay_in_format_1_plays(tmp_path):
+    simbridge.watch(FIXTURES / "pong.replay", out=tmp_path / "end.png")
+    assert Replay(FIXTURES / "pong.replay").about.ticks == 300
