@@ -18,9 +18,9 @@ class Thief:
     def update(self, guard):
         self.position += 2.6 * self.heading
         self.frames_left -= 1
-        if self.position.distance_to(guard) < 34:
+        if self.position.distance_to(guard) < 30:
             self.fate = "caught"
-        elif self.position.distance_to(CENTRE) < 30:
+        elif self.position.distance_to(CENTRE) < 40:
             self.fate = "rich"
         elif self.frames_left == 0 or self.position.distance_to(CENTRE) > SIZE:
             self.fate = "lost"
@@ -41,7 +41,7 @@ class Game:
             self.thieves.append(Thief(CENTRE + pygame.Vector2(SIZE / 2, 0).rotate(self.random.uniform(0, 360))))
         self.frames += 1
         nearest = min((thief.position for thief in self.thieves), key=CENTRE.distance_to, default=CENTRE)
-        self.guard.move_towards_ip(self.mouse or nearest, 4 if self.mouse else 1.5)
+        self.guard.move_towards_ip(self.mouse or nearest, 4 if self.mouse else 1.2)
         for thief in self.thieves:
             thief.update(self.guard)
             self.gold -= thief.fate == "rich"
@@ -53,7 +53,7 @@ class Game:
             pygame.draw.aacircle(screen, (250, 214, 96), CENTRE + pygame.Vector2(2 * coin, 0).rotate(137 * coin), 7)
         for thief in self.thieves:
             pygame.draw.aacircle(screen, (244, 96, 104), thief.position, 12)
-        pygame.draw.aacircle(screen, (86, 180, 250), self.guard, 22)
+        pygame.draw.aacircle(screen, (86, 180, 250), self.guard, 19)
 
 
 def main(before_frame=lambda game: None):

@@ -1,8 +1,11 @@
 import json
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image
+
+import simbridge
 
 MY_GAME = """
 from simbridge import *
@@ -74,8 +77,16 @@ def test_a_game_of_ones_own_loads_from_a_run_only_once_it_was_named(name, cli, t
     [
         ("train png", "Did you mean 'pong'"),
         ("train missing.py", "no game file"),
-        ("train pong --algo dqn", "Unknown algorithm 'dqn'"),
-        ("train pong --device cuda", "runs on the device 'cpu'"),
+        ("train pong --algo dqm", "Did you mean 'dqn'"),
+        ("train pong --algo sac", "SAC needs continuous actions"),
+        ("train pong --device abacus", "Unknown device 'abacus'"),
+        ("train pong --algo dqn --set dqn.buffer_size=2e9", "GB of memory"),
+        ("train pong --imitate none.replay", "Cannot read the replay"),
+        ("train pong --seeds a-b", "--seeds takes"),
+        ("train gym:Nothing-v0", "Gymnasium cannot make"),
+        ("train --resume nowhere", "not a run folder"),
+        ("train --resume nowhere --seed 1", "--seed cannot be given"),
+        ("train", "Name a GAME"),
         ("train pong --num-envs 0", "from 1 to"),
         ("train pong --set ppo.n_steps=1e7", "GB of memory"),
         ("train pong --config none.toml", "Cannot read the config file"),
@@ -83,7 +94,7 @@ def test_a_game_of_ones_own_loads_from_a_run_only_once_it_was_named(name, cli, t
         ("train pong --set game.\x1b[31m=1", "\\x1b[31m"),
         ("eval runs/none", "no run folder"),
         ("eval cartpole --against random", "only one side"),
-        ("watch pong --out film.avi", "must be a .gif or a .png"),
+        ("watch pong --out film.avi", "must be a .gif, an .mp4 or a .png"),
         ("play pong", "play needs a display"),
     ],
 )
@@ -93,6 +104,12 @@ def test_bad_input_gets_one_line_and_leaves_nothing(arguments, message, cli, tmp
     assert message in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_extra_is_named_with_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    with pytest.raises(simbridge.UsageError, match=r"pip install 'simbridge\[sweep\]'"):
+        simbridge.sweep("pong")
 
 
 def test_frames_are_right_with_no_display(cli, tmp_path):

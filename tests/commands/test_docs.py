@@ -3,6 +3,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -36,7 +38,7 @@ def test_the_tutorial(cli, python, tmp_path):
 
 
 def test_the_agent_in_a_loop_of_ones_own_learns(python):
-    ((_, code),) = blocks("docs/agents.md")
+    code = blocks("docs/agents.md")[0][1]
     scoring = """
 from simbridge import Policy
 policy, (observation, _), ended, length = Policy.load("cartpole.safetensors"), env.reset(), [], 0
@@ -46,6 +48,12 @@ while not any(ended):
 print(length)
 """
     assert int(python("-c", code + scoring).stdout.split()[-1]) >= 300
+
+
+@pytest.mark.parametrize(("page", "number"), [("agents", 1), ("loops", 0), ("loops", 1), ("loops", 2), ("bridges", 0)])
+def test_an_example_runs_and_its_own_asserts_hold(page, number, python, tmp_path):
+    (tmp_path / "example.py").write_text([text for kind, text in blocks(f"docs/{page}.md") if kind == "python"][number])
+    python("example.py")
 
 
 def test_the_readmes_game_trains(python):
