@@ -16,11 +16,11 @@ import simbridge
 
 KILLS_EACH = 10
 RUNS = {
-    "PPO": "cartpole --steps 1.5e6",
+    "PPO": "cartpole --steps 2e6",
     "DQN": "cartpole --algo dqn --steps 2e5 --set dqn.priority_exponent=0.5",
     "SAC": "pendulum --algo sac --steps 6e4",
-    "self-play": "connect4 --steps 6e5 --num-envs 128 --set self_play.snapshot_every=5",
-    "a curriculum": "racer --steps 1e6",
+    "self-play": "connect4 --steps 8e5 --num-envs 128 --set self_play.snapshot_every=5",
+    "a curriculum": "racer --steps 1.2e6",
 }
 
 
@@ -29,11 +29,18 @@ def start(folder, *arguments):
     return subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
-def wait_for_the_folder(process, run):
-    """Until the process has claimed it, which is just before it trains."""
-    while process.poll() is None and not (Path(run, "run.json").exists() and any(
-        file.path == f"{run}/.lock" for file in psutil.Process(process.pid).open_files()
-    )):  # fmt: skip
+def wait_until_it_trains(process, run, records):
+    """And until it has made that many records."""
+
+    def is_ready():
+        has_claimed = any(file.path == f"{run}/.lock" for file in psutil.Process(process.pid).open_files())
+        return (
+            has_claimed
+            and Path(run, "metrics.jsonl").exists()
+            and len(Path(run, "metrics.jsonl").read_bytes().splitlines()) >= records
+        )
+
+    while process.poll() is None and not is_ready():
         time.sleep(0.005)
 
 
@@ -44,30 +51,25 @@ def outcome(run):
 
 def kills():
     moments = random.Random(0)
-    print(
-        "| Run | Kills | Weights and metrics equal the unbroken run's | Slowest exit on a signal, s |\n|---|---|---|---|"
-    )
+    print("| Run | Kills | Equal to the unbroken run | Slowest exit on a signal, s |\n|---|---|---|---|")
     for label, words in RUNS.items():
         with tempfile.TemporaryDirectory() as folder:
             first, run = [*words.split(), "--threads", "1", "--set", "checkpoint_seconds=0.05"], f"{folder}/run"
             start(folder, *first, "--out", "whole").wait()
-            length, arguments, killed, exits = (
-                simbridge.load_metrics(f"{folder}/whole")["seconds"][-1],
-                [*first, "--out", run],
-                0,
-                [],
-            )
-            for number in [*[signal.SIGKILL] * KILLS_EACH, signal.SIGINT, signal.SIGTERM]:
+            whole, arguments, killed, exits = outcome(f"{folder}/whole"), [*first, "--out", run], 0, []
+            signals = [*[signal.SIGKILL] * KILLS_EACH, signal.SIGINT, signal.SIGTERM]
+            records = len(whole["steps"])
+            for turn, number in enumerate(signals):
                 process = start(folder, *arguments)
-                wait_for_the_folder(process, run)
-                time.sleep(moments.uniform(0, length / KILLS_EACH) + 0.1 * (number != signal.SIGKILL))
+                wait_until_it_trains(process, run, int(0.7 * records * turn / len(signals)))
+                time.sleep(moments.uniform(0, 0.1) + 0.1 * (number != signal.SIGKILL))
                 began = time.perf_counter()
                 process.send_signal(number)
                 killed += process.wait() == -signal.SIGKILL
                 exits += [time.perf_counter() - began] * (number != signal.SIGKILL)
                 arguments = ["--resume", run]
             start(folder, *arguments).wait()
-            whole, broken = outcome(f"{folder}/whole"), outcome(run)
+            broken = outcome(run)
             is_equal = whole.keys() == broken.keys() and all(
                 np.array_equal(whole[k], broken[k], equal_nan=True) for k in whole
             )

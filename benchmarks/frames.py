@@ -51,9 +51,8 @@ def measure(case):
     if Path("run").exists():
         metrics = simbridge.load_metrics("run")
         wins, times = metrics["eval.paddle.win_rate"], metrics["seconds"]
-        result["learning"] = f"Behind that window, Pong's win rate against the script went from {wins[0]:.2f} to " + (
-            f"{wins[np.isfinite(wins)][-1]:.2f}, and passed 0.5 after {times[wins > 0.5].min(initial=np.inf):.0f} s of training."
-        )
+        first, last, passed = wins[0], wins[np.isfinite(wins)][-1], times[wins > 0.5].min(initial=np.inf)
+        result["learning"] = f"Pong's win rate went from {first:.2f} to {last:.2f}, past 0.5 after {passed:.0f} s."
     print(json.dumps(result))
 
 

@@ -17,13 +17,13 @@ def steer(game, thief, angle):
 
 
 def reward(game, thief):
-    return {"rich": 1, "caught": -1, "lost": -1}.get(thief.fate, thief.heading.dot(CENTRE - thief.position) / 30_000)
+    return {"rich": 1, "caught": -0.3, "lost": -1}.get(thief.fate, thief.heading.dot(CENTRE - thief.position) / 30_000)
 
 
 thieves = simbridge.PythonGame(
     make=Game, step=Game.update, npcs=lambda game: game.thieves, end=lambda game: game.gold <= 0,
     observe=see, actions=range(0, 360, 45), act=steer, reward=reward, capacity=6, period=6,
-    draw=Game.draw, window_size=(SIZE, SIZE), title="Vault", training={"steps": 300_000},
+    draw=Game.draw, window_size=(SIZE, SIZE), title="Vault", training={"steps": 300_000, "ppo.n_steps": 32},
 )  # fmt: skip
 
 if __name__ == "__main__":

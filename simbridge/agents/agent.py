@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 import numpy as np
@@ -38,6 +38,10 @@ class Agent(ABC):
         self.schedule_clock: Callable[[], int] = lambda: self.total_steps
         """The steps that schedules count. A run with several learners gives them all its own."""
         self._observed_this_tick: set[int] = set()
+
+    def __reduce__(self) -> NoReturn:
+        """Its networks and its optimiser share memory, which a copy would part."""
+        raise UsageError("An agent cannot be copied or pickled. Use save and load, or policy.frozen_copy().")
 
     @property
     @abstractmethod
@@ -94,8 +98,9 @@ class Agent(ABC):
     def observe_batch(self, experiences: Experiences, ticks: int = 1) -> None:
         if self.is_train:
             self._learn_from(experiences, ticks)
-        elif self.has_memory:
-            self.forget(experiences.slots[experiences.terminated | experiences.truncated])
+        else:
+            self.buffer.leave(experiences.slots)  # their episodes have moved on, unrecorded
+            self.leave(experiences.slots[experiences.terminated | experiences.truncated])
 
     def on_episode_start(self, slot: int = 0) -> None:
         self.leave(np.array([slot]))
@@ -103,8 +108,7 @@ class Agent(ABC):
     def leave(self, slots: Indices) -> None:
         """`on_episode_start` for many slots."""
         self.forget(slots)
-        if self.is_train:
-            self.buffer.leave(slots)
+        self.buffer.leave(slots)
 
     def forget(self, slots: Indices) -> None:
         """Clears the memory behind unrecorded actions."""

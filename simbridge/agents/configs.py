@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import msgspec
 
@@ -37,6 +37,12 @@ class AgentConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         require_within(self, f"{self.algorithm}.", self._limits)
         if self.schedule not in _SCHEDULES:
             raise UsageError(unknown(f"{self.algorithm}.schedule", self.schedule, _SCHEDULES))
+
+    @classmethod
+    def or_default(cls, given: object) -> Self:
+        if not isinstance(given, cls | None):
+            raise UsageError(f"This agent takes a {cls.__name__}, not {type(given).__name__}.")
+        return given or cls()
 
     def learning_rate_at(self, steps: int) -> float:
         progress = min(1.0, steps / self.schedule_steps) if self.schedule_steps else 0.0

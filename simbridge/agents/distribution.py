@@ -81,7 +81,7 @@ def to_bounds(head: Head, action: Floats) -> None:
     """Rescales the Gaussians' numbers to their ranges. An endless range only clips."""
     for k in range(len(head.bounds)):
         low, high, column = head.bounds[k, 0], head.bounds[k, 1], len(head.edges) - 1 + k
-        scaled = low + (action[column] + 1) * (high - low) / 2 if math.isfinite(high - low) else action[column]
+        scaled = low + (action[column] + 1) * (high - low) / 2 if high - low < np.inf else action[column]
         action[column] = min(max(scaled, low), high)
 
 

@@ -41,7 +41,7 @@ class DqnAgent(OffPolicyAgent):
         threads: int | None = None,
     ) -> None:
         policy = Policy(encoder, action_mapper, network, seed, threads, algorithm="dqn", device=device)
-        super().__init__(policy, config or DqnConfig(), seed)
+        super().__init__(policy, DqnConfig.or_default(config), seed)
         policy.epsilon = self.config.initial_epsilon
         self.critics, self.targets = policy.network, policy.frozen_copy().network
         networks = [self.critics, self.targets]
@@ -53,13 +53,8 @@ class DqnAgent(OffPolicyAgent):
         extras = super().episode_extras()
         return extras and extras | {"epsilon": self._epsilon()}
 
-    def opt(self, buffer: ReplayBuffer | None = None) -> None:
-        super().opt(buffer)
-        self.policy.epsilon = self._epsilon()
-
     def _epsilon(self) -> float:
-        # Where a loop collects and `opt` learns, the agent observes nothing, and the buffer's count is the clock.
-        return self.config.epsilon_at(self.schedule_clock() or sum(self._studied.values()))
+        return self.config.epsilon_at(self._clock)
 
     def _lesson(self, buffer: ReplayBuffer, sample: Sample) -> Any:
         policy, config = self.policy, self.config

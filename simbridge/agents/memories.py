@@ -17,4 +17,4 @@ class Memories:
         return np.hstack([observations, self.table[slots], np.ones((len(slots), 1), np.float32)])
 
     def forget(self, slots: Indices) -> None:
-        self.table[slots[slots < len(self.table)]] = 0
+        self.table[slots[(slots >= 0) & (slots < len(self.table))]] = 0

@@ -43,16 +43,22 @@ class OffPolicyAgent(Agent):
         )  # fmt: skip
         self.buffer.name_of = policy.encoder.spec.name_of
         self._updates_a_tick = config.updates_per_tick / spec.period
-        self._updates_owed = 0.0
+        self._updates_owed, self._choices = 0.0, spec.choices
         self._studied: WeakKeyDictionary[ReplayBuffer, int] = WeakKeyDictionary()
         """How many of each buffer's transitions the normalisers have seen."""
         self._samples: dict[int, tuple[Sample, Indices]] = {}
         self._rate = config.learning_rate
         self._has_updated = False
+        self._steps_from_elsewhere = 0
 
     @property
     def updates(self) -> int:
         return self.optimizer.steps
+
+    @property
+    def _clock(self) -> int:
+        """Where a loop collects and `opt` learns, the agent observes nothing, so the buffer's steps count."""
+        return max(self.schedule_clock(), self._steps_from_elsewhere)
 
     def opt(self, buffer: ReplayBuffer | None = None) -> None:
         """One optimisation step, by default on the agent's own buffer."""
@@ -61,6 +67,8 @@ class OffPolicyAgent(Agent):
             raise UsageError("The agent is in eval mode, which freezes learning. Call train() first.")
         self._require_fit(buffer)
         self._update(buffer, 1)
+        self._steps_from_elsewhere = max(self._steps_from_elsewhere, buffer.added)
+        self.policy.epsilon = self._epsilon()
 
     def opt_with_record(self, buffer: ReplayBuffer | None = None) -> dict[str, float]:
         self.opt(buffer)
@@ -96,6 +104,8 @@ class OffPolicyAgent(Agent):
         return policy.sample_into(self.buffer.open, slots, rows, masks)
 
     def _learn_from(self, batch: Experiences, ticks: int) -> None:
+        if batch.next_masks.shape[1] not in (0, self._choices):
+            raise UsageError(f"Expected next masks of {self._choices} choices, but got {batch.next_masks.shape[1]}.")
         self.buffer.close(batch)
         self.total_steps += len(batch.slots)
         if self.buffer.added >= (self.config.learning_starts or 1):
@@ -122,7 +132,7 @@ class OffPolicyAgent(Agent):
         )
         self._studied[buffer] = buffer.added
 
-        self._rate = config.learning_rate_at(self.schedule_clock())
+        self._rate = config.learning_rate_at(self._clock)
         pace = Pace(self._rate, float(config.max_grad_norm), float(config.tau), config.target_every)
         is_finite = self.optimizer.take_steps(self._lesson(buffer, sample), edges, pace)
         self._has_updated = True

@@ -101,7 +101,7 @@ class Policy:
         stored = checkpoint.read(Path(path))
         about = About.of(stored, path)
         config = about.network
-        if network is None:
+        if not network:
             require_trusted(config, path)
         elif config.factory:
             config = network_config(network, config)
@@ -131,11 +131,14 @@ class Policy:
         copy.take_weights(self)
         return copy
 
+    def __deepcopy__(self, _: object) -> "Policy":
+        return self.frozen_copy()
+
     def take_weights(self, other: "Policy") -> None:
         """And normalisers, and `epsilon`."""
         require_alike("That policy", other.about(), self.about())
         copy_arrays(self.arrays(), other.arrays())
-        self.epsilon = other.epsilon
+        self.epsilon, self.has_seen_masks = other.epsilon, other.has_seen_masks
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Views of all that has been learnt, by the names that checkpoints use."""

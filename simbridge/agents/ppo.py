@@ -50,7 +50,7 @@ class PpoAgent(Agent):
     ) -> None:
         """`slots` is the number of agents, by default one for each of `config.n_envs`. More are added as they act."""
         super().__init__(policy := Policy(encoder, action_mapper, network, seed, threads, device=device))
-        self.config = config or PpoConfig()
+        self.config = PpoConfig.or_default(config)
         self.buffer = self._new_buffer(self.config.n_steps, slots or self.config.n_envs, action_mapper.spec.period)
         self.phases = RolloutPhases(RolloutConfig())
         """All the epochs on a rollout are one call, and so count as one update."""
@@ -89,8 +89,7 @@ class PpoAgent(Agent):
 
     def leave(self, slots: Indices) -> None:
         super().leave(slots)
-        if self.is_train:
-            self._memories.forget(slots)
+        self._memories.forget(slots)
 
     def load(self, path: str | Path) -> None:
         """The rollout in progress belongs to the old weights, and is dropped."""

@@ -19,7 +19,7 @@ from simbridge.agents.slots import (
     with_masks,
 )
 from simbridge.core.arrays import Doubles, Flags, Floats, Indices, require_memory, shaped
-from simbridge.core.errors import NonFiniteError, UsageError
+from simbridge.core.errors import NonFiniteError, RunError, UsageError
 from simbridge.core.experience import Experiences, TimeStep
 from simbridge.core.seeds import seed_words
 from simbridge.core.state import State, first_rows
@@ -178,7 +178,16 @@ class ReplayBuffer(SlotBuffer):
         }  # fmt: skip
 
     def restore(self, state: State) -> None:
-        checkpoint.require_same("The replay buffer", "capacity", state["capacity"], self.capacity)
+        table = state["transitions"]
+        stored = (
+            state["capacity"],
+            table["observations"].shape[1],
+            table["actions"].shape[1],
+            len(state["priorities"]) > 0,
+        )
+        own = self.capacity, self.open.observations.shape[1], self.open.actions.shape[1], self.is_prioritised
+        if stored != own or 0 < self.open.masks.shape[1] != table["masks"].shape[1]:
+            raise RunError(f"The saved buffer's capacity, sizes and priorities are {stored}, and this one's {own}.")
         self.added, self._samples_drawn = state["added"], state["samples_drawn"]
         super().restore(state)
 

@@ -46,7 +46,7 @@ class SacAgent(OffPolicyAgent):
         threads: int | None = None,
     ) -> None:
         policy = Policy(encoder, action_mapper, network, seed, threads, algorithm="sac", device=device)
-        super().__init__(policy, config or SacConfig(), seed)
+        super().__init__(policy, SacConfig.or_default(config), seed)
         blueprint = Blueprint(
             encoder.spec, {"q": Output(1, 0.1)}, copies=self.config.n_critics, action_inputs=action_mapper.spec.width
         )

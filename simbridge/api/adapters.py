@@ -9,7 +9,7 @@ from simbridge.brains.brain import brains_of
 from simbridge.brains.worlds import Worlds
 from simbridge.bridges.one_seat import OneSeat
 from simbridge.bridges.to_gymnasium import GameEnv, GameVectorEnv
-from simbridge.core.errors import GameError, UsageError, require_extra
+from simbridge.core.errors import GameError, UsageError, require_extra, unknown
 from simbridge.training.lineup import SCRIPT
 
 if TYPE_CHECKING:
@@ -66,7 +66,11 @@ def parallel_env(
 def _one_seat(
     game: GameLike, num_envs: int, render_mode: str | None, *, brain: str | None = None, seat: int = 0,
     control: Control | None = None, settings: Mapping[str, Any] | None = None, threads: int | None = None,
+    **others: Any,
 ) -> OneSeat:  # fmt: skip
+    for name in others:
+        options = "brain", "seat", "control", "settings", "threads", "render_mode"
+        raise UsageError(unknown("option", name, options) + " The game's own go in settings={...}.")
     subject = Subject.named(game, overrides={"game": settings or {}})
     app = subject.app(drawing=bool(render_mode))
     if not (brains := brains_of(app)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from simbridge.agents.cloning import clone
 from simbridge.api.games import CompiledGame, Game
+from simbridge.api.registry import installed_games
 from simbridge.api.trainer import Trainer
 from simbridge.core.errors import UsageError
 from simbridge.core.experience import TimeStep
@@ -23,7 +24,10 @@ log = logging.getLogger("simbridge.runs")
 def clone_players(game: Game, trainer: Trainer, files: Sequence[str | os.PathLike[str]]) -> None:
     examples: dict[str, list[TimeStep]] = defaultdict(list)
     for file in files:
-        for step in _recorded_steps(game, Replay(file)):
+        replay = Replay(file)
+        if replay.about.game != game.source and {replay.about.game, game.source} <= installed_games().keys():
+            raise UsageError(f"{file} is a replay of {replay.about.game}, not of {game.source}.")
+        for step in _recorded_steps(game, replay):
             examples[step.brain].append(step)
     agents = {name: agent for name, agent in trainer.practice.agents.items() if name in examples}
     if not agents:

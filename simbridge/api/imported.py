@@ -88,7 +88,8 @@ class ReadyVectorEnv(Game):
         self._envs, self.most_worlds = envs, envs.num_envs
 
     def outline(self, settings: Settings) -> Outline:
-        own = {"num_envs": self._envs.num_envs, "eval": {"episodes": 0}}
+        brains = {name: _suiting(port) for name, port in GymnasiumBatch(self._envs).brains.items()}
+        own = {"num_envs": self._envs.num_envs, "eval": {"episodes": 0}, "brains": brains}
         title = self._envs.spec.id if self._envs.spec else "environment"
         return Outline(
             title, {"agent": ("learn",)}, {}, defaults={name: {**layer, **own} for name, layer in DEFAULTS.items()}

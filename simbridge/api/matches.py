@@ -49,5 +49,7 @@ def recording(match: "Match", subject: Subject, seed: int, file: str | os.PathLi
     match.recording = Recording(match.env, subject.game.source, subject.settings, seed)
     try:
         yield
-    finally:
-        match.recording.save(Path(file))
+    except BaseException:
+        match.recording.save(Path(file), mid_tick=True)
+        raise
+    match.recording.save(Path(file))

@@ -12,7 +12,7 @@ from simbridge.api.players import lineups_in
 from simbridge.core.errors import GameError, UsageError, unknown
 from simbridge.core.state import leaves
 from simbridge.jit.threads import thread_count
-from simbridge.networks.config import NetworkLike, factory_name
+from simbridge.networks.config import NetworkLike, factory_name, require_trusted
 from simbridge.training import config as configs
 from simbridge.training.config import ALGORITHMS, Layer, TrainConfig
 from simbridge.training.runs import Run
@@ -50,6 +50,11 @@ def resolve(game: Game, config: ConfigLike | None, chosen: Sequence[Layer]) -> t
     declared = {"threads": threads, "brains": {name: {"control": lineups} for name, lineups in outline.control.items()}}
     defaults = configs.DEFAULTS[algorithm], outline.defaults.get(algorithm, {}), declared
     resolved = configs.resolve([*defaults, configs.for_algorithm(outline.tuned, algorithm), *layers], outline.control)
+    if isinstance(config, str | os.PathLike) and Run.is_at(Path(config).parent):  # a run's own, which is data
+        typed = [value for layer in layers[1:] for _, value in leaves(layer)]
+        for own in resolved.brains.values():
+            if own.network.factory not in typed:
+                require_trusted(own.network, config)
     return outline, msgspec.structs.replace(
         resolved, brains={name: _portable(own) for name, own in resolved.brains.items()}
     )

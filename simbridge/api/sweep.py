@@ -13,6 +13,7 @@ from typing import Any
 
 import tomli_w
 
+from simbridge.agents.checkpoint import write_atomically
 from simbridge.api.games import GameLike, find_game
 from simbridge.api.matches import refuse_overwriting
 from simbridge.api.settings import ConfigLike, layer_of, resolve
@@ -20,6 +21,7 @@ from simbridge.api.train import train
 from simbridge.core.errors import NonFiniteError, UsageError, require_extra
 from simbridge.core.state import leaves
 from simbridge.training import config as configs
+from simbridge.training.config import BrainConfig
 from simbridge.training.runs import Run
 
 _FEWEST_TRIALS, _EVALUATIONS = 20, 5
@@ -72,6 +74,9 @@ def sweep(
     refuse_overwriting(file)
     fixed = configs.nested({**(overrides or {}), **({"algo": algo} if algo else {})})
     resolved = resolve(found, config, [fixed])[1]
+    start = configs.nested(layer_of(config))
+    for own in start.get("brains", {}).values():
+        own.get(resolved.algo, {}).pop("schedule_steps", None)  # trials have a length of their own
     space = {f"{resolved.algo}.{key}": span for key, span in _SPACES[resolved.algo].items()} | {
         "network.hidden": _HIDDEN
     }
@@ -87,11 +92,16 @@ def sweep(
             scores = [next(iter(row["eval"].values()))["mean_return"] for row in Run(folder).rows() if "eval" in row]
             return result.steps, result.steps_per_second, scores
 
+    def over_the_start(layer: Mapping[str, Any]) -> dict[str, Any]:
+        """In one file a brain's own key wins over the same for all, so the brains that have tables get these too."""
+        for_all = {key: value for key, value in configs.nested(layer).items() if key in BrainConfig.__struct_fields__}
+        return configs.merged([{"brains": dict.fromkeys(start["brains"], for_all)} if "brains" in start else {}, layer])
+
     def settings_with(chosen: Mapping[str, Any], length: int) -> dict[str, Any]:
         own = {
             key: list(map(int, value.split())) if key == "network.hidden" else value for key, value in chosen.items()
         }
-        return configs.merged([layer_of(config), own, fixed, {"steps": length}])
+        return configs.merged([start, *map(over_the_start, (own, fixed)), {"steps": length}])
 
     if steps is None:
         share = seconds / _FEWEST_TRIALS
@@ -122,7 +132,7 @@ def sweep(
         if trial:
             study.tell(trial, scores[-1])
         if scores.index(max(scores)) == len(scores) - 1:
-            file.write_text(tomli_w.dumps(settings), "utf-8")
+            write_atomically(file, tomli_w.dumps(settings).encode())
     if not scores:
         raise UsageError(
             f"No trial of {steps:,} steps finished in {seconds:g} s. Give more --seconds or fewer --steps."

@@ -13,7 +13,7 @@ import msgspec
 from simbridge.api.games import GameLike, find_game, game_of_run, remember
 from simbridge.api.players import Control
 from simbridge.api.settings import ConfigLike, network_layer, resolve
-from simbridge.api.trainer import Trainer, join_ranks
+from simbridge.api.trainer import Trainer, is_first_rank, join_ranks
 from simbridge.core.errors import UsageError
 from simbridge.networks.config import NetworkLike, network_config, require_trusted
 from simbridge.training.config import BrainConfig, TrainConfig, convert
@@ -54,7 +54,7 @@ def train(
     `imitate` lists replays, whose recorded players are cloned before PPO goes on.
     """
     found = find_game(game)
-    if out is not None and os.environ.get("RANK", "0") == "0":
+    if out is not None and is_first_rank():
         refuse_used(Path(out))
     arguments = _given(
         algo=algo, steps=steps, seconds=seconds, num_envs=num_envs, seed=seed, threads=threads, device=device
@@ -63,7 +63,7 @@ def train(
         arguments[f"brains.{brain}.control"] = os.fspath(lineups) if isinstance(lineups, os.PathLike) else lineups
     outline, resolved = resolve(found, config, [overrides or {}, network_layer(network), arguments])
     with ExitStack() as closing:
-        trainer = Trainer(found, resolved, closing, join_ranks(closing), debug)
+        trainer = Trainer(found, resolved, closing, join_ranks(), debug)
         if imitate:
             from simbridge.api.imitate import clone_players
 
@@ -82,9 +82,11 @@ def train_seeds(
     found, seeds = find_game(game), list(dict.fromkeys(itertools.islice(seeds, MAX_SEEDS + 1)))
     if not 1 <= len(seeds) <= MAX_SEEDS or options.get("seed") is not None:
         raise UsageError(f"Give from 1 to {MAX_SEEDS} seeds, and no single seed beside them.")
+    options.pop("seed", None)
+    if not is_first_rank():
+        return [train(found, **options, seed=seed) for seed in seeds]
     group = new_folder(Path(found.source.rpartition(":")[2] or "game").name + "-seeds") if out is None else Path(out)
     refuse_used(group)
-    options.pop("seed", None)
     return [train(found, **options, seed=seed, out=group / f"seed-{seed}") for seed in seeds]
 
 
@@ -107,7 +109,7 @@ def resume(
     `game` and `network` stand in for the code that the run names.
     """
     with ExitStack() as closing:
-        ranks = join_ranks(closing)
+        ranks = join_ranks()
         if not (ranks and ranks.rank):
             stored = Run(run)
             if stored.path != stored.folder:
@@ -142,6 +144,8 @@ def _with_budget(config: TrainConfig, steps: int | None, seconds: float | None) 
     """A new limit stands in for both old ones. A schedule that spanned the old steps spans the new."""
     if steps is None and seconds is None:
         return config
+    if not (steps or seconds):
+        raise UsageError("A run needs steps or seconds above 0.")
     table = msgspec.to_builtins(config) | {"steps": steps or 0, "seconds": seconds or 0.0}
     for own in table["brains"].values():
         if steps and own[config.algo]["schedule_steps"] == config.steps:
@@ -150,7 +154,7 @@ def _with_budget(config: TrainConfig, steps: int | None, seconds: float | None) 
 
 
 def _with_network(own: BrainConfig, network: Any, run: PathLike) -> BrainConfig:
-    if network is None or not own.network.factory:
+    if not network or not own.network.factory:
         require_trusted(own.network, run)
         return own
     return msgspec.structs.replace(own, network=network_config(network, own.network))

@@ -27,15 +27,17 @@ if TYPE_CHECKING:
     from simbridge.training.ranks import Ranks
 
 
-def join_ranks(closing: ExitStack) -> "Ranks | None":
+def is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
+
+
+def join_ranks() -> "Ranks | None":
     """If torchrun started several processes."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         return None
     from simbridge.training.ranks import Ranks  # it loads torch
 
-    ranks = Ranks()
-    closing.callback(ranks.close)
-    return ranks
+    return Ranks()
 
 
 class Trainer:

@@ -5,7 +5,7 @@ import hashlib
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -211,6 +211,10 @@ class Worlds(BatchedEnv):
         copy_arrays(
             {str(number): array for number, array in enumerate(self.memory.changing_arrays())}, snapshot["arrays"]
         )
+
+    def __reduce__(self) -> NoReturn:
+        """Machine code holds the arrays' addresses, so a copy would step the original."""
+        raise UsageError("Worlds cannot be copied or pickled. Make new ones, and use snapshot() and restore().")
 
     def __getitem__(self, world: int) -> "World":
         return World(self.host, self._checked(world))

@@ -1,6 +1,6 @@
 """A Gymnasium vector environment, in any autoreset mode, as a `BatchedEnv`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -19,7 +19,7 @@ _SEEDS = 2**31  # some environments pass theirs to generators that take no more
 
 
 class GymnasiumBatch(BatchedEnv):
-    """Masks come from an `action_mask` in the observation or the info."""
+    """Masks come from an `action_mask` in the observation or the info, or from an `action_masks` method."""
 
     def __init__(self, envs: VectorEnv[Any, Any, Any], first: int = 0, *, owned: bool = False) -> None:
         self._envs, self._first, self._owned, self.num_envs = envs, first, owned, envs.num_envs
@@ -31,7 +31,11 @@ class GymnasiumBatch(BatchedEnv):
         self._mode = AutoresetMode(stated)
         self.tick_rate = envs.metadata.get("render_fps") or self.tick_rate
         self._carries_masks = bool(self._encoder.spec.form and self._encoder.spec.form.has_mask)
-        masked = bool(self._mapper.spec.branches) and (self._carries_masks or MASK_KEY in envs.reset(seed=0)[1])
+        self._call: Any = getattr(envs.unwrapped, "call", None)
+        self._asks_for_masks = bool(self._call and self._call("has_wrapper_attr", "action_masks")[0])
+        masked = bool(self._mapper.spec.branches) and (
+            self._carries_masks or self._asks_for_masks or MASK_KEY in envs.reset(seed=0)[1]
+        )
         # In next-step mode the step after an end only resets, so the slot sits it out.
         steady = self._mode is not AutoresetMode.NEXT_STEP
         self._port = BrainPort(self._encoder, self._mapper, self.num_envs, masked=masked, steady=steady)
@@ -40,7 +44,7 @@ class GymnasiumBatch(BatchedEnv):
     @classmethod
     def of(cls, envs: Sequence[gymnasium.Env[Any, Any]], first: int) -> "GymnasiumBatch":
         """It resets them itself: Gymnasium's same-step mode loses a final observation that a reset writes over."""
-        makers: list[Callable[[], Any]] = [lambda env=env: _with_masks_in_info(env) for env in envs]  # type: ignore[misc]
+        makers: list[Callable[[], Any]] = [lambda env=env: _OnlyMasksInInfo(env) for env in envs]  # type: ignore[misc]
         batch = cls(SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.DISABLED), first, owned=True)
         batch.time_limit = (envs[0].spec and envs[0].spec.max_episode_steps) or 0
         return batch
@@ -83,6 +87,8 @@ class GymnasiumBatch(BatchedEnv):
     def _see(self, observations: Any, info: dict[str, Any]) -> None:
         self._encoder.encode_batch(observations, self._port.observations)
         if self._port.masks is not None:
+            if self._asks_for_masks:
+                info = {MASK_KEY: np.array([flat_mask(mask) for mask in self._call("action_masks")])}
             source = {MASK_KEY: observations[MASK_KEY]} if self._carries_masks else info
             _copy_masks(source, self._port.masks)
 
@@ -105,28 +111,37 @@ class GymnasiumBatch(BatchedEnv):
 def _copy_masks(source: dict[str, Any], out: Flags) -> None:
     """Only for the worlds that gave one."""
     if MASK_KEY in source:
-        masks, given = source[MASK_KEY], source.get(f"_{MASK_KEY}", np.ones(len(out), np.bool_))
-        if isinstance(masks, tuple):
-            masks = np.concatenate(masks, axis=1)
-        rows = np.array([flat_mask(mask) for mask in masks[given]]) if masks.dtype == object else masks[given]
-        if rows[0].size != out.shape[1]:
-            raise UsageError(f"The action mask has {rows[0].size} flags, but the actions have {out.shape[1]} choices.")
-        out[given] = rows.reshape(len(rows), -1)
+        rows, given = _side_by_side(source[MASK_KEY]), source.get(f"_{MASK_KEY}", slice(None))
+        if rows.shape[1] != out.shape[1]:
+            raise UsageError(f"The action mask has {rows.shape[1]} flags, but the actions have {out.shape[1]} choices.")
+        out[given] = rows[given]
 
 
-class _MasksInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _OnlyMasksInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gymnasium stacks every info across environments, which is slow, and fails where their types differ."""
+
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**arguments)
-        return observation, self._with_mask(info)
+        return observation, {MASK_KEY: flat_mask(info[MASK_KEY])} if MASK_KEY in info else {}
 
     def step(self, action: Any) -> Any:
-        *outcome, info = self.env.step(action)
-        return *outcome, self._with_mask(info)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return (
+            observation,
+            reward,
+            terminated,
+            truncated,
+            {MASK_KEY: flat_mask(info[MASK_KEY])} if MASK_KEY in info else {},
+        )
 
-    def _with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
-        return {**info, MASK_KEY: flat_mask(self.env.get_wrapper_attr("action_masks")())}
 
-
-def _with_masks_in_info(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
-    """For those written for sb3-contrib's MaskablePPO."""
-    return _MasksInInfo(env) if env.has_wrapper_attr("action_masks") else env
+def _side_by_side(masks: Any) -> Any:
+    """One row of flags for each world, from any way in which a vector environment stacks them."""
+    if isinstance(masks, Mapping):
+        masks = tuple(masks[key] for key in sorted(masks) if not (key.startswith("_") and key[1:] in masks))
+    if isinstance(masks, tuple):
+        return np.hstack([_side_by_side(part) for part in masks])
+    if masks.dtype == object:
+        given = next(flat_mask(mask) for mask in masks if mask is not None)
+        return np.array([given if mask is None else flat_mask(mask) for mask in masks])
+    return masks.reshape(len(masks), -1)

@@ -116,13 +116,19 @@ class _TurnWorld:
 
 def _groups(env: Any) -> dict[str, list[Any]]:
     groups: dict[str, list[Any]] = {}
+    stems: dict[str, str] = {}
     for agent in env.possible_agents:
         own = re.sub(r"\W", "_", str(agent))
         name = re.sub(r"_?\d+$", "", own) or "agent"
-        other = groups.get(name, [agent])[0]
-        alike = all(space_of(agent) == space_of(other) for space_of in (env.observation_space, env.action_space))
-        groups.setdefault(name if alike else own, []).append(agent)
+        kin = [key for key, (first, *_) in groups.items() if stems[key] == name and _are_alike(env, agent, first)]
+        key = kin[0] if kin else own if name in groups else name
+        stems[key] = name
+        groups.setdefault(key, []).append(agent)
     return groups
+
+
+def _are_alike(env: Any, first: Any, second: Any) -> bool:
+    return all(space_of(first) == space_of(second) for space_of in (env.observation_space, env.action_space))
 
 
 def _by_agent(seats: Seats, places: Places) -> dict[Any, Seat]:

@@ -21,12 +21,13 @@ class OneSeat:
         self.worlds, port = worlds, worlds.brains[brain]
         self.spec, own = port.action_mapper.spec, slice(seat, None, port.per_world)
         self._others = others
-        AgentEnvLoop(worlds, others)
+        self._loop = AgentEnvLoop(worlds, others)
         port.scripted[own] = False
         self._is_steady, self._deciding, self.actions = port.steady, port.deciding[own], port.actions[own]
         self.observations, self.final_observations = port.observations[own], port.final_observations[own]
         self.rewards, self.terminated, self.truncated = port.rewards[own], port.terminated[own], port.truncated[own]
         self.won, self.masks = port.won[own], None if port.masks is None else port.masks[own]
+        self.final_masks = None if port.final_masks is None else port.final_masks[own]
         self.world_ended = worlds.ended if port.steady else np.zeros_like(worlds.ended)
         """Where the world's episode ended along with the life, so that its metrics are there."""
         self.observation_space, self.action_space = (
@@ -47,6 +48,11 @@ class OneSeat:
             ) from None
         return None if self.masks is None else make_legal(self.spec, self.actions, self.masks)
 
+    def masks_now(self, are_over: Flags | bool) -> Flags:
+        """For a life that has timed out, what it would have been allowed. After a termination, all."""
+        assert self.masks is not None and self.final_masks is not None
+        return np.where(np.reshape(are_over, (-1, 1)), self.final_masks | self.terminated[:, None], self.masks)
+
     def step(self) -> None:
         if self._is_steady:
             self._tick(None)
@@ -64,6 +70,7 @@ class OneSeat:
             self.worlds.restart(chosen)
         else:
             self.worlds.reset(seed, chosen.nonzero()[0])
+            self._loop.reseed_players(seed)
         for driver in self._others:
             driver.leave(chosen.nonzero()[0])
         for _ in () if self._is_steady else range(MOST_IDLE_TICKS):

@@ -98,7 +98,9 @@ class Puppets:
         self.frames += 1
         alive = set(map(id, self._rules.npcs(self.game)))
         for key, (npc, seat) in list(self._seated.items()):
-            seat.earned += self._rules.reward(self.game, npc)
+            if (reward := self._rules.reward(self.game, npc)) is None:
+                raise GameError("A PythonGame's reward must return a number, and it returned None.")
+            seat.earned += reward
             if key not in alive:
                 seat.end(None, terminated=True)
                 self._free.append(self._seated.pop(key)[1])

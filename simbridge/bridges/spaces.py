@@ -62,6 +62,8 @@ def _form(space: spaces.Space[Any], role: str, place: str = "") -> Form:
     if isinstance(space, spaces.Box) and space.low.size:
         _require_small(space.low.size, space, role + place)
         if is_action:
+            if space.dtype.kind in "iu" and np.abs([space.low, space.high], dtype=float).max() > MAX_NUMBERS:
+                raise UsageError(f"The action{place} takes whole numbers past {MAX_NUMBERS:,}: {space}. Bound it.")
             return _bounded("numbers", space, space.low, space.high)
         is_picture = space.dtype == np.uint8 and len(space.shape) >= 2 and bool((space.high == 255).all())
         is_last = len(space.shape) == 3 and space.shape[2] < space.shape[0]

@@ -65,7 +65,7 @@ class GameEnv(gymnasium.Env[Any, Any]):
 
     def _with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
         if self._seat.masks is not None:
-            info[MASK_KEY] = mask_for_space(self._seat.spec, self._seat.masks[0])
+            info[MASK_KEY] = mask_for_space(self._seat.spec, self._seat.masks_now(self._is_over)[0])
         return info
 
 
@@ -119,6 +119,8 @@ class GameVectorEnv(VectorEnv[Any, Any, Any]):
         observations = seat.observations.copy()
         if self._any_over:
             observations[ended] = seat.final_observations.take(ended, axis=0)
+            if (won := seat.won & over).any():
+                self._add(info, "won", won, over)
             for name, values in self.worlds.metrics.items():
                 self._add(info, name, values.copy(), over & metrics_are_in)  # type: ignore[operator]
             if self._resets_same_step:
@@ -145,14 +147,14 @@ class GameVectorEnv(VectorEnv[Any, Any, Any]):
             key: final_info.pop(key) for key in ("illegal_action", "_illegal_action") if key in final_info
         }
         self._add(info, "final_obs", boxed, self._over)
-        self._add(info, "final_info", final_info, self._over)
+        self._add(info, "final_info", self._with_masks(final_info), self._over)
         self._seat.restart(self._over)
         self._over, self._any_over = np.zeros_like(self._over), False
         return info
 
     def _with_masks(self, info: dict[str, Any]) -> dict[str, Any]:
         if self._seat.masks is not None:
-            self._add(info, MASK_KEY, self._seat.masks.astype(np.int8))
+            self._add(info, MASK_KEY, self._seat.masks_now(self._over).astype(np.int8))
         return info
 
     def _add(self, info: dict[str, Any], key: str, values: Any, given: Flags | None = None) -> None:

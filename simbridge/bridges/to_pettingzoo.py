@@ -51,6 +51,7 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
         if seed is None and not self._is_seeded:
             seed = int(np.random.default_rng().integers(2**62))
         self.worlds.reset(seed)
+        self._ticks = 0
         self.agents, self._is_seeded = list(self.possible_agents), True
         self._alive = {agent for agent, (port, seat) in self._seats.items() if port.deciding[seat]}
         self._rendering.show()
@@ -65,14 +66,13 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
         rewards, has_news = dict.fromkeys(self.agents, 0.0), False
         while not has_news:
             self.worlds.step()
+            self._ticks += 1
             for agent in self.agents:
                 rewards[agent] += self._seats[agent][0].rewards.item(self._seats[agent][1])
             ports = self.worlds.brains.values()
             has_news = self.worlds.ended[0] or any(port.deciding.any() or port.terminated.any() for port in ports)
         is_over, present = bool(self.worlds.ended[0]), self.agents
-        timed_out = is_over and any(
-            port.truncated.any() and not port.terminated[port.truncated].all() for port in self.worlds.brains.values()
-        )
+        timed_out = self._ticks == self.worlds.time_limit
         observations, terminations, truncations, infos = {}, {}, {}, {}
         for agent, (port, seat) in self._seats.items():
             life_ended = bool(port.terminated[seat] or port.truncated[seat])

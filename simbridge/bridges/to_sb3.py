@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from simbridge.bridges.to_gymnasium import GameVectorEnv
@@ -31,8 +32,11 @@ class GameVecEnv(VecEnv):
         for world in dones.nonzero()[0].tolist():
             final = info["final_info"]
             infos[world] = {name: final[name][world] for name in self._envs.worlds.metrics if final[f"_{name}"][world]}
+            infos[world] |= {"won": bool(final["won"][world])} if "won" in final else {}
             infos[world]["terminal_observation"] = info["final_obs"][world]
             infos[world]["TimeLimit.truncated"] = bool(truncated[world] and not terminated[world])
+        for world in np.flatnonzero(info.get("illegal_action", ())).tolist():
+            infos[world]["illegal_action"] = True
         return observations, rewards.astype("float32"), dones, infos
 
     def close(self) -> None:

@@ -58,7 +58,7 @@ class WorkerBatch(BatchedEnv):
             self.brains = {name: port.for_worlds(num_envs) for name, port in one.brains.items()}
             self.time_limit = one.time_limit
         self.num_envs, self.metrics, self.ended = num_envs, {}, np.zeros(num_envs, np.bool_)
-        parts = shares(num_envs, workers)
+        self._parts = parts = shares(num_envs, workers)
         self._inputs, self._outputs = (
             [_bytes_of(arrays(self), num_envs, *part) for part in parts] for arrays in (_inputs, _outputs)
         )
@@ -98,6 +98,9 @@ class WorkerBatch(BatchedEnv):
                 raise error
         for views, row in zip(self._outputs, rows, strict=True):
             _unpack(row, views)
+        for (start, stop), metrics in zip(self._parts, info.get("metrics", ()), strict=False):
+            for name, values in metrics or ():
+                self.metrics.setdefault(name, np.zeros(self.num_envs))[start:stop] = values  # type: ignore[attr-defined]
 
 
 class _Worker(gymnasium.Env[Any, Any]):
@@ -110,7 +113,9 @@ class _Worker(gymnasium.Env[Any, Any]):
         self.observation_space = gymnasium.spaces.Box(0, 255, (output_size,), np.uint8)
         self._row = np.zeros(output_size, np.uint8)
         if multiprocessing.current_process().name.startswith("Worker<"):
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the trainer stops it
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            if hasattr(os, "setpgid"):
+                os.setpgid(0, 0)  # a signal to the trainer's group must leave it time to save
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", SDL_NO_SIGNAL_HANDLERS="1")
             np.random.seed()  # a fork would repeat its siblings' numbers
@@ -138,8 +143,9 @@ class _Worker(gymnasium.Env[Any, Any]):
             work()
         except Exception as error:
             return {"error": GameError(_described(error))}
+        assert self._batch
         _pack(self._outputs, self._row)
-        return {}
+        return {"metrics": list(self._batch.metrics.items())} if self._batch.metrics and self._batch.ended.any() else {}
 
 
 def _described(error: Exception) -> str:

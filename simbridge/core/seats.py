@@ -82,9 +82,7 @@ class SeatedBatch(BatchedEnv):
     def reset(self, seed: int | None = None) -> None:
         self._clear()
         for number, (world, seats) in enumerate(zip(self.worlds, self.seats, strict=True), self._first):
-            for seat in (seat for own in seats.values() for seat in own):
-                seat.is_open, seat.earned = False, 0.0
-            world.reset(seats, None if seed is None else seed + number)
+            _start(world, seats, None if seed is None else seed + number)
 
     def step(self) -> None:
         self._clear()
@@ -93,12 +91,19 @@ class SeatedBatch(BatchedEnv):
                 self.ended[number] = True
                 for name, value in metrics.items():
                     self.metrics.setdefault(name, np.zeros(self.num_envs))[number] = value
-                world.reset(seats, None)
+                _start(world, seats, None)
 
     def _clear(self) -> None:
         self.ended.fill(False)
         for port in self.brains.values():
             port.clear()
+
+
+def _start(world: SeatedWorld, seats: Seats, seed: int | None) -> None:
+    for own in seats.values():
+        for seat in own:
+            seat.is_open, seat.earned = False, 0.0
+    world.reset(seats, seed)
 
 
 class _EnvWorld:

@@ -17,6 +17,9 @@ class RandomActor:
 
     def __init__(self, spec: ActionSpec, seed: int = 0) -> None:
         self._spec = spec
+        self.reseed(seed)
+
+    def reseed(self, seed: int) -> None:
         self._random = np.random.default_rng(seed_words(seed, "random actor", 4))
 
     def act_batch(

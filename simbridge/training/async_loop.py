@@ -57,9 +57,11 @@ class AsyncAgentEnvLoop(AgentEnvLoop):
     def _keep_ahead(self) -> None:
         try:
             while not self._closing.should_stop:
-                if len(self._pending) < self._ahead:
-                    with self._lock:
+                if len(self._pending) < self._ahead and self._lock.acquire(timeout=_SECONDS_BETWEEN_LOOKS):
+                    try:
                         self._pending.extend(self._collect(self._closing))
+                    finally:
+                        self._lock.release()
                     self._has_steps.set()
                 else:
                     self._has_room.wait(_SECONDS_BETWEEN_LOOKS)

@@ -127,6 +127,9 @@ def resolve(layers: Sequence[Layer], brains: Iterable[str]) -> TrainConfig:
             raise UsageError(unknown("brain", name, result["brains"]))
         for name, config in result["brains"].items():
             _merge(_merge(config, for_all), _table(for_some.get(name, {}), f"brains.{name}"))
+            for own in (config[algorithm] for algorithm in ALGORITHMS if isinstance(config.get(algorithm), dict)):
+                if "steps" in layer and own.get("schedule_steps") == layer["steps"] and for_some:
+                    del own["schedule_steps"]  # as in a run's config.toml: it spans the run, however long that is made
             if "n_envs" in _table(config.get("ppo", {}), "ppo"):
                 layer.setdefault("num_envs", config["ppo"].pop("n_envs"))
         if layer.get("seconds") and "steps" not in layer:
@@ -179,7 +182,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         try:
             layer[key] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
-            layer[key] = text
+            if text == "None":
+                raise UsageError(f"Settings have no None. Leave {key} out to get its default.") from None
+            layer[key] = {"True": True, "False": False}.get(text, text)
     return layer
 
 

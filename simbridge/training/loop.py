@@ -15,6 +15,7 @@ from simbridge.core.errors import GameError, NonFiniteError, UsageError, unknown
 from simbridge.core.experience import TimeStep
 from simbridge.core.protocols import ActMode, Actor, BatchedEnv
 from simbridge.core.seats import batched
+from simbridge.core.seeds import seed_words
 from simbridge.training.driver import Driver, StepCollector
 
 AnyEnv = BatchedEnv | Env | Sequence[Env]
@@ -107,6 +108,12 @@ class AgentEnvLoop:
         self._pending.clear()
         self._collectors = []
 
+    def reseed_players(self, seed: int) -> None:
+        """Those who don't learn."""
+        for number, driver in enumerate(self.drivers):
+            if not driver.learner and hasattr(driver.actor, "reseed"):
+                driver.actor.reseed(seed_words(seed, f"player {number}", 1)[0])
+
     def run_steps(
         self, n: int, processor: Processor | None = None, interrupter: Interrupter | None = None,
         progress: Progress | None = None,
@@ -178,7 +185,7 @@ class AgentEnvLoop:
             steps = [step for collector in self._collectors for step in collector.closed_steps()]
             if steps or (interrupter and interrupter.should_stop):
                 return steps
-        raise nobody_decides()
+        raise nobody_decides(MOST_IDLE_TICKS)
 
     def _policy_of(self, brain: str | None) -> Policy:
         actors = {self.brain_of(driver): driver.actor for driver in reversed(self.drivers)}
@@ -187,8 +194,8 @@ class AgentEnvLoop:
         return policy_in(actors[brain or next(iter(actors))])
 
 
-def nobody_decides() -> GameError:
-    return GameError(f"No learning brain has made a decision in {MOST_IDLE_TICKS:,} ticks. Is it ever asked for one?")
+def nobody_decides(ticks: int) -> GameError:
+    return GameError(f"No learning brain has made a decision in {ticks:,} ticks. Is it ever asked for one?")
 
 
 def _drivers(env: BatchedEnv, players: Actor | Mapping[str, Actor], mode: ActMode) -> list[Driver]:

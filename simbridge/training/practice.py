@@ -12,6 +12,8 @@ from simbridge.training.loop import MOST_IDLE_TICKS, AgentEnvLoop, Interrupter, 
 from simbridge.training.self_play import OpponentPool
 from simbridge.training.statistics import EpisodeTotals, MetricTotals
 
+_FEW_IDLE_TICKS, _IDLE_SECONDS = 4000, 5.0
+
 
 class Practice:
     def __init__(self, loop: AgentEnvLoop, curriculum: Curriculum | None = None) -> None:
@@ -22,7 +24,7 @@ class Practice:
         self._pools = {loop.brain_of(d): d.actor for d in loop.drivers if isinstance(d.actor, OpponentPool)}
         self._tallies = [(self.totals[name].add_tick, driver.port, driver.rows) for name, driver in learning.items()]
         self._metrics = MetricTotals()
-        self._idle_since = 0, 0
+        self._idle_since, self._patient_until = (0, 0), 0.0
 
     def advance(self, until_steps: float, deadline: float, interrupter: Interrupter) -> None:
         """Ticks until an update falls at or past those steps, or the time is up, or it is interrupted."""
@@ -43,11 +45,20 @@ class Practice:
             for agent in agents:
                 steps += agent.total_steps
             idle_ticks = idle_ticks + 1 if steps == before else 0
-            if idle_ticks == MOST_IDLE_TICKS:
-                raise nobody_decides()
+            if idle_ticks:
+                self._bear_with(idle_ticks)
             if (steps >= until_steps and is_at_an_update(self.agents)) or time.perf_counter() > deadline:
                 break
         self._idle_since = steps, idle_ticks
+
+    def _bear_with(self, idle_ticks: int) -> None:
+        """A slow environment would take very long to reach the limit in ticks."""
+        if idle_ticks == _FEW_IDLE_TICKS:
+            self._patient_until = time.perf_counter() + _IDLE_SECONDS
+        if idle_ticks == MOST_IDLE_TICKS or (
+            idle_ticks > _FEW_IDLE_TICKS and time.perf_counter() > self._patient_until
+        ):
+            raise nobody_decides(idle_ticks)
 
     def dismiss(self, result: Any) -> None:
         """Tells whoever practises along that it is over."""

@@ -1,5 +1,6 @@
 """Data-parallel PPO under torchrun. Rank 0 runs the session, and the others follow it from update to update."""
 
+import atexit
 import math
 import os
 import time
@@ -28,10 +29,10 @@ class Ranks:
 
     def __init__(self) -> None:
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        self._owns_group = not dist.is_initialized()
-        if self._owns_group:
+        if not dist.is_initialized():
             with self._talking():
                 dist.init_process_group("gloo")
+            atexit.register(dist.destroy_process_group)  # a second group in one job would hang as it starts
 
     def add_up(self, array: NDArray[Any]) -> None:
         with self._talking():
@@ -42,10 +43,6 @@ class Ranks:
         with self._talking():
             dist.broadcast_object_list(box)
         return box[0]
-
-    def close(self) -> None:
-        if self._owns_group:
-            dist.destroy_process_group()
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
@@ -102,6 +99,7 @@ class SharedPractice(Practice):
     def _restore_together(self, stored: Any, seed: int) -> None:
         state, agents = self._ranks.from_leader(stored)
         super().restore(state, agents, seed)
+        self.loop.reseed_players(seed)
         for agent in self.agents.values():
             agent.join(self._ranks)
 

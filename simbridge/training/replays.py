@@ -93,7 +93,8 @@ class About(msgspec.Struct):
     actions: list[tuple[str, str]]
     """Each brain's seats and action spec, in words."""
     checksums: list[int]
-    last_checksum: int
+    last_checksum: int | None
+    """None if the recording was broken off in the middle of a tick."""
 
 
 class Replay:
@@ -127,7 +128,10 @@ class Replay:
     def _first_difference(self, env: BatchedEnv, tape: Tape) -> int | None:
         checksums = Checksums(env)
         for tick in range(len(tape)):
-            if checksums.values[-1:] != self.about.checksums[len(checksums.values) - 1 : len(checksums.values)]:
+            if self.about.checksums[len(checksums.values) - 1 : len(checksums.values)] not in (
+                checksums.values[-1:],
+                [],
+            ):
                 return tick
             tape.prepare(tick)
             try:
@@ -135,7 +139,7 @@ class Replay:
             except SimbridgeError:
                 return tick
             checksums.add_tick()
-        return None if checksums.now() == self.about.last_checksum else len(tape)
+        return None if self.about.last_checksum in (checksums.now(), None) else len(tape)
 
     def _changed(self, how: str) -> RunError:
         return RunError(f"The game's rules have changed since {self.file} was recorded. {how}.")
@@ -155,14 +159,14 @@ class Recording:
     def add_tick(self, restarted: bool, people: Collection[tuple[str, int]]) -> None:
         self.tape.append(restarted, people)
         self._checksums.add_tick()
-        self._about.ticks += 1
 
     def before_restart(self) -> None:
         """No tick may follow, so the last checksum is taken while the worlds are as the latest left them."""
-        if self._checked_at != self._about.ticks:
-            self._about.last_checksum, self._checked_at = self._checksums.now(), self._about.ticks
+        if self._checked_at != len(self.tape):
+            self._about.last_checksum, self._checked_at = self._checksums.now(), len(self.tape)
 
-    def save(self, file: Path) -> None:
+    def save(self, file: Path, *, mid_tick: bool = False) -> None:
         self.before_restart()
+        self._about.ticks, self._about.last_checksum = len(self.tape), None if mid_tick else self._about.last_checksum
         tape = np.frombuffer(zlib.compress(self.tape.data), np.uint8)
         checkpoint.write(file, {"replay": {"about": msgspec.to_builtins(self._about), "tape": tape}})

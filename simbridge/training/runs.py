@@ -45,6 +45,8 @@ class Run:
         self.metrics_file = self.folder / "metrics.jsonl"
         self._lock: Any = None
         self._named_as_damaged: set[Path] = set()
+        if not self.is_at(path) and (members := sorted(self.folder.glob("seed-*"))):
+            raise RunError(f"{self.folder} is a group of runs. Name one of them, such as {members[0]}.")
         try:
             text = (self.folder / "run.json").read_bytes()
             version = msgspec.json.decode(text, type=_Versioned).format_version
@@ -114,13 +116,13 @@ class Run:
                 if progress is not None:
                     checkpoint.write(_file(partial, _PROGRESS), progress)
                 if finished.exists():  # later ticks with no new steps, or the same moment reported
-                    finished.replace(finished.with_suffix(".old"))
+                    finished.replace(finished.with_suffix(".replaced"))
                 partial.rename(finished)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
             for old in self.checkpoints()[:-KEPT_CHECKPOINTS]:
                 old.replace(old.with_suffix(".old"))
-            for old in finished.parent.glob("*.old"):
+            for old in [*finished.parent.glob("*.old"), *finished.parent.glob("*.replaced")]:
                 shutil.rmtree(old)
 
     def save_named(self, name: str, brain: str, agent: LearningAgent) -> None:
@@ -151,6 +153,9 @@ class Run:
 
     def to_resume(self, brains: list[str]) -> tuple[Path | None, dict[str, State], State]:
         """The latest whole checkpoint, its agents and the rest of its state. Empty if there is none yet."""
+        with _writing(self.folder):
+            for replaced in self.folder.glob("checkpoints/*.replaced"):  # a process died between its two renames
+                replaced.rename(replaced.with_suffix(".old" if replaced.with_suffix("").exists() else ""))
         if not self.checkpoints():
             return None, {}, {}
         with_progress = [_PROGRESS] * any(_file(place, _PROGRESS).exists() for place in self.checkpoints())

@@ -46,7 +46,7 @@ class OpponentPool:
         """By the update at which each was copied. One that has left the pool stays until its episodes end."""
         self._learner, self._port, self._config = learner, port, config
         self.has_memory = learner.has_memory
-        self._random = np.random.default_rng(seed_words(seed, "opponents", 4))
+        self.reseed(seed)
         self._world_of_slot = rows // port.per_world
         seats = np.zeros((2, len(port.actions)), np.bool_)
         seats[0, learner_rows], seats[1, rows] = True, True
@@ -56,6 +56,9 @@ class OpponentPool:
         self.opponents = np.zeros(len(self._in_play), np.int64)
         """The member that each world faces."""
         self.after_update(0)
+
+    def reseed(self, seed: int) -> None:
+        self._random = np.random.default_rng(seed_words(seed, "opponents", 4))
 
     def after_update(self, updates: int) -> None:
         if not self.members or updates >= max(self.members) + self._config.snapshot_every:

@@ -123,7 +123,7 @@ class TrainingSession:
         """Runs to the budget, and finishes. If it is interrupted it saves and returns; Ctrl-C saves and raises."""
         config = self.run.config
         self._interrupter = stop = interrupter or self._interrupter
-        with self, noting_signals(stop.stop) as signals:
+        with noting_signals(stop.stop) as signals, self:
             if not (config.steps or config.seconds or interrupter):
                 raise UsageError("Training needs steps, seconds or an interrupter to stop it.")
             players = next(iter(self.agents.values())) if list(self.agents) == [AGENT] else self.agents
@@ -159,8 +159,9 @@ class TrainingSession:
         self._keep_up(practice)
 
     def mark_start(self, practice: Practice) -> None:
-        """Evaluates and saves before any step, for agents that have learnt something already."""
+        """Saves and evaluates before any step, for agents that have learnt something already."""
         self._practice = practice
+        self._save()
         self._record(evaluating=True)
         self._save()
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from simbridge.agents.slots import with_length
+from simbridge.agents.slots import MAX_SLOTS, with_length
 from simbridge.core.arrays import Doubles, Flags, Floats, Indices
+from simbridge.core.errors import UsageError
 from simbridge.core.experience import Experiences
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import BatchedEnv
@@ -27,6 +28,8 @@ class EpisodeTotals:
         _add.call(self.table, self._slots, rows, port.closed, port.rewards, port.terminated, port.truncated, port.won)
 
     def add_experiences(self, batch: Experiences) -> None:
+        if len(batch.slots) and not 0 <= batch.slots.min() <= batch.slots.max() < MAX_SLOTS:
+            raise UsageError(f"A slot is a number from 0 to {MAX_SLOTS - 1}, not {batch.slots.tolist()}.")
         if len(batch.slots) and batch.slots.max() >= len(self.table):
             self.table = with_length(self.table, int(batch.slots.max()) + 1)
         closed = np.ones(len(batch.slots), np.bool_)

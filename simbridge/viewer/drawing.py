@@ -90,7 +90,6 @@ class Drawing:
     def as_of(self, *, final: bool = False, share: float = 1.0) -> Iterator[None]:
         """The worlds as the latest to end did so, or else a share of the way through the latest tick."""
         worlds, memory = self._worlds, self._worlds.memory
-        self._collect_events()
         if final and self._final:
             present = worlds.snapshot()
             worlds.restore(self._final)
@@ -99,6 +98,7 @@ class Drawing:
             finally:
                 worlds.restore(present)
             return
+        self._collect_events()
         now = [memory.cells(column, self._everyone) for column in self._smoothed] if share < 1 and self._earlier else []
         for column, earlier, later in zip(self._smoothed, self._earlier, now, strict=False):
             is_a_move = np.abs(later - earlier) < worlds.app.smoothing

@@ -76,7 +76,9 @@ class Painter:
         if hasattr(env, "paint"):
             env.paint(index, surface := pygame.Surface(env.window_size))
             return surface
-        picture = env.picture(index) if hasattr(env, "picture") else None
+        picture = None
+        with contextlib.suppress(NotImplementedError):
+            picture = env.picture(index) if hasattr(env, "picture") else None
         if not isinstance(picture, np.ndarray) or picture.ndim != 3:
             raise GameError(f"{env.title} gives no picture. It needs the render mode rgb_array.")
         return pygame.image.frombytes(picture[..., :3].astype(np.uint8).tobytes(), picture.shape[1::-1], "RGB")

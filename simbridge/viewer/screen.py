@@ -1,5 +1,6 @@
 """Opens the display."""
 
+import contextlib
 import os
 import sys
 
@@ -37,7 +38,12 @@ def widened(screen: pygame.Surface, growth: int) -> pygame.Surface:
     desktop = pygame.display.get_desktop_sizes()[0][0]
     if max(screen.width, screen.width + growth) >= desktop or screen.width + growth < 1:
         return screen
-    return pygame.display.set_mode((screen.width + growth, screen.height), pygame.RESIZABLE)
+    screen = pygame.display.set_mode((screen.width + growth, screen.height), pygame.RESIZABLE)
+    left, top = pygame.display.get_window_position()
+    if left < desktop < left + screen.width:
+        with contextlib.suppress(pygame.error):  # Wayland places windows itself
+            pygame.display.set_window_position((desktop - screen.width, top))
+    return screen
 
 
 def blit_to_fit(screen: pygame.Surface, picture: pygame.Surface, area: pygame.Rect) -> pygame.Rect:

@@ -1,5 +1,6 @@
 """Our games under other libraries' interfaces, held to those libraries' own checkers."""
 
+import copy
 import warnings
 
 import gymnasium
@@ -178,3 +179,18 @@ def test_a_package_adds_a_game_through_an_entry_point(cli, python, tmp_path):
     installed = {"PYTHONPATH": str(tmp_path / "orchard")}
     assert cli("list", **installed).stdout.startswith("apples")
     python("-P", "-c", "import gymnasium; gymnasium.make('simbridge:simbridge/apples-v0').reset()", **installed)
+
+
+def test_a_seed_fixes_a_random_opponent_too():
+    env = simbridge.gym_env("pong", control={"paddle": "random"})
+
+    def opponents_place(seed):
+        env.reset(seed=seed)
+        return [env.step(1)[0][1] for _ in range(30)]
+
+    assert opponents_place(1) == opponents_place(1) != opponents_place(2)
+
+
+def test_a_copy_is_refused_since_it_would_step_the_original():
+    with pytest.raises(simbridge.UsageError, match="snapshot"):
+        copy.deepcopy(simbridge.gym_env("cartpole"))

@@ -15,7 +15,8 @@ from simbridge import AgentEnvLoop, GameError, RandomActor, UsageError
 from simbridge.bridges.from_gymnasium import GymnasiumBatch
 from simbridge.bridges.spaces import encoder_of, mapper_of
 from simbridge.bridges.workers import WorkerBatch
-from simbridge.testing import TestAgent
+from simbridge.core.seats import batched
+from simbridge.testing import TestAgent, TestEnv
 
 QUICK = {"num_envs": 8, "ppo.n_steps": 16, "ppo.batch_size": 64, "eval.episodes": 0}
 
@@ -124,8 +125,8 @@ def test_a_run_on_nested_spaces_gives_a_policy_that_speaks_them():
     def make():
         seen = spaces.Dict(goal=spaces.Discrete(3, start=-1), noise=spaces.Tuple([spaces.Box(0, 1, (2,), np.float64)]))
         does = spaces.Dict(
-            push=spaces.Box(0.1, 0.3, (2, 1), np.float64), step=spaces.Discrete(3, start=-1), flags=spaces.MultiBinary(2),
-            whole=spaces.Box(0, 5, (1,), np.int32), free=spaces.Box(-np.inf, np.inf, (1,)),
+            push=spaces.Box(0.1, 0.3, (2, 1), np.float64), step=spaces.Discrete(3, start=-1),
+            flags=spaces.MultiBinary(2), whole=spaces.Box(0, 5, (1,), np.int32), free=spaces.Box(-np.inf, np.inf, (1,)),
         )  # fmt: skip
         return OneStep(seen, does, lambda seen, action: action["step"] == seen["goal"])
 
@@ -299,3 +300,37 @@ def test_settings_reach_the_constructor(cli):
         simbridge.make_env("gym:CartPole-v1", settings={"wheels": 3})
     with pytest.raises(UsageError, match="Did you mean: `CartPole`"):
         simbridge.make_env("gym:CartPol-v1")
+
+
+def test_a_reward_for_the_dead_does_not_reach_their_next_life():
+    class Generous(Relay):
+        def step(self, actions):
+            seen, _, *rest = super().step(actions)
+            return seen, dict.fromkeys(self.possible_agents, 1.0), *rest
+
+    agents = {"runner": TestAgent(), "walker": TestAgent()}
+    assert {step.reward for step in AgentEnvLoop(simbridge.make_env(Generous), agents).run_steps(30)} == {1}
+
+
+def test_metrics_come_back_from_workers():
+    with WorkerBatch(lambda count, first: batched([TestEnv(1 + first + k) for k in range(count)]), 3, 2) as env:
+        env.reset(0)
+        AgentEnvLoop(env, TestAgent()).run_steps(9)
+        assert env.metrics["count"].tolist() == [1, 2, 3]
+
+
+def test_infos_may_hold_anything_and_masks_may_be_dicts():
+    class Chatty(Counter):
+        action_space, notes = spaces.Dict(a=spaces.Discrete(2), b=spaces.Discrete(3)), iter([1, None, np.zeros(3)] * 99)
+
+        def info(self):
+            return {"note": next(self.notes), "action_mask": {"b": np.int8([0, 0, 1]), "a": np.int8([0, 1])}}
+
+        def reset(self, **arguments):
+            return super().reset()[0], self.info()
+
+        def step(self, action):
+            assert action == {"a": 1, "b": 2}
+            return *super().step(action)[:4], self.info()
+
+    assert simbridge.evaluate(Chatty, episodes=3, threads=1)["mean_return"] == 3

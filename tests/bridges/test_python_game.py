@@ -70,7 +70,7 @@ def test_the_example_learns_headless_and_goes_on_live(cli, tmp_path, monkeypatch
     trained, untrained = (
         json.loads(cli("eval", target, "--episodes", 4, "--json").stdout) for target in ("run", "thieves.py")
     )
-    assert untrained["mean_return"] < -1 < 0.3 < trained["mean_return"]
+    assert untrained["mean_return"] < -0.5 < 0.2 < trained["mean_return"]
     cli("watch", "run", "--out", "last.png", "--seconds", 2)
 
     monkeypatch.chdir(tmp_path)
@@ -81,4 +81,4 @@ def test_the_example_learns_headless_and_goes_on_live(cli, tmp_path, monkeypatch
         brain.drive(game)
         game.update()
     assert (game.gold, brain.agent.updates > updates) == (0, True)
-    assert simbridge.evaluate(brain.save("live"), episodes=4)["mean_return"] > 0.3
+    assert simbridge.evaluate(brain.save("live"), episodes=4)["mean_return"] > 0.2

@@ -20,6 +20,7 @@ from simbridge import (
     NonFiniteError,
     ObservationEncoder,
     Policy,
+    ReplayBuffer,
     RunError,
     SacAgent,
     UsageError,
@@ -165,3 +166,22 @@ def test_each_experience_meets_its_own_decision_and_nothing_that_is_not_finite_i
         agent.observe(Experience(np.inf, [0], slot=3))
     agent.observe(Experience(2, [0], slot=3))
     assert (agent.total_steps, len(agent.buffer)) == (1, 1)
+
+
+def test_an_evaluation_in_between_does_not_chain_two_episodes():
+    loop = AgentEnvLoop(testing.TestEnv(), agent := agent_for("dqn", testing.TestEnv()))
+    loop.run_steps(2)
+    agent.eval()
+    loop.run_episodes(1)
+    agent.train()
+    loop.run_steps(2)
+    assert agent.buffer.transitions.next_rows[:4].tolist() == [1, -1, 3, -1]
+
+
+def test_opt_ends_the_warm_up_and_moves_the_schedules_on():
+    env, buffer = testing.ContinuousProbe(), ReplayBuffer(500, 1)
+    agent = agent_for("sac", env, schedule_steps=100)
+    agent.act([0], EXPLORE)
+    buffer.extend(AgentEnvLoop(env, agent.policy).run_steps(300))
+    agent.opt(buffer)
+    assert (agent.opt_with_record(buffer)["learning_rate"], agent.policy.epsilon) == (pytest.approx(5e-5), 0)

@@ -177,7 +177,11 @@ def test_a_named_network_trains_evaluates_and_resumes_in_new_processes(cli, tmp_
     options = "--set", "network.factory=nets:Net", "--set", "ppo.schedule=constant", "--set", "eval.episodes=0"
     cli("train", "cartpole", "--steps", 2000, "--out", "run", *options)
     stranger = {"SIMBRIDGE_DATA": str(tmp_path / "another user")}
-    for command in ("eval", "run"), ("train", "--resume", "run"):
+    for command in (
+        ("eval", "run", "--set", "network.factory="),
+        ("train", "--resume", "run"),
+        ("train", "cartpole", "--config", "run/config.toml"),
+    ):
         refusal = cli(*command, check=False, **stranger)
         assert refusal.returncode == 1
         assert f"--set network.factory={tmp_path}/nets.py:Net" in refusal.stderr

@@ -24,6 +24,7 @@ def observe_and_tell(agent, *arguments):
 
 simbridge.PpoAgent.observe_batch = observe_and_tell
 simbridge.train("cartpole", steps=204_800, out="run", progress=False)
+simbridge.train_seeds("cartpole", [1, 2], steps=1, out="group", progress=False)
 """
 
 

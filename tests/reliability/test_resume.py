@@ -64,7 +64,7 @@ def everything_in(folder):
     run = Run(folder)
     files = [*run.checkpoints()[-1].iterdir(), *Path(folder).glob("best/*")]
     states = {
-        (file.parent.name, file.name, name): np.asarray(leaf).tolist()
+        (file.parent.name, file.name, name): leaf.tolist() if isinstance(leaf, np.ndarray) else leaf
         for file in files
         for name, leaf in leaves(checkpoint.read(file))
     }

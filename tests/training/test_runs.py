@@ -197,6 +197,10 @@ def test_damaged_and_future_runs_are_named():
         simbridge.load_policy(run)
 
 
+def test_pythons_spelling_of_false_is_not_a_word():
+    assert parse_assignments(["a=False", "b=false", "c='False'"]) == {"a": False, "b": False, "c": "False"}
+
+
 def test_later_layers_and_then_named_brains_win():
     typed = parse_assignments(["ppo.gamma=0.5", "brains.b.ppo.gamma = 0.25", "network.activation=relu", "steps=1e6"])
     config = resolve([{"brains": {"a": {"ppo": {"gamma": 0.1}}}, "num_envs": 3}, typed, {"ppo.n_envs": 7}], "ab")
@@ -224,3 +228,8 @@ def test_later_layers_and_then_named_brains_win():
 def test_bad_settings_are_named(assignment, message):
     with pytest.raises(UsageError, match=message):
         resolve([parse_assignments([assignment])], "ab")
+
+
+def test_a_runs_config_with_more_steps_gets_a_longer_schedule():
+    longer = simbridge.train(THREE_STEPS, config=train(THREE_STEPS, 100).run / "config.toml", steps=300, progress=False)
+    assert Run(longer).config.brains["agent"].ppo.schedule_steps == 300

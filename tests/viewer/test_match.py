@@ -21,8 +21,10 @@ from simbridge import (
     Settings,
     Update,
 )
+from simbridge.api.matches import recording
 from simbridge.api.players import Subject
 from simbridge.api.watch import following_checkpoints
+from simbridge.training.replays import Replay
 from simbridge.viewer.match import Match, TickClock
 from simbridge.viewer.play_window import PlayWindow
 from simbridge.viewer.timeline import Timeline
@@ -299,3 +301,13 @@ def test_a_cloned_script_plays_nearly_as_well_before_any_ppo(cli, tmp_path):
     )
     assert (cloned - random) / (script - random) > 0.8
     assert (tmp_path / "match0").stat().st_size < 20_000
+
+
+def test_a_recording_that_is_broken_off_inside_a_tick_still_plays(tmp_path):
+    match = simbridge.open_match("pong", seed=0)
+    with pytest.raises(KeyboardInterrupt), recording(match, Subject.named("pong"), 0, tmp_path / "match"):
+        for _ in range(70):
+            match.tick()
+        match.env.step()
+        raise KeyboardInterrupt
+    assert len(Replay(tmp_path / "match").tape_for(simbridge.make_env("pong"))) == 70
