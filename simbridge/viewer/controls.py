@@ -45,7 +45,9 @@ class Controls:
 
 
 def controls_for(env: BatchedEnv, brain: str, seat: int, person: int | None = None) -> Controls:
-    """A person who plays alone has every set of keys. Of two, each has one set, and the first has the mouse."""
+    """A person who plays alone has every set of keys. Of two, each has one set, and the first has the mouse
+    unless they take turns.
+    """
     return _declared(env, brain, seat, person) if isinstance(env, Worlds) else _guessed(env, brain)
 
 
@@ -81,7 +83,7 @@ def _declared(worlds: Worlds, name: str, seat: int, person: int | None) -> Contr
         None if fields.defaults[f] in keys.values() else fields.encoded(f, fields.defaults[f])
         for f, keys in by_field.items()
     ]
-    has_mouse = brain.mouse is not None and not person
+    has_mouse = brain.mouse is not None and (brain.on_demand or not person)
     hints = [(" ".join(keys).upper(), field.replace("_", " ")) for field, keys in by_field.items() if keys]
     hints += [("MOUSE", brain.mouse.__name__.replace("_", " "))] if brain.mouse and has_mouse else []
     return Controls(bindings, resting, hints, brain.on_demand, encode, follow_mouse if has_mouse else None)

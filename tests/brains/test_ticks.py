@@ -222,7 +222,7 @@ def test_snapshots_and_chosen_resets():
     saved, expected = worlds.snapshot(), transitions(worlds, 5)
     worlds.restore(saved)
     assert transitions(worlds, 5) == expected
-    with pytest.raises(UsageError, match="another number of worlds"):
+    with pytest.raises(UsageError, match="not a snapshot of this game"):
         Worlds(plugin, 3).restore(saved)
 
     worlds.restore(saved)

@@ -36,7 +36,10 @@ def test_train_eval_and_bench_print_one_json_object(cli, tmp_path):
     trained = json.loads(cli("train", "pong", "--steps", "2e4", "--num-envs", "16", "--out", "run", "--json").stdout)
     assert trained.keys() == {"run", "steps", "seconds", "steps_per_second"}
     assert (trained["run"], trained["steps"]) == ("run", 7 * 24 * 128)  # whole rollouts, of the 24 paddles that learn
-    assert {path.name for path in (tmp_path / "run").iterdir()} == {
+    assert {path.name for path in (tmp_path / "run").glob("[!.]*")} == {
+        "best",
+        "early",
+        "middle",
         "run.json",
         "config.toml",
         "metrics.jsonl",

@@ -7,7 +7,7 @@ import simbridge
 from simbridge import Worlds
 from simbridge.api.games import find_game, installed_games
 from simbridge.training.runs import Run
-from simbridge.viewer.keyboard import Person
+from simbridge.viewer.person import Person
 from simbridge_games.connect4 import connect4
 from simbridge_games.connect4.rules import Board
 from simbridge_games.pendulum import pendulum

@@ -53,7 +53,7 @@ def desktop(tmp_path):
     """Just the size of Pong's window."""
     if not (shutil.which("Xvfb") and shutil.which("xdotool")):
         pytest.skip("needs Xvfb and xdotool")
-    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "840x596x24", "-nolisten", "tcp"]
+    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "840x596x24", "-nolisten", "tcp", "-noreset"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         yield (desktop := Desktop(f":{server.stdout.readline().strip()}", tmp_path))
         for program in desktop.programs:
