@@ -154,12 +154,18 @@ def yardsticks(names):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=f"by default all: {', '.join(TASKS)}")
-    names = parser.parse_args().tasks or list(TASKS)
+    parser.add_argument("--without-sb3", action="store_true")
+    options = parser.parse_args()
+    names = options.tasks or list(TASKS)
     print("| Task | Measure | simbridge, seed 0, 1, … | Steps | Seconds | SB3 | Steps | Seconds |\n" + "|---" * 8 + "|")
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         jobs = {
             name: [
-                [pool.submit(side, name, seed) for seed in range(TASKS[name].seeds) if side is ours or TASKS[name].sb3]
+                [
+                    pool.submit(side, name, seed)
+                    for seed in range(TASKS[name].seeds)
+                    if side is ours or (TASKS[name].sb3 and not options.without_sb3)
+                ]
                 for side in (ours, theirs)
             ]
             for name in names

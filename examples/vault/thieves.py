@@ -23,7 +23,7 @@ def reward(game, thief):
 thieves = simbridge.PythonGame(
     make=Game, step=Game.update, npcs=lambda game: game.thieves, end=lambda game: game.gold <= 0,
     observe=see, actions=range(0, 360, 45), act=steer, reward=reward, capacity=6, period=6,
-    draw=Game.draw, window_size=(SIZE, SIZE), title="Vault", training={"steps": 300_000, "ppo.n_steps": 32},
+    draw=Game.draw, window_size=(SIZE, SIZE), title="Vault", training={"steps": 300_000},
 )  # fmt: skip
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ class ReplayConfig(AgentConfig, frozen=True, kw_only=True):
         "importance_exponent": SHARE,
     }  # fmt: skip
 
-    buffer_size: int = 200_000
+    buffer_size: int = 300_000
     learning_starts: int = 1000
     """The steps of random play before the first update."""
     updates_per_tick: float = 1.0

@@ -21,6 +21,7 @@ from simbridge.agents.slots import (
 from simbridge.core.arrays import Doubles, Flags, Floats, Indices, require_memory, shaped
 from simbridge.core.errors import NonFiniteError, RunError, UsageError
 from simbridge.core.experience import Experiences, TimeStep
+from simbridge.core.limits import whole
 from simbridge.core.seeds import seed_words
 from simbridge.core.state import State, first_rows
 from simbridge.jit import streams
@@ -69,6 +70,7 @@ class ReplayBuffer(SlotBuffer):
         self, capacity: int, observation_size: int, action_width: int = 1, *, priority_exponent: float = 0.0,
         importance_exponent: float = 0.5, seed: int = 0,
     ) -> None:  # fmt: skip
+        capacity = whole(capacity)
         if min(capacity, observation_size, action_width) < 1:
             raise UsageError("A ReplayBuffer's sizes must all be 1 or more.")
         if not (0 <= priority_exponent <= 1 and 0 <= importance_exponent <= 1):

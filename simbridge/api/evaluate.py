@@ -9,7 +9,7 @@ from simbridge.api.players import Subject, frozen_actor, refuse_unknown_brains
 from simbridge.core.errors import GameError, UsageError
 from simbridge.core.protocols import Actor
 from simbridge.core.seeds import seed_words
-from simbridge.training.evaluation import Evaluator, require_episodes, unseen_seed
+from simbridge.training.evaluation import Evaluator, checked_episodes, unseen_seed
 from simbridge.training.lineup import RANDOM, SCRIPT
 
 
@@ -31,7 +31,7 @@ def evaluate(
     It plays one side, each in turn. The other sides and brains are driven by `against`, by default their scripts.
     The result has each brain's figures under `brains`, and the first one's at the top.
     """
-    require_episodes(episodes)
+    episodes = checked_episodes(episodes)
     subject, control = Subject.named(target, game, overrides, network), control or {}
     _, rival_seed, own_seed = seed_words(seed, "evaluation", 3)
     with subject.game.open(

@@ -56,7 +56,9 @@ class ImportedGame(Game):
 
     def outline(self, settings: Settings) -> Outline:
         with self._make(settings, False, 1, 0) as one:
-            own = {name: _suiting(port) for name, port in one.brains.items()}
+            own = {
+                name: _suiting(port, getattr(one, "max_cycles", one.time_limit)) for name, port in one.brains.items()
+            }
         control = {name: table.pop("control", ("learn",)) for name, table in own.items()}
         defaults = {algorithm: {**layer, "brains": own} for algorithm, layer in DEFAULTS.items()}
         return Outline(self._title, control, self._tuned, defaults=defaults)
@@ -88,7 +90,7 @@ class ReadyVectorEnv(Game):
         self._envs, self.most_worlds = envs, envs.num_envs
 
     def outline(self, settings: Settings) -> Outline:
-        brains = {name: _suiting(port) for name, port in GymnasiumBatch(self._envs).brains.items()}
+        brains = {name: _suiting(port, 0) for name, port in GymnasiumBatch(self._envs).brains.items()}
         own = {"num_envs": self._envs.num_envs, "eval": {"episodes": 0}, "brains": brains}
         title = self._envs.spec.id if self._envs.spec else "environment"
         return Outline(
@@ -122,10 +124,14 @@ def imported_game(found: Any, source: str) -> Game:
     return ImportedGame(functools.partial(_batch, found), getattr(found, "__name__", "environment").strip("<>"), source)
 
 
-def _suiting(port: BrainPort) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
+def _suiting(port: BrainPort, episode_length: int) -> dict[str, Any]:
+    # Past the time limit a critic has nothing but its own guesses to learn from.
+    gamma = {"gamma": round(1 - 1 / episode_length, 3)} if 1 < episode_length < 100 else {}
+    settings: dict[str, Any] = {algorithm: dict(gamma) for algorithm in DEFAULTS}
+    if port.per_world > port.side_count:  # they all fill the same rollout
+        settings["ppo"]["n_steps"] = max(32, DEFAULTS["ppo"]["ppo"]["n_steps"] // port.per_world)
     if port.side_count > 1:  # with little entropy, self-play narrows to a few openings and is lost outside them
-        settings |= {"control": ("learn", "learn,past", "learn,random"), "ppo": {"entropy_coef": 0.1}}
+        settings["control"], settings["ppo"]["entropy_coef"] = ("learn", "learn,past", "learn,random"), 0.1
     if port.encoder.spec.form and port.encoder.spec.form.has_pictures:
         settings["network"] = {"kind": "conv", "activation": "relu", "hidden": [256]}
     return settings

@@ -19,6 +19,7 @@ from simbridge.compiler.runners import CompiledRunner, DebugRunner
 from simbridge.core.arrays import Doubles, Flags, Floats, Indices, require_memory
 from simbridge.core.errors import GameError, UsageError, unknown
 from simbridge.core.experience import Experiences
+from simbridge.core.limits import whole
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import BatchedEnv
 from simbridge.core.seeds import seed_words
@@ -70,7 +71,7 @@ class Worlds(BatchedEnv):
         debug: bool = False,
         pausable: bool = False,
     ) -> None:
-        if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MAX_WORLDS:
+        if not isinstance(num_envs := whole(num_envs), int | np.integer) or not 1 <= num_envs <= MAX_WORLDS:
             raise UsageError(f"The number of worlds must be from 1 to {MAX_WORLDS}, not {num_envs!r}.")
         if isinstance(game, App) and settings:
             raise UsageError("An App has its settings already. Give them to App.of(game, settings).")

@@ -48,6 +48,7 @@ class PettingZooBatch(SeatedBatch):
         worlds = [_TurnWorld(one, places, has_sides) if in_turns else _ParallelWorld(one, places) for one in envs]
         super().__init__(worlds, ports, first)
         self.takes_turns = in_turns
+        self.max_cycles: int = getattr(getattr(env, "unwrapped", env), "max_cycles", None) or 0
         self.tick_rate = env.metadata.get("render_fps") or self.tick_rate
 
     def picture(self, world: int) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
@@ -14,12 +15,19 @@ NOT_NEGATIVE = 0, math.inf
 COUNT = 0, 2**62
 
 
+def whole(number: Any) -> Any:
+    """1e6 as an int. Anything else as it is, for the caller to check."""
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
 def require_within(settings: msgspec.Struct, table: str, limits: Limits) -> None:
     """A field whose default is a whole number takes only those."""
     fields = settings.__struct_fields__
     defaults = dict(zip(reversed(fields), reversed(settings.__struct_defaults__), strict=False))
     for name, (low, high) in limits.items():
-        value, whole = getattr(settings, name), isinstance(defaults[name], int)
-        if not isinstance(value, int if whole else int | float) or not low <= value <= high:
+        value, is_count = getattr(settings, name), isinstance(defaults[name], int)
+        if is_count:
+            msgspec.structs.force_setattr(settings, name, value := whole(value))
+        if not isinstance(value, int if is_count else int | float) or not low <= value <= high:
             upper = "up" if high >= COUNT[1] else f"to {high:,}"
-            raise UsageError(f"{table}{name} takes a {'whole ' * whole}number from {low} {upper}, not {value!r}.")
+            raise UsageError(f"{table}{name} takes a {'whole ' * is_count}number from {low} {upper}, not {value!r}.")

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -26,7 +25,7 @@ ALGORITHMS = "ppo", "dqn", "sac"
 
 DEFAULTS: Mapping[str, Layer] = {
     "ppo": {"num_envs": 256, "ppo": {"n_steps": 32, "batch_size": 512}},
-    "dqn": {"steps": 200_000, "num_envs": 8, "network": {"activation": "relu"}, "self_play": {"snapshot_every": 2000}},
+    "dqn": {"steps": 300_000, "num_envs": 8, "network": {"activation": "relu"}, "self_play": {"snapshot_every": 2000}},
     "sac": {"steps": 100_000, "num_envs": 4, "network": {"activation": "relu"}, "self_play": {"snapshot_every": 2000}},
 }
 """For a game that has no tuned settings, or has them for another algorithm."""
@@ -164,10 +163,7 @@ def convert(table: Layer, struct: type[T]) -> T:
 
 def read_file(path: str | Path) -> dict[str, Any]:
     try:
-        content = Path(path).read_bytes()
-        # Bytes of another code page can stand only in comments and names, where a stand-in does no harm.
-        text = content.decode(json.detect_encoding(content), "replace")
-        return tomllib.loads("\n".join(re.split(r"\r\n?", text)))
+        return tomllib.loads(Path(path).read_text(json.detect_encoding(Path(path).read_bytes()), "replace"))
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"Cannot read the config file {path}: {error}") from None
 

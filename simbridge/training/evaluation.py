@@ -8,6 +8,7 @@ import numpy as np
 
 from simbridge.core.arrays import Doubles, Indices
 from simbridge.core.errors import UsageError
+from simbridge.core.limits import whole
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import ActMode, Actor
 from simbridge.core.seats import batched
@@ -34,7 +35,7 @@ class Evaluator:
     """
 
     def __init__(self, env: AnyEnv, episodes: int = 20, seed: int = 0) -> None:
-        require_episodes(episodes)
+        episodes = checked_episodes(episodes)
         self.env, self.episodes, self.seed = batched(env), episodes, seed
 
     def __call__(
@@ -69,9 +70,10 @@ class Evaluator:
         return results
 
 
-def require_episodes(episodes: int) -> None:
-    if not isinstance(episodes, int) or not 1 <= episodes <= MAX_EPISODES:
+def checked_episodes(episodes: int) -> int:
+    if not isinstance(episodes := whole(episodes), int) or not 1 <= episodes <= MAX_EPISODES:
         raise UsageError(f"episodes must be a whole number from 1 to {MAX_EPISODES:,}, not {episodes!r}.")
+    return episodes
 
 
 def unseen_seed(seed: int, purpose: str) -> int:

@@ -13,6 +13,7 @@ from simbridge.core.arrays import Indices
 from simbridge.core.env import Env
 from simbridge.core.errors import GameError, NonFiniteError, UsageError, unknown
 from simbridge.core.experience import TimeStep
+from simbridge.core.limits import whole
 from simbridge.core.protocols import ActMode, Actor, BatchedEnv
 from simbridge.core.seats import batched
 from simbridge.core.seeds import seed_words
@@ -122,7 +123,7 @@ class AgentEnvLoop:
 
         `processor` sees each step, and may return one to take its place. `progress` gets the count so far, and `n`.
         """
-        _require_count(n)
+        n = _count(n)
         steps: list[TimeStep] = []
         while len(steps) < n and not (interrupter and interrupter.should_stop):
             if not self._pending:
@@ -141,7 +142,7 @@ class AgentEnvLoop:
 
         If it is interrupted, it gives all that it has, the unfinished ones last.
         """
-        _require_count(n)
+        n = _count(n)
         finished: list[Trajectory] = []
         under_way: dict[tuple[str, int], Trajectory] = {}
         owed = Counter(episode % self.env.num_envs for episode in range(n))
@@ -227,6 +228,7 @@ def _processed(step: TimeStep, processor: Processor | None) -> TimeStep:
     return replacement if isinstance(replacement, TimeStep) else step
 
 
-def _require_count(n: int) -> None:
-    if not isinstance(n, int | np.integer) or n < 0:
+def _count(n: int) -> int:
+    if not isinstance(n := whole(n), int | np.integer) or n < 0:
         raise UsageError(f"n is a whole number from 0 up, not {n!r}.")
+    return n

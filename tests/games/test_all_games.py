@@ -5,7 +5,8 @@ from PIL import Image
 
 import simbridge
 from simbridge import Worlds
-from simbridge.api.games import find_game, installed_games
+from simbridge.api.games import find_game
+from simbridge.api.registry import installed_games
 from simbridge.training.runs import Run
 from simbridge.viewer.person import Person
 from simbridge_games.connect4 import connect4
@@ -30,8 +31,8 @@ def test_it_draws_has_keys_and_trains(name, tmp_path):
         simbridge.watch(name, out=tmp_path / f"{moment}.png", seconds=moment, seed=0)
     with Image.open(tmp_path / "0.png") as start, Image.open(tmp_path / "3.png") as later:
         assert start.tobytes() != later.tobytes()
-    for slots in Worlds(simbridge.load_game(name)).slots.values():
-        assert Person(slots, 0).describe_keys()
+    worlds = Worlds(simbridge.load_game(name))
+    assert all(Person(worlds, brain, 0).controls.hints for brain in worlds.brains)
     assert simbridge.train(name, steps=1, num_envs=6, out=tmp_path / "run", progress=False).steps > 0
 
 

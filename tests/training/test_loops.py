@@ -145,3 +145,11 @@ def test_players_that_do_not_fit_are_refused():
         AgentEnvLoop(simbridge.make_env("arena"), TestAgent())
     with pytest.raises(UsageError, match="Expected Worlds, an Env"):
         AgentEnvLoop("cartpole", TestAgent())
+
+
+def test_a_count_may_be_written_as_a_float():
+    agent = agent_for("dqn", TestEnv(), buffer_size=1e3)
+    assert (len(AgentEnvLoop(TestEnv(), agent).run_steps(2e1)), agent.buffer.capacity) == (20, 1000)
+    assert (
+        simbridge.evaluate("cartpole", episodes=1e1)["episodes"] == simbridge.make_env("cartpole", 1e1).num_envs == 10
+    )

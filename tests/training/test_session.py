@@ -101,6 +101,7 @@ def test_another_algorithm_leaves_out_what_was_tuned_for_ppo(tmp_path):
 
 
 def test_a_sweep_writes_settings_that_beat_poor_ones(tmp_path):
+    simbridge.train("cartpole", steps=1, out=tmp_path / "compiled", progress=False)
     poor = {"brains": {"cart": {"ppo": {"learning_rate": 0.0}}}}
     result = simbridge.sweep(
         "cartpole", seconds=6, steps=20_000, config=poor, overrides={"ppo.gamma": 0.97}, out=tmp_path / "best.toml"
