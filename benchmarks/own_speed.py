@@ -95,10 +95,11 @@ def adapters(rounds):
 
 
 RANK = """
-import json, os, simbridge, torch.distributed as dist
+import json, os, simbridge
+from simbridge.training.ranks import Ranks
 
-sent, all_reduce = [], dist.all_reduce
-dist.all_reduce = lambda tensor: sent.append(tensor.nbytes) or all_reduce(tensor)
+sent, add_up = [], Ranks.add_up
+Ranks.add_up = lambda ranks, array: sent.append(array.nbytes) or add_up(ranks, array)
 result = simbridge.train("cartpole", seconds=4, threads=1, config="settings.toml", progress=False)
 open("result" + os.environ["RANK"], "w").write(json.dumps([result.steps_per_second, sum(sent) / result.steps]))
 """

@@ -30,7 +30,7 @@ DEFAULTS: Mapping[str, Layer] = {
 }
 """For a game that has no tuned settings, or has them for another algorithm."""
 
-SUITING_ONE_ALGORITHM = "algo", "steps", "num_envs", "network", "self_play"
+SUITING_ONE_ALGORITHM = "algo", "steps", "num_envs", "network", "self_play", "curriculum"
 
 
 class BrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
