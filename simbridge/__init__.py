@@ -1,10 +1,10 @@
 """Write a game once as components and systems, train its brains in seconds, and play against them."""
 
 import lazy_loader
-import wrapt
+
+from simbridge.api.registry import register_with_gymnasium
 
 # The public names are those in __init__.pyi. Each loads on first use, so a command starts only what it needs.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
-# Whichever of the two is imported first, and without importing Gymnasium for those who never use it.
-wrapt.register_post_import_hook("simbridge.api.registry:register_with", "gymnasium")
+register_with_gymnasium()

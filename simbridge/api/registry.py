@@ -1,20 +1,44 @@
-"""The installed games. It imports little, since it runs whenever Gymnasium loads beside simbridge."""
+"""The installed games, and their Gymnasium ids. It imports little, since it loads with the package."""
 
 import functools
-import importlib.metadata
-from typing import Any
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 
 @functools.cache
-def installed_games() -> dict[str, importlib.metadata.EntryPoint]:
-    return {entry.name: entry for entry in sorted(importlib.metadata.entry_points(group="simbridge.games"))}
+def installed_games() -> "dict[str, EntryPoint]":
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in sorted(entry_points(group="simbridge.games"))}
 
 
-def register_with(gymnasium: Any) -> None:
+def register_with_gymnasium() -> None:
+    """Now or whenever it is imported. Importing it here would slow every start, and it has no plugins."""
+    if "gymnasium" in sys.modules:
+        _register(sys.modules["gymnasium"])
+    else:
+        sys.meta_path.insert(0, _AfterGymnasium())
+
+
+class _AfterGymnasium:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name) if name == "gymnasium" else None
+        if spec and spec.origin:
+            execute = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: execute(module) or _register(module)
+            return spec  # type: ignore[no-any-return]
+        return None
+
+
+def _register(gymnasium: Any) -> None:
+    makers = {
+        "entry_point": "simbridge.api.adapters:gym_env",
+        "vector_entry_point": "simbridge.api.adapters:vector_env",
+    }
     for name in installed_games():
         if name.replace("-", "_").isidentifier():  # an id that Gymnasium cannot parse would spoil its import
-            makers = {
-                "entry_point": "simbridge.api.adapters:gym_env",
-                "vector_entry_point": "simbridge.api.adapters:vector_env",
-            }
             gymnasium.register(f"simbridge/{name}-v0", **makers, kwargs={"game": name})
