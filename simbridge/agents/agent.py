@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike
 from simbridge.agents import checkpoint
 from simbridge.agents.configs import AgentConfig
 from simbridge.agents.policy import About, Policy, require_alike, slots_for
-from simbridge.agents.slots import SlotBuffer
+from simbridge.agents.slots import Selection, SlotBuffer
 from simbridge.core.arrays import Flags, Floats, Indices
 from simbridge.core.errors import NonFiniteError, UsageError
 from simbridge.core.experience import Experience, Experiences
+from simbridge.core.port import BrainPort
 from simbridge.core.protocols import ActMode
 from simbridge.core.state import State
+from simbridge.jit.tasks import Step
 from simbridge.networks.optimizer import Optimizer
 
 _EXPLORE = ActMode.EXPLORE  # looked up once: a small tick takes only microseconds
@@ -33,7 +35,7 @@ class Agent(ABC):
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.has_memory = policy.has_memory
-        self.total_steps = 0
+        self._steps = np.zeros(1, np.int64)
         self.is_train = True
         self.schedule_clock: Callable[[], int] = lambda: self.total_steps
         """The steps that schedules count. A run with several learners gives them all its own."""
@@ -42,6 +44,14 @@ class Agent(ABC):
     def __reduce__(self) -> NoReturn:
         """Its networks and its optimiser share memory, which a copy would part."""
         raise UsageError("An agent cannot be copied or pickled. Use save and load, or policy.frozen_copy().")
+
+    @property
+    def total_steps(self) -> int:
+        return self._steps.item()
+
+    @total_steps.setter
+    def total_steps(self, steps: int) -> None:
+        self._steps[0] = steps
 
     @property
     @abstractmethod
@@ -77,12 +87,7 @@ class Agent(ABC):
         places = slots_for(rows, slots)
         if masks is not None:
             self.buffer.hold_masks(allowed.shape[1])
-        self.buffer.begin(places)
-        try:
-            return self._decide(rows, places, allowed)
-        except BaseException:
-            self.buffer.is_open[places] = False
-            raise
+        return self._decide(rows, places, allowed)
 
     def observe(self, experience: Experience) -> None:
         # Single experiences carry no clock, so a tick is over when a slot comes round again.
@@ -101,6 +106,23 @@ class Agent(ABC):
         else:
             self.buffer.leave(experiences.slots)  # their episodes have moved on, unrecorded
             self.leave(experiences.slots[experiences.terminated | experiences.truncated])
+
+    def bound_to(self, port: BrainPort, seats: Indices, act: Step, observe: Step) -> tuple[list[Step], list[Step]]:
+        """The steps that act for a port's seats and that observe, as tasks where they can be.
+
+        `act` and `observe` do the same through `act_batch` and `observe_batch`, and take over what a task refuses.
+        The tasks hold until anything else is asked of the agent.
+        """
+        methods = {name: getattr(self, name) for name in ("act_batch", "observe_batch")}
+        is_plain = all(getattr(own, "__func__", None) is getattr(Agent, name) for name, own in methods.items())
+        if not (is_plain and self.is_train and self.policy.network.is_compiled):
+            return [act], [observe]
+        self.policy.checked(port.observations, port.masks)
+        if port.actions.shape[1] != self.policy.action_mapper.spec.width:
+            raise UsageError(f"The agent's actions do not fit the environment's, of shape {port.actions.shape}.")
+        self.buffer.expect(port, len(seats))
+        closed = Selection.of_flagged(port.closed, seats), port.experiences(slice(None), np.arange(len(port.closed)))
+        return self._bound(self.policy.sampling(self.buffer, port, seats, act), *closed, observe)
 
     def on_episode_start(self, slot: int = 0) -> None:
         self.leave(np.array([slot]))
@@ -147,7 +169,13 @@ class Agent(ABC):
 
     @abstractmethod
     def _decide(self, rows: Floats, slots: Indices, masks: Flags) -> Floats:
-        """Samples actions, and fills in the slots' open decisions."""
+        """Samples actions, and opens the slots' decisions."""
+
+    @abstractmethod
+    def _bound(
+        self, sampling: Step, selection: Selection, batch: Experiences, refused: Step
+    ) -> tuple[list[Step], list[Step]]:
+        """`_decide` and `_learn_from`, as steps."""
 
     @abstractmethod
     def _learn_from(self, batch: Experiences, ticks: int) -> None:

@@ -8,19 +8,44 @@ import numpy as np
 
 from simbridge.agents import distribution, squashed
 from simbridge.agents.distribution import Head
-from simbridge.agents.slots import Decisions, copy_row
-from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Flags, Floats, Indices
+from simbridge.agents.slots import NONE_REFUSED, Decisions, Selection, copy_row, flip, selected
+from simbridge.core.arrays import NO_ACTIONS, Doubles, Flags, Floats, Indices
 from simbridge.core.errors import UsageError
 from simbridge.core.specs import ActionSpec, ObservationSpec
 from simbridge.jit import streams
 from simbridge.jit.compile import Kernel
+from simbridge.jit.tasks import TaskKernel
+from simbridge.jit.threads import Shared, share_of
 from simbridge.networks import mlp
 from simbridge.networks.config import NetworkConfig
-from simbridge.networks.mlp import Tiles
+from simbridge.networks.mlp import TILE, Tiles
 from simbridge.networks.network import Blueprint, Output
-from simbridge.networks.normalizer import normalise_rows
+from simbridge.networks.normalizer import Normalizer, absorb, normalise_row
 
 SAMPLE, GREEDY, VALUE = range(3)
+NOT_FINITE, NO_CHOICE, SLOT_REFUSED = range(1, 4)
+"""Why nothing was decided. The position of a slot that is refused is added."""
+
+
+class Mind(NamedTuple):
+    """A policy, apart from its network."""
+
+    head: Head
+    normalizer: Normalizer
+    value_transform: Floats
+    keys: Indices
+    batches_sampled: Indices
+    epsilon: Doubles
+    samples_for_a_thread: int
+
+
+class Record(NamedTuple):
+    """Where sampled decisions go, each at its slot."""
+
+    is_kept: bool
+    decisions: Decisions
+    is_open: Flags
+    feeds_normalizer: bool
 
 
 class Request(NamedTuple):
@@ -34,6 +59,8 @@ class Request(NamedTuple):
     masks: Flags
     """A row for each observation, or one empty row."""
     results: Floats
+    rows: Indices
+    """Of the observations, masks and results, one for each sample."""
     record: Decisions
     slots: Indices
     """Where each decision goes in `record`. With none, nothing is recorded."""
@@ -41,7 +68,7 @@ class Request(NamedTuple):
 
 class Chooser(NamedTuple):
     blueprint: Callable[[ObservationSpec, ActionSpec, NetworkConfig], Blueprint]
-    decide: Kernel[Any, None]
+    decide: TaskKernel
     default_network: NetworkConfig
 
 
@@ -73,7 +100,7 @@ def _sac_blueprint(observation: ObservationSpec, action: ActionSpec, config: Net
 def _choose_ppo(head: Head, outputs: Floats, scratch: Floats, start: int, stop: int, request: Request) -> None:
     record = request.record
     for i in range(start, stop):
-        action, mask, sample = request.results[i], _mask(request, i), i - start
+        action, mask, sample = request.results[request.rows[i]], _mask(request, i), i - start
         value = _in_rewards(request, outputs[distribution.value_row(head), sample])
         if request.task == VALUE:
             action[0] = value
@@ -86,7 +113,7 @@ def _choose_ppo(head: Head, outputs: Floats, scratch: Floats, start: int, stop: 
                 slot = request.slots[i]
                 for k in range(record.masks.shape[1]):
                     record.masks[slot, k] = len(mask) == 0 or mask[k]
-                copy_row(record.actions, slot, request.results, i)
+                copy_row(record.actions, slot, request.results, request.rows[i])
                 record.log_probs[slot], record.values[slot] = log_prob, value
         distribution.to_bounds(head, action)
 
@@ -94,7 +121,7 @@ def _choose_ppo(head: Head, outputs: Floats, scratch: Floats, start: int, stop: 
 @Kernel
 def _choose_dqn(head: Head, outputs: Floats, scratch: Floats, start: int, stop: int, request: Request) -> None:
     for i in range(start, stop):
-        action, mask, sample = request.results[i], _mask(request, i), i - start
+        action, mask, sample = request.results[request.rows[i]], _mask(request, i), i - start
         if _is_random(request, i):
             for row in range(len(outputs)):
                 outputs[row, sample] = 0
@@ -104,13 +131,13 @@ def _choose_dqn(head: Head, outputs: Floats, scratch: Floats, start: int, stop: 
         if request.task == VALUE:
             action[0] = _in_rewards(request, distribution.mean_of_chosen(head, outputs, sample, action))
         elif len(request.slots):
-            copy_row(request.record.actions, request.slots[i], request.results, i)
+            copy_row(request.record.actions, request.slots[i], request.results, request.rows[i])
 
 
 @Kernel
 def _choose_sac(head: Head, outputs: Floats, scratch: Floats, start: int, stop: int, request: Request) -> None:
     for i in range(start, stop):
-        action, (key, second_key, counter) = request.results[i], _noise(request, i)
+        action, (key, second_key, counter) = request.results[request.rows[i]], _noise(request, i)
         for k in range(len(action)):
             if _is_random(request, i):
                 action[k] = 2 * streams.unit(key, second_key, counter + k) - 1
@@ -119,11 +146,11 @@ def _choose_sac(head: Head, outputs: Floats, scratch: Floats, start: int, stop: 
                 action[k], _ = squashed.draw(outputs, i - start, k, offset)
         distribution.to_bounds(head, action)
         if len(request.slots):
-            copy_row(request.record.actions, request.slots[i], request.results, i)
+            copy_row(request.record.actions, request.slots[i], request.results, request.rows[i])
 
 
 def _mask(request: Request, i: int) -> Flags:
-    return request.masks[min(i, len(request.masks) - 1)]  # type: ignore[no-any-return]
+    return request.masks[min(request.rows[i], len(request.masks) - 1)]  # type: ignore[no-any-return]
 
 
 def _noise(request: Request, i: int) -> tuple[int, int, int]:
@@ -141,27 +168,70 @@ def _in_rewards(request: Request, value: np.float32) -> Any:
     return value / request.value_transform[1, 0] + request.value_transform[0, 0]
 
 
-def _deciding(choose: Kernel[Any, None], records_normalised: bool) -> Kernel[Any, None]:
-    def decide(
-        tiles: Tiles, start: int, stop: int, head: Head, transform: Floats, observations: Floats, request: Request
-    ) -> None:
+def _deciding(choose: Kernel[Any, None], records_normalised: bool) -> TaskKernel:
+    @Shared
+    def decide_part(
+        part: int, parts: int, all_tiles: Tiles, head: Head, transform: Floats, observations: Floats, request: Request
+    ) -> int:
+        tiles, (start, stop) = mlp.for_thread(all_tiles, part), share_of(len(request.rows), part, parts, TILE)
         for first in range(start, stop, tiles.most_samples):
             last = min(first + tiles.most_samples, stop)
-            rows = observations[first:last]
-            outputs, scratch = mlp.forward(tiles, rows, NO_ROWS, transform, NO_ACTIONS, False)
+            outputs, scratch = mlp.forward(tiles, observations, request.rows[first:last], transform, NO_ACTIONS, False)
             choose(head, outputs, scratch, first, last, request)
-            if len(request.slots) and records_normalised:
-                normalise_rows(rows, transform, tiles.limit, request.record.observations, request.slots[first:last])
-            elif len(request.slots):
-                _copy_rows(request.record.observations, request.slots[first:last], rows)
+            if len(request.slots):
+                _record_rows(observations, first, last, request, transform, tiles.limit, records_normalised)
+        return 0
 
-    return Kernel(decide)
+    def decide(
+        tiles: Tiles, mind: Mind, record: Record, crew: Indices, task: int, transform: Floats, selection: Selection,
+        observations: Floats, masks: Flags, results: Floats,
+    ) -> int:  # fmt: skip
+        slots, rows = selected(selection)
+        refusal = _admit(mind, record, slots, rows, observations, masks) if len(rows) else 0
+        if refusal or not len(rows):
+            return refusal
+        mind.batches_sampled[0] += task == SAMPLE
+        request = Request(
+            task, mind.keys, mind.batches_sampled[0], mind.epsilon[0], mind.value_transform, masks, results, rows,
+            record.decisions, slots if record.is_kept else slots[:0],
+        )  # fmt: skip
+        helpers = crew[: max(0, len(rows) // mind.samples_for_a_thread - 1)]
+        return decide_part(helpers, (tiles, mind.head, transform, observations, request))
+
+    return TaskKernel(decide)
 
 
 @Kernel
-def _copy_rows(target: Floats, places: Indices, rows: Floats) -> None:
-    for i in range(len(rows)):
-        copy_row(target, places[i], rows, i)
+def _admit(mind: Mind, record: Record, slots: Indices, rows: Indices, observations: Floats, masks: Flags) -> int:
+    """Checks the rows, and opens their slots. If it refuses, nothing changes."""
+    edges = mind.head.edges
+    for i in range(len(rows) if masks.shape[1] else 0):
+        for branch in range(len(edges) - 1):
+            any_allowed = False
+            for k in range(edges[branch], edges[branch + 1]):
+                any_allowed |= masks[rows[i], k]
+            if not any_allowed:
+                return NO_CHOICE
+    to_open = slots if record.is_kept else slots[:0]
+    refused = flip(record.is_open, to_open, True)
+    if refused != NONE_REFUSED:
+        return SLOT_REFUSED + refused
+    if not absorb(mind.normalizer, observations, rows, record.feeds_normalizer):
+        flip(record.is_open, to_open, False)
+        return NOT_FINITE
+    return 0
+
+
+@Kernel
+def _record_rows(
+    observations: Floats, start: int, stop: int, request: Request, transform: Floats, limit: float, normalised: bool
+) -> None:
+    for i in range(start, stop):
+        row, slot = request.rows[i], request.slots[i]
+        if normalised:
+            normalise_row(observations[row], transform, limit, request.record.observations[slot])
+        else:
+            copy_row(request.record.observations, slot, observations, row)
 
 
 CHOOSERS = {

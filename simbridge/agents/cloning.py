@@ -8,7 +8,7 @@ import numpy as np
 from simbridge.agents import distribution
 from simbridge.agents.distribution import Head
 from simbridge.agents.policy import Policy
-from simbridge.core.arrays import NO_ACTIONS, Doubles, Flags, Floats, Indices
+from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Doubles, Flags, Floats, Indices
 from simbridge.core.errors import NonFiniteError, UsageError
 from simbridge.core.experience import TimeStep
 from simbridge.jit.compile import Kernel
@@ -42,8 +42,8 @@ def clone(policy: Policy, steps: Sequence[TimeStep], gamma: float, seed: int) ->
         if np.isfinite(span.high - span.low):
             actions[:, column] = (2 * (actions[:, column] - span.low) / (span.high - span.low) - 1).clip(-1, 1)
     returns = _discounted_returns(steps, gamma)
-    policy.require_finite(observations, None, policy.config.normalize)
-    absorb.call(policy.return_normalizer, returns[:, None].copy(), True)
+    absorb.call(policy.observation_normalizer, observations, NO_ROWS, policy.config.normalize)
+    absorb.call(policy.return_normalizer, returns[:, None].copy(), NO_ROWS, True)
     shift, scale = policy.return_normalizer.transform[:, 0]
 
     order, random = np.arange(len(steps)), np.random.default_rng(seed)

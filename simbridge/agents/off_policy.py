@@ -10,12 +10,14 @@ from simbridge.agents.agent import Agent
 from simbridge.agents.configs import ReplayConfig
 from simbridge.agents.policy import Policy
 from simbridge.agents.replay import ReplayBuffer, Sample, empty_sample
-from simbridge.core.arrays import Flags, Floats, Indices
+from simbridge.agents.slots import Selection
+from simbridge.core.arrays import NO_ROWS, Flags, Floats, Indices
 from simbridge.core.errors import UsageError
 from simbridge.core.experience import Experiences
 from simbridge.core.protocols import ActMode
 from simbridge.core.state import State, copy_arrays
 from simbridge.jit.compile import Kernel
+from simbridge.jit.tasks import Step
 from simbridge.networks.network import Network
 from simbridge.networks.normalizer import Normalizer, absorb
 from simbridge.networks.optimizer import Pace
@@ -97,17 +99,26 @@ class OffPolicyAgent(Agent):
         return ActMode.EXPLOIT if mode is ActMode.EXPLORE else mode
 
     def _decide(self, rows: Floats, slots: Indices, masks: Flags) -> Floats:
-        policy = self.policy
-        policy.require_finite(rows, slots)
-        is_warming_up = self.total_steps < self.config.learning_starts and not self.optimizer.steps
-        policy.epsilon = 1.0 if is_warming_up else self._epsilon()
-        return policy.sample_into(self.buffer.open, slots, rows, masks)
+        self._set_epsilon()
+        return self.policy.sample_into(self.buffer, slots, rows, masks)
+
+    def _set_epsilon(self) -> None:
+        is_warming_up = not self.optimizer.steps and self.total_steps < self.config.learning_starts
+        self.policy.epsilon = 1.0 if is_warming_up else self._epsilon()
 
     def _learn_from(self, batch: Experiences, ticks: int) -> None:
         if batch.next_masks.shape[1] not in (0, self._choices):
             raise UsageError(f"Expected next masks of {self._choices} choices, but got {batch.next_masks.shape[1]}.")
-        self.buffer.close(batch)
-        self.total_steps += len(batch.slots)
+        self.buffer.close(batch, self._steps)
+        self._update_if_due(ticks)
+
+    def _bound(
+        self, sampling: Step, selection: Selection, batch: Experiences, refused: Step
+    ) -> tuple[list[Step], list[Step]]:
+        closing = self.buffer.closing(selection, batch, self._steps, refused)
+        return [self._set_epsilon, sampling], [closing, self._update_if_due]
+
+    def _update_if_due(self, ticks: int = 1) -> None:
         if self.buffer.added >= (self.config.learning_starts or 1):
             self._updates_owed += ticks * self._updates_a_tick
             while self._updates_owed >= 1:
@@ -192,7 +203,7 @@ def _study(
     while start < stop:
         first = start % capacity
         last = min(capacity, first + stop - start)
-        absorb(normalizer, observations[first:last], normalize)
+        absorb(normalizer, observations[first:last], NO_ROWS, normalize)
         for row in range(first, last):
             returns.moments[0, 0] = max(returns.moments[0, 0], abs(rewards[row]))
         start += last - first

@@ -8,26 +8,28 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simbridge.agents import checkpoint, distribution
-from simbridge.agents.choosing import CHOOSERS, GREEDY, SAMPLE, VALUE, Request
+from simbridge.agents.choosing import CHOOSERS, GREEDY, NO_CHOICE, NOT_FINITE, SAMPLE, SLOT_REFUSED, VALUE, Mind, Record
 from simbridge.agents.memories import Memories
-from simbridge.agents.slots import Decisions, empty_decisions
-from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Flags, Floats, Indices
+from simbridge.agents.slots import Selection, SlotBuffer, empty_decisions
+from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Flags, Floats, Indices, first_numbers
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import NonFiniteError, RunError, UsageError, unknown
 from simbridge.core.forms import encoder_for, mapper_for
 from simbridge.core.mappers import ActionMapper
+from simbridge.core.port import BrainPort
 from simbridge.core.protocols import ActMode
 from simbridge.core.seeds import seed_words
 from simbridge.core.specs import ActionSpec, ObservationSpec
 from simbridge.core.state import State, copy_arrays
 from simbridge.jit.compile import Kernel
-from simbridge.jit.threads import run_together, shares, thread_count
+from simbridge.jit.tasks import Step, Task
+from simbridge.jit.threads import crew_for, thread_count
 from simbridge.networks.config import NetworkConfig, NetworkLike, network_config, require_trusted
 from simbridge.networks.mlp import TILE, Mlp, Tiles, forward
 from simbridge.networks.network import build_network
-from simbridge.networks.normalizer import absorb, new_normalizer
+from simbridge.networks.normalizer import new_normalizer
 
-_WORK_FOR_A_THREAD = 4_000_000  # multiplications that outweigh waking one
+_WORK_FOR_A_THREAD = 400_000  # multiplications that outweigh handing them over
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _NO_MASKS = np.zeros((1, 0), np.bool_)
 
@@ -77,18 +79,28 @@ class Policy:
         self.observation_normalizer = new_normalizer(encoder.size)
         self.return_normalizer = new_normalizer(1)
         """Critics predict normalised returns, so the size of rewards does not matter."""
-        self.epsilon = 0.0
-        """For DQN and SAC, the chance that a sampled action is uniformly random."""
         self.has_seen_masks = False
         self.memories = Memories(self.network.memory_size)
-        self._keys = np.array(seed_words(seed, "actions", 2), np.int64)
-        self._batches_sampled = 0
-        self._decide = chooser.decide
-        self._no_record = empty_decisions(encoder.size, spec.width)
+        self._mind = Mind(
+            self.head, self.observation_normalizer, self.return_normalizer.transform,
+            np.array(seed_words(seed, "actions", 2), np.int64), np.zeros(1, np.int64), np.zeros(1),
+            max(TILE, _WORK_FOR_A_THREAD // (len(self.network.parameters) + 2000)),
+        )  # fmt: skip
+        self._kernel = chooser.decide
+        self._decide = chooser.decide.call if self.network.is_compiled else chooser.decide.function
+        self._no_record = Record(False, empty_decisions(encoder.size, spec.width), np.zeros(0, np.bool_), False)
         self._action_width = spec.width
-        self._samples_for_a_thread = max(TILE, _WORK_FOR_A_THREAD // (len(self.network.parameters) + 2000))
         self.critic_is_apart = blueprint.apart and self.network.is_compiled
         self.make_tiles()
+
+    @property
+    def epsilon(self) -> float:
+        """For DQN and SAC, the chance that a sampled action is uniformly random."""
+        return self._mind.epsilon.item()
+
+    @epsilon.setter
+    def epsilon(self, chance: float) -> None:
+        self._mind.epsilon[0] = chance
 
     @classmethod
     def load(
@@ -148,7 +160,11 @@ class Policy:
         return arrays
 
     def state(self) -> State:
-        sampling = {"keys": self._keys, "batches_sampled": self._batches_sampled, "epsilon": self.epsilon}
+        sampling = {
+            "keys": self._mind.keys,
+            "batches_sampled": self._mind.batches_sampled.item(),
+            "epsilon": self.epsilon,
+        }
         return {
             "learnt": self.arrays(),
             "memories": self.memories.table,
@@ -159,7 +175,7 @@ class Policy:
     def restore(self, state: State) -> None:
         self.memories.table = state["memories"].copy()
         copy_arrays(self.state(), state)
-        self._batches_sampled, self.epsilon = state["batches_sampled"], state["epsilon"]
+        self._mind.batches_sampled[0], self.epsilon = state["batches_sampled"], state["epsilon"]
         self.has_seen_masks = state["has_seen_masks"]
 
     def act(
@@ -179,14 +195,10 @@ class Policy:
         if not isinstance(mode, ActMode):
             raise UsageError(f"mode is ActMode.EXPLORE or ActMode.EXPLOIT, not {mode!r}.")
         rows, allowed = self.checked(observations, masks)
-        self.require_finite(rows, slots)
-        task = SAMPLE if mode is ActMode.EXPLORE else GREEDY
+        task, places = SAMPLE if mode is ActMode.EXPLORE else GREEDY, slots_for(rows, slots)
         if not self.has_memory:
-            return self._run(task, self._actor_tiles, rows, allowed, self._no_record, NO_ROWS)
-        places = slots_for(rows, slots)
-        actions = self._run(
-            task, self._actor_tiles, self.memories.attach(rows, places), allowed, self._no_record, NO_ROWS
-        )
+            return self._run(task, rows, allowed, places)
+        actions = self._run(task, self.memories.attach(rows, places), allowed, places)
         self.memories.table[places] = self.network.memory[: len(places)]
         return actions
 
@@ -205,8 +217,8 @@ class Policy:
         if self.algorithm == "sac":
             raise UsageError("A SAC policy has no critic. Ask its agent: SacAgent.value(observation).")
         rows, allowed = self.checked(observations, masks)
-        self.require_finite(rows, slots)
-        return self.values_of(self.memories.attach(rows, slots_for(rows, slots)) if self.has_memory else rows, allowed)
+        places = slots_for(rows, slots)
+        return self.values_of(self.memories.attach(rows, places) if self.has_memory else rows, places, allowed)
 
     def preferences(
         self, observation: Floats, slot: int = 0, mask: Flags | None = None
@@ -219,24 +231,32 @@ class Policy:
         rows = self.memories.attach(rows, np.array([slot])) if self.has_memory else rows
         edges, outputs = self.head.edges, np.empty(self.head.edges[-1], _FLOAT32)
         run = _first_outputs.call if self.network.is_compiled else _first_outputs.function
-        run(self._actor_tiles[0], rows, self.observation_normalizer.transform, outputs)
+        run(self._actor_tiles, rows, self.observation_normalizer.transform, outputs)
         branches = np.split(outputs if mask is None else np.where(mask, outputs, -np.inf), edges[1:])[:-1]
         if self.algorithm == "dqn":
             return [values / self.return_normalizer.transform[1, 0] for values in branches], []
         weights = [np.exp(logits - logits.max()) for logits in branches]
-        best = self._run(GREEDY, self._actor_tiles, rows, allowed, self._no_record, NO_ROWS)[0, len(branches) :]
+        best = self._run(GREEDY, rows, allowed, np.array([slot]))[0, len(branches) :]
         return [
             np.where(np.isfinite(logits), own / own.sum(), logits)
             for logits, own in zip(branches, weights, strict=True)
         ], best.tolist()
 
-    def values_of(self, rows: Floats, masks: Flags = _NO_MASKS, transform: Floats | None = None) -> Floats:
+    def values_of(
+        self, rows: Floats, slots: Indices, masks: Flags = _NO_MASKS, transform: Floats | None = None
+    ) -> Floats:
         """Of checked rows, which hold their memories. `transform` stands in for the normaliser's."""
-        return self._run(VALUE, self._critic_tiles, rows, masks, self._no_record, NO_ROWS, transform)[:, 0]
+        return self._run(VALUE, rows, masks, slots, transform=transform)[:, 0]
 
-    def sample_into(self, record: Decisions, slots: Indices, rows: Floats, masks: Flags) -> Floats:
-        """Samples actions for checked rows, and writes each decision at its slot of `record`."""
-        return self._run(SAMPLE, self._actor_tiles, rows, masks, record, slots)
+    def sample_into(self, buffer: SlotBuffer, slots: Indices, rows: Floats, masks: Flags) -> Floats:
+        """Samples actions for checked rows, and opens each decision at its slot of the buffer."""
+        return self._run(SAMPLE, rows, masks, slots, buffer)
+
+    def sampling(self, buffer: SlotBuffer, port: BrainPort, seats: Indices, refused: Step) -> Task:
+        """`sample_into`, as a task, for those of the seats that must decide."""
+        given = port.observations, _NO_MASKS if port.masks is None else port.masks, port.actions
+        arguments = self._arguments(SAMPLE, len(seats), buffer, None)
+        return self._kernel.bind((*arguments, Selection.of_flagged(port.deciding, seats), *given), lambda _: refused())
 
     def checked(self, observations: ArrayLike, masks: ArrayLike | None) -> tuple[Floats, Flags]:
         rows = np.ascontiguousarray(observations, _FLOAT32)
@@ -247,50 +267,56 @@ class Policy:
         allowed, self.has_seen_masks = np.ascontiguousarray(masks, np.bool_), True
         if allowed.shape != (len(rows), self.head.edges[-1]):
             raise UsageError(f"Expected masks of shape ({len(rows)}, {self.head.edges[-1]}), but got {allowed.shape}.")
-        if (branch := _closed_branch.call(self.head.edges, allowed)) >= 0:
-            raise UsageError(f"A mask allows no choice of {self.action_mapper.spec.branches[branch].name!r}.")
         return rows, allowed
 
-    def require_finite(self, rows: Floats, slots: ArrayLike | None, learn: bool = False) -> None:
-        """With `learn`, the rows then join the normaliser's statistics."""
-        if not absorb.call(self.observation_normalizer, rows, learn):
-            row, column = np.argwhere(~np.isfinite(rows))[0]
-            slot = int(row if slots is None else np.asarray(slots)[row])
-            raise NonFiniteError.in_observation(self.encoder.spec.name_of(column), slot, rows[row, column])
-
     def reseed(self, seed: int) -> None:
-        self._keys[:] = seed_words(seed, "actions", 2)
+        self._mind.keys[:] = seed_words(seed, "actions", 2)
 
     def make_tiles(self) -> None:
         """Again, after the network has moved."""
-        self._actor_tiles = self._critic_tiles = all_tiles = [self.network.tiles() for _ in range(self.threads)]
+        self._actor_tiles = self._critic_tiles = tiles = self.network.tiles(self.threads)
         if self.critic_is_apart and isinstance(self.network, Mlp):
             split = self.network.depths[0]
-            self._actor_tiles = [tiles._replace(layers=tiles.layers[:split]) for tiles in all_tiles]
-            self._critic_tiles = [tiles._replace(layers=tiles.layers[split:]) for tiles in all_tiles]
+            self._actor_tiles = tiles._replace(layers=tiles.layers[:split])
+            self._critic_tiles = tiles._replace(layers=tiles.layers[split:])
 
     def _run(
-        self, task: int, tiles: list[Tiles], rows: Floats, masks: Flags, record: Decisions, slots: Indices,
+        self, task: int, rows: Floats, masks: Flags, slots: Indices, buffer: SlotBuffer | None = None,
         transform: Floats | None = None,
     ) -> Floats:  # fmt: skip
         count = len(rows)
-        results = np.empty((count, self._action_width), _FLOAT32)
-        self._batches_sampled += task == SAMPLE
-        sampling = task, self._keys, self._batches_sampled, float(self.epsilon)
-        request = Request(*sampling, self.return_normalizer.transform, masks, results, record, slots)
-        shared = self.head, self.observation_normalizer.transform if transform is None else transform, rows, request
-        if not self.network.is_compiled:
-            self._decide.function(tiles[0], 0, count, *shared)
-        elif count < 2 * self._samples_for_a_thread:
-            self._decide.call(tiles[0], 0, count, *shared)
-        else:
-            parts = shares(count, min(self.threads, count // self._samples_for_a_thread), TILE)
-            run_together(self._decide.call, [(own, *part, *shared) for own, part in zip(tiles, parts, strict=False)])
-        return results
+        results, selection = np.empty((count, self._action_width), _FLOAT32), Selection(slots, first_numbers(count))
+        while True:
+            try:
+                status = self._decide(*self._arguments(task, count, buffer, transform), selection, rows, masks, results)
+            except BaseException:  # from a torch network
+                if buffer is not None:
+                    buffer.is_open[slots] = False
+                raise
+            if not status:
+                return results
+            if status == NOT_FINITE:
+                row, column = np.argwhere(~np.isfinite(rows))[0]
+                raise NonFiniteError.in_observation(
+                    self.encoder.spec.name_of(column), int(slots[row]), rows[row, column]
+                )
+            if status == NO_CHOICE:
+                branch = np.logical_or.reduceat(masks, self.head.edges[:-1], axis=1).all(axis=0).argmin()
+                raise UsageError(f"A mask allows no choice of {self.action_mapper.spec.branches[branch].name!r}.")
+            assert buffer is not None
+            buffer.make_room(slots, status - SLOT_REFUSED)
+
+    def _arguments(self, task: int, count: int, buffer: SlotBuffer | None, transform: Floats | None) -> tuple[Any, ...]:
+        mind, record = self._mind, self._no_record
+        if buffer is not None:  # off policy, the normaliser learns at updates
+            record = Record(True, buffer.open, buffer.is_open, self.algorithm == "ppo" and self.config.normalize)
+        crew = crew_for(min(self.threads, count // mind.samples_for_a_thread or 1))
+        tiles = self._critic_tiles if task == VALUE else self._actor_tiles
+        return tiles, mind, record, crew, task, mind.normalizer.transform if transform is None else transform
 
 
 def slots_for(rows: Floats, slots: ArrayLike | None) -> Indices:
-    places = np.arange(len(rows)) if slots is None else np.ascontiguousarray(slots, _INT64)
+    places = first_numbers(len(rows)) if slots is None else np.ascontiguousarray(slots, _INT64)
     if places.ndim != 1 or len(places) != len(rows):
         raise UsageError(f"Expected a slot for each of {len(rows)} observations, but got shape {places.shape}.")
     return places
@@ -313,16 +339,3 @@ def _first_outputs(tiles: Tiles, rows: Floats, transform: Floats, out: Floats) -
     outputs, _ = forward(tiles, rows, NO_ROWS, transform, NO_ACTIONS, False)
     for k in range(len(out)):
         out[k] = outputs[k, 0]
-
-
-@Kernel
-def _closed_branch(edges: Indices, masks: Flags) -> int:
-    """A branch in which some row allows nothing, or -1."""
-    for i in range(len(masks)):
-        for branch in range(len(edges) - 1):
-            any_allowed = False
-            for k in range(edges[branch], edges[branch + 1]):
-                any_allowed |= masks[i, k]
-            if not any_allowed:
-                return branch
-    return -1

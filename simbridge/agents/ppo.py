@@ -20,13 +20,15 @@ from simbridge.agents.ppo_loss import (
 )
 from simbridge.agents.rollout import Gae, RolloutBuffer
 from simbridge.agents.sharing import Sharing
-from simbridge.core.arrays import Flags, Floats, Indices
+from simbridge.agents.slots import NO_COUNTER, Selection
+from simbridge.core.arrays import NO_ROWS, Flags, Floats, Indices
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.experience import Experiences
 from simbridge.core.mappers import ActionMapper
 from simbridge.core.protocols import Team
 from simbridge.core.seeds import seed_words
 from simbridge.core.state import State, copy_arrays
+from simbridge.jit.tasks import Step
 from simbridge.networks.config import NetworkLike
 from simbridge.networks.normalizer import absorb, new_normalizer
 from simbridge.networks.optimizer import Optimizer, Pace
@@ -115,49 +117,55 @@ class PpoAgent(Agent):
 
     def _decide(self, rows: Floats, slots: Indices, masks: Flags) -> Floats:
         policy = self.policy
-        policy.require_finite(rows, slots, policy.config.normalize)
         if not self.has_memory:
-            return policy.sample_into(self.buffer.open, slots, rows, masks)
+            return policy.sample_into(self.buffer, slots, rows, masks)
         size, rows = rows.shape[1], self._memories.attach(rows, slots)
-        actions = policy.sample_into(self.buffer.open, slots, rows, masks)
+        actions = policy.sample_into(self.buffer, slots, rows, masks)
         self.buffer.open.observations[slots, size:] = rows[:, size:]
         self._memories.table[slots] = policy.network.memory[: len(slots)]
         return actions
 
     def _learn_from(self, batch: Experiences, ticks: int) -> None:
+        is_full = self.buffer.close(self._with_memories(batch) if self.has_memory else batch, ticks, self._counter)
         if self.has_memory:
-            self._close_with_memories(batch, ticks)
-        else:
-            self.buffer.close(batch, ticks)
-        if not self._sharing:
-            self.total_steps += len(batch.slots)
-        if self.buffer.is_full:
-            try:
-                sizes = self._sharing.gather(self.buffer.size) if self._sharing else [self.buffer.size]
-                self.total_steps += sum(sizes) if self._sharing else 0
-                if min(sizes):
-                    self._update(sizes)
-            finally:
-                self.phases.start_over(self.buffer)
-                self._observed_this_tick.clear()
+            self._memories.forget(batch.slots[batch.terminated | batch.truncated])
+        if is_full:
+            self._end_rollout()
 
-    def _close_with_memories(self, batch: Experiences, ticks: int) -> None:
-        ended = batch.terminated | batch.truncated
+    def _bound(
+        self, sampling: Step, selection: Selection, batch: Experiences, refused: Step
+    ) -> tuple[list[Step], list[Step]]:
+        return [sampling], [self.buffer.closing(selection, batch, self._counter, self._end_rollout, refused)]
+
+    @property
+    def _counter(self) -> Indices:
+        return NO_COUNTER if self._sharing else self._steps
+
+    def _with_memories(self, batch: Experiences) -> Experiences:
+        ended = (batch.terminated | batch.truncated)[:, None]
         following = self._memories.attach(
-            np.where(ended[:, None], batch.final_observations, batch.next_observations), batch.slots
+            np.where(ended, batch.final_observations, batch.next_observations), batch.slots
         )
-        self.buffer.close(
-            Experiences(batch.rewards, following, batch.terminated, batch.truncated, slots=batch.slots), ticks
-        )
-        self._memories.forget(batch.slots[ended])
+        return Experiences(batch.rewards, following, batch.terminated, batch.truncated, slots=batch.slots)
+
+    def _end_rollout(self) -> None:
+        try:
+            sizes = self._sharing.gather(self.buffer.size) if self._sharing else [self.buffer.size]
+            self.total_steps += sum(sizes) if self._sharing else 0
+            if min(sizes):
+                self._update(sizes)
+        finally:
+            self.phases.start_over(self.buffer)
+            self._observed_this_tick.clear()
 
     def _update(self, sizes: list[int]) -> None:
         """`sizes` are those of the whole team's rollouts."""
         config, policy, buffer, size = self.config, self.policy, self.buffer, self.buffer.size
         if policy.critic_is_apart:  # it is quicker on all the rows at once than tick by tick
-            buffer.closed.values[:size] = policy.values_of(buffer.closed.observations[:size], transform=self._unchanged)
+            seen, slots = buffer.closed.observations[:size], buffer.outcomes.slots[:size]
+            buffer.closed.values[:size] = policy.values_of(seen, slots, transform=self._unchanged)
         self.phases.finalize_rollout(buffer, Gae(self._bootstrap, config.gamma, config.gae_lambda))
-        absorb.call(policy.return_normalizer, buffer.outcomes.returns[:size, None].copy(), True)
+        absorb.call(policy.return_normalizer, buffer.outcomes.returns[:size, None].copy(), NO_ROWS, True)
         if self._sharing:
             self._sharing.merge_normalizers()
         targets = Targets(np.empty(size, np.float32), np.empty(size, np.float32))
@@ -178,8 +186,7 @@ class PpoAgent(Agent):
             raise self._not_finite()
 
     def _bootstrap(self, rows: Floats) -> Floats:
-        self.policy.require_finite(rows, self.buffer.outcomes.slots[self.buffer.cuts.rows[: len(rows)]])
-        return self.policy.values_of(rows)
+        return self.policy.values_of(rows, self.buffer.outcomes.slots[self.buffer.cuts.rows[: len(rows)]])
 
     def _shuffled_epochs(self) -> Indices:
         """The rows of one epoch after another. A recurrent network's stay together in sequences."""

@@ -3,19 +3,22 @@
 import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from simbridge.agents import checkpoint, priorities
 from simbridge.agents.slots import (
+    NO_COUNTER,
     NONE_REFUSED,
     Decisions,
+    Selection,
     SlotBuffer,
     close_slots,
     copy_row,
     lengthened,
     row_size,
+    selected,
     with_masks,
 )
 from simbridge.core.arrays import Doubles, Flags, Floats, Indices, require_memory, shaped
@@ -26,6 +29,7 @@ from simbridge.core.seeds import seed_words
 from simbridge.core.state import State, first_rows
 from simbridge.jit import streams
 from simbridge.jit.compile import Kernel
+from simbridge.jit.tasks import Step, Task, TaskKernel
 
 _BAD_OBSERVATION = 2**32
 
@@ -81,8 +85,7 @@ class ReplayBuffer(SlotBuffer):
         require_memory(capacity * row_size(*empty), f"A replay buffer of {capacity:,} transitions")
         self.capacity = capacity
         self.transitions = lengthened(empty, capacity)
-        self.added = 0
-        """All the transitions that it has ever held. Number `n` is in row `n % capacity`."""
+        self._added = np.zeros(1, np.int64)
         self.is_prioritised = priority_exponent > 0
         self._exponents = float(priority_exponent), float(importance_exponent)
         self._priorities = priorities.new_tree(capacity if self.is_prioritised else 0)
@@ -93,6 +96,11 @@ class ReplayBuffer(SlotBuffer):
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
+
+    @property
+    def added(self) -> int:
+        """All the transitions that it has ever held. Number `n` is in row `n % capacity`."""
+        return self._added.item()
 
     def add(self, observations: object, actions: object, experiences: Experiences) -> None:
         """One tick's decisions, and what came of them."""
@@ -122,22 +130,22 @@ class ReplayBuffer(SlotBuffer):
                 Experiences([step.reward], following, *ends, slots=[step.slot], next_masks=masks),
             )
 
-    def close(self, batch: Experiences) -> None:
-        self._require_fit(batch)
+    def close(self, batch: Experiences, counter: Indices = NO_COUNTER) -> None:
+        """Appends the slots' open decisions, and adds their number to `counter`."""
+        given = self._rows_of(batch)
         if batch.next_masks.shape[1] != self.transitions.masks.shape[1]:
             self._fit_masks(batch)
-        refused = _close.call(
-            self.open, self.transitions, self._priorities, self.is_open, self.last_rows, self.added, batch.slots,
-            batch.rewards, batch.terminated, batch.truncated, batch.next_observations, batch.final_observations,
-            batch.next_masks, batch.final_masks,
-        )  # fmt: skip
+        refused = _close.call(*self._tables(), counter, *given) - 1
         if refused >= _BAD_OBSERVATION:
             row, column = divmod(refused - _BAD_OBSERVATION, batch.next_observations.shape[1])
             rows = batch.final_observations if batch.truncated[row] else batch.next_observations
             raise NonFiniteError.in_observation(self.name_of(column), int(batch.slots[row]), rows[row, column])
         if refused != NONE_REFUSED:
             raise self._refusal(batch, refused)
-        self.added += len(batch.slots)
+
+    def closing(self, selection: Selection, batch: Experiences, counter: Indices, refused: Step) -> Task:
+        """`close`, as a task."""
+        return _close.bind((*self._tables(), counter, selection, batch.arrays()), lambda _: refused())
 
     def hold_masks(self, width: int) -> None:
         super().hold_masks(width)
@@ -190,8 +198,11 @@ class ReplayBuffer(SlotBuffer):
         own = self.capacity, self.open.observations.shape[1], self.open.actions.shape[1], self.is_prioritised
         if stored != own or 0 < self.open.masks.shape[1] != table["masks"].shape[1]:
             raise RunError(f"The saved buffer's capacity, sizes and priorities are {stored}, and this one's {own}.")
-        self.added, self._samples_drawn = state["added"], state["samples_drawn"]
+        self._added[0], self._samples_drawn = state["added"], state["samples_drawn"]
         super().restore(state)
+
+    def _tables(self) -> tuple[Any, ...]:
+        return self.open, self.transitions, self._priorities, self.is_open, self.last_rows, self._added
 
     def _fit_masks(self, batch: Experiences) -> None:
         known, given = self.transitions.masks.shape[1], batch.next_masks.shape[1]
@@ -204,37 +215,45 @@ class ReplayBuffer(SlotBuffer):
             )
 
 
-@Kernel
+@TaskKernel
 def _close(
-    open_: Decisions, table: Transitions, tree: Doubles, is_open: Flags, last_rows: Indices, added: int, slots: Indices,
-    rewards: Floats, terminated: Flags, truncated: Flags, next_observations: Floats, final_observations: Floats,
-    next_masks: Flags, final_masks: Flags,
+    open_: Decisions, table: Transitions, tree: Doubles, is_open: Flags, last_rows: Indices, count: Indices,
+    counter: Indices, selection: Selection, batch: tuple[Any, ...],
 ) -> int:  # fmt: skip
-    """`last_rows` holds numbers that never wrap, so that one which has been overwritten is known."""
-    capacity, size = table.observations.shape
+    """If anything is refused, nothing changes, and the status is 1 more than its position.
+
+    `last_rows` holds numbers that never wrap, so that one which has been overwritten is known.
+    """
+    rewards, terminated, truncated, next_observations, final_observations, next_masks, final_masks = batch
+    (capacity, size), (slots, sources), added = table.observations.shape, selected(selection), count[0]
     for i in range(len(slots)):
-        for k in range(0 if terminated[i] else size):
-            if not math.isfinite((final_observations if truncated[i] else next_observations)[i, k]):
-                return int(_BAD_OBSERVATION + i * size + k)
-    refused = close_slots(is_open, slots, rewards)
+        following = (final_observations if truncated[sources[i]] else next_observations)[sources[i]]
+        for k in range(0 if terminated[sources[i]] else size):
+            if not math.isfinite(following[k]):
+                return int(1 + _BAD_OBSERVATION + i * size + k)
+    refused = close_slots(is_open, slots, sources, rewards)
     if refused != NONE_REFUSED:
-        return refused
+        return 1 + refused
     for i in range(len(slots)):
-        slot, row, earlier = slots[i], (added + i) % capacity, last_rows[slots[i]]
+        slot, source, row, earlier = slots[i], sources[i], (added + i) % capacity, last_rows[slots[i]]
+        has_ended, is_cut = terminated[source], truncated[source]
         copy_row(table.observations, row, open_.observations, slot)
         copy_row(table.actions, row, open_.actions, slot)
-        copy_row(table.masks, row, final_masks if truncated[i] else next_masks, i)
-        if terminated[i]:  # it is never used, but a NaN would still spread
+        copy_row(table.masks, row, final_masks if is_cut or has_ended else next_masks, source)
+        if has_ended:  # it is never used, but a NaN would still spread
             copy_row(table.next_observations, row, open_.observations, slot)
         else:
-            copy_row(table.next_observations, row, final_observations if truncated[i] else next_observations, i)
-        table.rewards[row], table.terminated[row], table.next_rows[row] = rewards[i], terminated[i], -1
+            copy_row(table.next_observations, row, final_observations if is_cut else next_observations, source)
+        table.rewards[row], table.terminated[row], table.next_rows[row] = rewards[source], has_ended, -1
         if earlier > max(-1, added + i - capacity):
             table.next_rows[earlier % capacity] = row
-        last_rows[slot] = -1 if terminated[i] or truncated[i] else added + i
+        last_rows[slot] = -1 if has_ended or is_cut else added + i
         if len(tree):
             priorities.set_one(tree, row, priorities.highest(tree))
-    return NONE_REFUSED
+    count[0] += len(slots)
+    if len(counter):
+        counter[0] += len(slots)
+    return 0
 
 
 @Kernel

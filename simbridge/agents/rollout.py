@@ -7,13 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simbridge.agents.slots import (
+    NO_COUNTER,
     NONE_REFUSED,
     Decisions,
+    Selection,
     SlotBuffer,
     close_slots,
     copy_row,
     lengthened,
     row_size,
+    selected,
     with_length,
     with_masks,
 )
@@ -22,9 +25,12 @@ from simbridge.core.errors import UsageError
 from simbridge.core.experience import Experiences
 from simbridge.core.state import State, first_rows
 from simbridge.jit.compile import Kernel
+from simbridge.jit.tasks import Step, Task, TaskKernel
 
 CONTINUES, TERMINATED, CUT = range(3)
 """How a row ends. A cut one (a time-out, or a slot's last row) bootstraps from its next observation."""
+_SIZE, _TICKS, _CUTS = range(3)
+_NOW_FULL, _WAS_FULL, _REFUSED = range(1, 4)
 
 
 class Gae(NamedTuple):
@@ -58,7 +64,7 @@ class RolloutBuffer(SlotBuffer):
             raise UsageError("A RolloutBuffer's sizes must all be 1 or more.")
         super().__init__(observation_size, action_width)
         self.n_steps = n_steps
-        self.size = self.ticks = self._cut_count = 0
+        self._counts = np.zeros(3, np.int64)
         self._ticks_to_fill = n_steps * period
         self.closed = self.open
         self.outcomes = Outcomes(*(np.zeros(0, dtype) for dtype in ("i8", "f4", "i1", "f4", "f4", "f4")))
@@ -71,8 +77,16 @@ class RolloutBuffer(SlotBuffer):
         return self.size
 
     @property
+    def size(self) -> int:
+        return self._counts.item(_SIZE)
+
+    @property
+    def ticks(self) -> int:
+        return self._counts.item(_TICKS)
+
+    @property
     def is_full(self) -> bool:
-        return self.ticks >= self._ticks_to_fill or self.size >= self.capacity
+        return _is_full(self._counts.tolist(), (self.capacity, self._ticks_to_fill))
 
     def add(
         self, observations: ArrayLike, actions: ArrayLike, log_probs: ArrayLike, values: ArrayLike,
@@ -101,21 +115,21 @@ class RolloutBuffer(SlotBuffer):
         finally:
             self.is_open[slots] = False
 
-    def close(self, batch: Experiences, ticks: int = 1) -> None:
-        """Appends the slots' open decisions."""
-        if self.size >= self.capacity or self.ticks >= self._ticks_to_fill:
+    def close(self, batch: Experiences, ticks: int = 1, counter: Indices = NO_COUNTER) -> bool:
+        """Appends the slots' open decisions, and adds their number to `counter`. Returns whether it is now full."""
+        status = _close.call(*self._tables(), counter, ticks, *self._rows_of(batch))
+        if status == _WAS_FULL:
             raise UsageError("The rollout buffer is full. Call finalize_rollout, and begin_rollout after the updates.")
-        self._require_fit(batch)
-        cut_count = _close.call(
-            self.open, self.closed, self.outcomes, self.cuts, self.is_open, self.last_rows, self._following, self.size,
-            self._cut_count, batch.slots, batch.rewards, batch.terminated, batch.truncated, batch.next_observations,
-            batch.final_observations,
-        )  # fmt: skip
-        if cut_count < 0:
-            raise self._refusal(batch, -1 - cut_count)
-        self.size += len(batch.slots)
-        self.ticks += ticks
-        self._cut_count = cut_count
+        if status >= _REFUSED:
+            raise self._refusal(batch, status - _REFUSED)
+        return status == _NOW_FULL
+
+    def closing(
+        self, selection: Selection, batch: Experiences, counter: Indices, when_full: Step, refused: Step
+    ) -> Task:
+        """`close`, as a task."""
+        arguments = *self._tables(), counter, 1, selection, batch.arrays()
+        return _close.bind(arguments, lambda status: when_full() if status == _NOW_FULL else refused())
 
     def leave(self, slots: Indices) -> None:
         self._cut(np.intersect1d(slots, np.flatnonzero(self.last_rows >= 0)))
@@ -128,7 +142,7 @@ class RolloutBuffer(SlotBuffer):
     def record_advantages(self, gae: Gae) -> None:
         """Fills in `outcomes.advantages` and `outcomes.returns`."""
         self._cut(np.flatnonzero(self.last_rows >= 0))
-        if count := self._cut_count:
+        if count := self._counts[_CUTS]:
             values = gae.values(self.cuts.next_observations[:count])
             self.outcomes.bootstraps[self.cuts.rows[:count]] = shaped(values, (count,), "the critic's values")
         carries = np.empty((len(self.is_open), 2))
@@ -144,25 +158,29 @@ class RolloutBuffer(SlotBuffer):
 
     def clear(self) -> None:
         """Drops the rows. Open decisions carry over."""
-        self.size = self.ticks = self._cut_count = 0
+        self._counts.fill(0)
         self.last_rows.fill(-1)
 
     def state(self) -> State:
         return super().state() | {
             "size": self.size, "ticks": self.ticks, "following": self._following,
             "closed": first_rows(self.closed, self.size), "outcomes": first_rows(self.outcomes, self.size),
-            "cuts": first_rows(self.cuts, self._cut_count),
+            "cuts": first_rows(self.cuts, self._counts[_CUTS]),
         }  # fmt: skip
 
     def restore(self, state: State) -> None:
-        self.size, self.ticks, self._cut_count = state["size"], state["ticks"], len(state["cuts"]["rows"])
+        self._counts[:] = state["size"], state["ticks"], len(state["cuts"]["rows"])
         super().restore(state)
 
+    def _tables(self) -> tuple[Any, ...]:
+        slots, limits = (self.is_open, self.last_rows, self._following), (self.capacity, self._ticks_to_fill)
+        return self.open, self.closed, self.outcomes, self.cuts, *slots, self._counts, limits
+
     def _cut(self, slots: Indices) -> None:
-        places = slice(self._cut_count, self._cut_count + len(slots))
+        places = slice(self._counts[_CUTS], self._counts[_CUTS] + len(slots))
         self.cuts.rows[places], self.cuts.next_observations[places] = self.last_rows[slots], self._following[slots]
         self.outcomes.endings[self.last_rows[slots]] = CUT
-        self.last_rows[slots], self._cut_count = -1, places.stop
+        self.last_rows[slots], self._counts[_CUTS] = -1, places.stop
 
     def _widen(self, slots: int) -> None:
         size = self.n_steps * slots * row_size(*self.closed, *self.outcomes)
@@ -176,31 +194,43 @@ class RolloutBuffer(SlotBuffer):
             self.cuts = lengthened(self.cuts, rows)
 
 
-@Kernel
+@TaskKernel
 def _close(
     open_: Decisions, closed: Decisions, outcomes: Outcomes, cuts: Cuts, is_open: Flags, last_rows: Indices,
-    following: Floats, size: int, cut_count: int, slots: Indices, rewards: Floats, terminated: Flags, truncated: Flags,
-    next_observations: Floats, final_observations: Floats,
+    following: Floats, counts: Indices, limits: tuple[int, int], counter: Indices, ticks: int, selection: Selection,
+    batch: tuple[Any, ...],
 ) -> int:  # fmt: skip
-    """The new number of cuts, or else -1 minus the position of a row that is refused."""
-    refused = close_slots(is_open, slots, rewards)
+    """If a row is refused, nothing changes, and its position is added to the status."""
+    if _is_full(counts, limits):
+        return _WAS_FULL
+    rewards, terminated, truncated, next_observations, final_observations, _, _ = batch
+    slots, sources = selected(selection)
+    refused = close_slots(is_open, slots, sources, rewards)
     if refused != NONE_REFUSED:
-        return -1 - refused
+        return _REFUSED + refused
     for i in range(len(slots)):
-        slot, row = slots[i], size + i
+        slot, source, row = slots[i], sources[i], counts[_SIZE] + i
         copy_row(closed.observations, row, open_.observations, slot)
         copy_row(closed.masks, row, open_.masks, slot)
         copy_row(closed.actions, row, open_.actions, slot)
         closed.log_probs[row], closed.values[row] = open_.log_probs[slot], open_.values[slot]
-        outcomes.slots[row], outcomes.rewards[row] = slot, rewards[i]
-        ending = outcomes.endings[row] = TERMINATED if terminated[i] else CUT if truncated[i] else CONTINUES
+        outcomes.slots[row], outcomes.rewards[row] = slot, rewards[source]
+        ending = outcomes.endings[row] = TERMINATED if terminated[source] else CUT if truncated[source] else CONTINUES
         last_rows[slot] = row if ending == CONTINUES else -1
-        copy_row(following, slot, next_observations, i)
+        copy_row(following, slot, next_observations, source)
         if ending == CUT:
-            cuts.rows[cut_count] = row
-            copy_row(cuts.next_observations, cut_count, final_observations, i)
-            cut_count += 1
-    return cut_count
+            cuts.rows[counts[_CUTS]] = row
+            copy_row(cuts.next_observations, counts[_CUTS], final_observations, source)
+            counts[_CUTS] += 1
+    counts[_SIZE] += len(slots)
+    counts[_TICKS] += ticks
+    if len(counter):
+        counter[0] += len(slots)
+    return _NOW_FULL if _is_full(counts, limits) else 0
+
+
+def _is_full(counts: Any, limits: tuple[int, int]) -> bool:
+    return counts[_SIZE] >= limits[0] or counts[_TICKS] >= limits[1]  # type: ignore[no-any-return]
 
 
 @Kernel

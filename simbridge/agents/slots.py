@@ -1,19 +1,21 @@
 """What every buffer keeps for each slot: at most one open decision."""
 
 import math
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simbridge.core.arrays import Flags, Floats, Indices
+from simbridge.core.arrays import NO_ROWS, Flags, Floats, Indices, first_numbers
 from simbridge.core.errors import NonFiniteError, UsageError
 from simbridge.core.experience import Experiences
+from simbridge.core.port import BrainPort
 from simbridge.core.state import State, copy_arrays
 from simbridge.jit.compile import Kernel
 
 MAX_SLOTS = 2**24
 NONE_REFUSED = -1
+NO_COUNTER = np.zeros(0, np.int64)
 
 Table = TypeVar("Table", bound=NamedTuple)
 
@@ -31,6 +33,30 @@ def empty_decisions(observation_size: int, action_width: int) -> Decisions:
     return Decisions(rows[0], np.zeros((0, 0), np.bool_), rows[1], np.zeros(0, np.float32), np.zeros(0, np.float32))
 
 
+class Selection(NamedTuple):
+    """Which rows of some arrays a kernel is to take, and the slot of each."""
+
+    slots: Indices
+    rows: Indices
+    flags: Flags = np.zeros(0, np.bool_)
+    """If there are any, `selected` first fills in the slots and rows: those of the seats that are flagged."""
+    seats: Indices = NO_ROWS
+    """The row of each slot."""
+
+    @classmethod
+    def of_flagged(cls, flags: Flags, seats: Indices) -> Self:
+        return cls(np.empty_like(seats), np.empty_like(seats), flags, seats)
+
+
+def selected(selection: Selection) -> tuple[Indices, Indices]:
+    """The slots, and their rows."""
+    count = 0 if len(selection.flags) else len(selection.slots)
+    for slot in range(len(selection.seats)):
+        selection.slots[count], selection.rows[count] = slot, selection.seats[slot]
+        count += selection.flags[selection.seats[slot]]
+    return selection.slots[:count], selection.rows[:count]
+
+
 class SlotBuffer:
     """Once closed, a slot's open decision becomes the buffer's next row."""
 
@@ -42,9 +68,11 @@ class SlotBuffer:
 
     def begin(self, slots: Indices) -> None:
         """Marks the slots as open, for the caller to fill in their rows of `open`."""
-        refused = flip.call(self.is_open, slots, True)
-        if refused == NONE_REFUSED:
-            return
+        while (refused := flip.call(self.is_open, slots, True)) != NONE_REFUSED:
+            self.make_room(slots, refused)
+
+    def make_room(self, slots: Indices, refused: int) -> None:
+        """For slots that `flip` would not open. It raises, unless they are only new."""
         slot = int(slots[refused])
         if not 0 <= slot < MAX_SLOTS:
             raise UsageError(f"A slot is a number from 0 to {MAX_SLOTS - 1}, not slot={slot}.")
@@ -54,7 +82,13 @@ class SlotBuffer:
                 "Give each agent its own slot=, and call on_episode_start(slot) after leaving an episode early."
             )
         self._widen(min(int(slots.max()) + 1, MAX_SLOTS))
-        self.begin(slots)
+
+    def expect(self, port: BrainPort, slots: int) -> None:
+        """Makes all the room that a port will need, so that no array has to move."""
+        if slots > len(self.is_open):
+            self._widen(slots)
+        if port.masks is not None:
+            self.hold_masks(port.masks.shape[1])
 
     def leave(self, slots: Indices) -> None:
         """Drops the slots' open decisions. Their episodes count as truncated."""
@@ -77,11 +111,13 @@ class SlotBuffer:
         self.open, self.is_open = lengthened(self.open, slots), with_length(self.is_open, slots)
         self.last_rows = with_length(self.last_rows + 1, slots) - 1
 
-    def _require_fit(self, batch: Experiences) -> None:
+    def _rows_of(self, batch: Experiences) -> tuple[Selection, tuple[Any, ...]]:
+        """As `_closing` takes them."""
         if batch.next_observations.shape[1] != (size := self.open.observations.shape[1]):
             raise UsageError(
                 f"Expected next observations of shape (n, {size}), but got {batch.next_observations.shape}."
             )
+        return Selection(batch.slots, first_numbers(len(batch.slots))), batch.arrays()
 
     def _refusal(self, batch: Experiences, row: int) -> Exception:
         slot = int(batch.slots[row])
@@ -118,10 +154,10 @@ def copy_row(target: NDArray[Any], target_row: int, source: NDArray[Any], source
         target[target_row, k] = source[source_row, k]
 
 
-def close_slots(is_open: Flags, slots: Indices, rewards: Floats) -> int:
+def close_slots(is_open: Flags, slots: Indices, rows: Indices, rewards: Floats) -> int:
     """As `flip`, but it refuses a reward that is not finite too."""
     for i in range(len(slots)):
-        if not math.isfinite(rewards[i]):
+        if not math.isfinite(rewards[rows[i]]):
             return i
     return flip(is_open, slots, False)
 

@@ -29,7 +29,7 @@ class _AfterGymnasium:
         spec: Any = PathFinder.find_spec(name) if name == "gymnasium" else None
         if spec and spec.origin:
             execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: execute(module) or _register(module)
+            spec.loader.exec_module = lambda module: [step(module) for step in (execute, _register)]
             return spec  # type: ignore[no-any-return]
         return None
 

@@ -60,6 +60,8 @@ class Worlds(BatchedEnv):
     `pausable` worlds can be left out of a step, and are slower.
     """
 
+    may_add_metrics = False
+
     def __init__(
         self,
         game: Plugin | App,
@@ -125,6 +127,12 @@ class Worlds(BatchedEnv):
             self._run(0, self._first_reset_phase)
             self.before_resets()
         self._run(self._first_reset_phase if self.before_resets else 0, len(self._phases))
+
+    def bound_step(self) -> Callable[[], None]:
+        needs_python = self._python_phases or self.before_resets or self._running is not None
+        if isinstance(self._runner, DebugRunner) or needs_python or type(self).step is not Worlds.step:
+            return self.step
+        return self._runner.task(len(self._phases), self.step)
 
     def reset(self, seed: int | None = None, worlds: Iterable[int] | None = None) -> None:
         """Starts new episodes in the chosen worlds, by default in all. With a seed, their first of that seed."""

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from simbridge.core.errors import GameError, SimbridgeError
 from simbridge.core.protocols import ActMode, BatchedEnv
-from simbridge.jit.threads import shares
+from simbridge.jit.threads import share_of
 from simbridge.training.actors import RandomActor
 
 MakeBatch = Callable[[int, int], BatchedEnv]
@@ -58,7 +58,7 @@ class WorkerBatch(BatchedEnv):
             self.brains = {name: port.for_worlds(num_envs) for name, port in one.brains.items()}
             self.time_limit = one.time_limit
         self.num_envs, self.metrics, self.ended = num_envs, {}, np.zeros(num_envs, np.bool_)
-        self._parts = parts = shares(num_envs, workers)
+        self._parts = parts = [share_of(num_envs, part, workers) for part in range(workers)]
         self._inputs, self._outputs = (
             [_bytes_of(arrays(self), num_envs, *part) for part in parts] for arrays in (_inputs, _outputs)
         )

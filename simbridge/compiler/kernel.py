@@ -19,8 +19,8 @@ from simbridge.ecs.stages import Cells, One, Parameter, Phase, Ring, Stage
 from simbridge.jit.compile import GAME, Inlinable, entry_point, inlinable
 from simbridge.jit.reach import fingerprint
 
-Kernel = Callable[[int, int, int, int, int], bool]
-"""Takes the address of `Memory.addresses`, then start and stop for worlds and for phases. Returns if any failed."""
+Kernel = Callable[[int, int, int, int, int], int]
+"""Takes the address of `Memory.addresses`, then start and stop for worlds and for phases. Returns 1 if any failed."""
 
 
 STAGE_BITS = 16
@@ -58,7 +58,7 @@ def compile_kernel(name: str, schema: Schema, phases: Sequence[Phase], failures:
             def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
                 return _Writer(context, builder, stages, compiled, failures).kernel(schema, phases, *arguments)
 
-            return types.boolean(*[types.int64] * 5), write
+            return types.int64(*[types.int64] * 5), write
 
         return lambda addresses, start, stop, first_phase, last_phase: emit(
             addresses, start, stop, first_phase, last_phase
@@ -149,7 +149,7 @@ class _Writer:
                     self._phase(phase, tile, lanes)
             with self._lanes(tile, lanes) as world:
                 builder.store(builder.or_(builder.load(failed), self._load(self._failures, world)), failed)
-        return builder.icmp_signed("!=", builder.load(failed), INT(0))
+        return builder.zext(builder.icmp_signed("!=", builder.load(failed), INT(0)), INT)
 
     def _phase(self, phase: Phase, tile: Place, lanes: Any) -> None:
         if phase.where is None:

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from simbridge.compiler.handles import Schema
 from simbridge.compiler.kernel import STAGE_BITS, all_stages, compile_kernel, raise_noted
+from simbridge.core.arrays import Indices
 from simbridge.core.errors import TickError
 from simbridge.ecs.binding import place_of
 from simbridge.ecs.columns import TILE, Column
@@ -18,31 +19,58 @@ from simbridge.ecs.memory import Memory
 from simbridge.ecs.stages import Phase, Stage
 from simbridge.ecs.views import Host
 from simbridge.jit import reach, trig
-from simbridge.jit.threads import run_together, shares
+from simbridge.jit.addresses import call_entry_point
+from simbridge.jit.compile import address_of
+from simbridge.jit.tasks import Task, TaskKernel
+from simbridge.jit.threads import Shared, crew_for, share_of
 
-_SECONDS_FOR_A_THREAD = 150e-6  # of work, to outweigh waking it
+_SECONDS_FOR_A_THREAD = 12e-6  # of work, to outweigh moving its results to another core's cache
+_RUNS_BETWEEN_TIMINGS = 64
+_FAILED, _TIMING_DUE = 1, 2
 
 
 class CompiledRunner:
+    """No world's result depends on how they are split among threads, so that follows the clock."""
+
     def __init__(self, memory: Memory, phases: Sequence[Phase], failures: Column, threads: int) -> None:
         self._kernel = compile_kernel(memory.layout.app.title, Schema(memory.layout), phases, failures)
         self._memory = memory
         self._address = memory.addresses.ctypes.data
+        self._program = address_of(self._kernel), self._address, memory.worlds
         self._stages = all_stages(phases)
         self._failures = failures
         self._threads = min(threads, memory.tiles)
+        self._paces = [np.array([1, 0]) for _ in range(len(phases) + 1)]
+        """For the runs from each phase: their parts, and how many are left until one is timed."""
         self._seconds: dict[int, float] = {}
         self.failed = False
 
     def run(self, first_phase: int, last_phase: int) -> None:
-        worlds = self._memory.worlds
+        pace = self._paces[first_phase]
         if self._threads == 1:
-            self.failed |= self._kernel(self._address, 0, worlds, first_phase, last_phase)
-            return
-        # No world's result depends on the split, so it can follow the clock.
-        seconds = self._seconds.get(first_phase, 0.0)
-        parts = shares(worlds, min(self._threads, int(seconds / _SECONDS_FOR_A_THREAD)), TILE)
-        run_together(self._run_timed, [(*part, first_phase, last_phase) for part in parts])
+            status = self._kernel(self._address, 0, self._memory.worlds, first_phase, last_phase)
+        elif (status := _run_on_threads.call(*self._work(first_phase, last_phase))) == _TIMING_DUE:
+            is_new, pace[1] = first_phase not in self._seconds, _RUNS_BETWEEN_TIMINGS
+            began = time.perf_counter()
+            status = _run_on_threads.call(*self._work(first_phase, last_phase))
+            seconds = (time.perf_counter() - began) * pace.item(0)
+            # The quicker of two, since a run that was interrupted says nothing.
+            pace[0] = self._parts_for(min(seconds, self._seconds.get(first_phase, seconds)))
+            pace[1], self._seconds[first_phase] = 0 if is_new else pace[1], seconds
+        if status:
+            self.failed = True
+
+    def task(self, last_phase: int, step: Callable[[], None]) -> Task:
+        """Runs all the phases. `step` does the same from Python, and raises any error."""
+
+        def otherwise(status: int) -> None:
+            if status == _FAILED:
+                raise self.take_error()
+            step()
+
+        if self._threads == 1:
+            self._paces[0][1] = -1
+        return _run_on_threads.bind(self._work(0, last_phase), otherwise)
 
     def take_error(self) -> TickError:
         failures = self._memory.arrays[self._failures.array]
@@ -57,13 +85,26 @@ class CompiledRunner:
             cause = error
         return _tick_error(self._stages[number - 1], world, cause, len(failed) - 1)
 
-    def _run_timed(self, start: int, stop: int, first_phase: int, last_phase: int) -> None:
-        began = time.perf_counter()
-        if self._kernel(self._address, start, stop, first_phase, last_phase):
-            self.failed = True
-        if start == 0:
-            seconds = (time.perf_counter() - began) * self._memory.worlds / stop
-            self._seconds[first_phase] = 0.75 * self._seconds.get(first_phase, seconds) + 0.25 * seconds
+    def _work(self, first_phase: int, last_phase: int) -> tuple[Any, ...]:
+        return crew_for(self._threads), self._paces[first_phase], self._program, first_phase, last_phase
+
+    def _parts_for(self, seconds: float) -> int:
+        return max(1, min(self._threads, int(seconds / _SECONDS_FOR_A_THREAD)))
+
+
+@TaskKernel
+def _run_on_threads(crew: Indices, pace: Indices, program: tuple[int, int, int], first: int, last: int) -> int:
+    if pace[1] == 0:
+        return _TIMING_DUE
+    pace[1] -= 1
+    return _run_part(crew[: pace[0] - 1], (program, first, last))
+
+
+@Shared
+def _run_part(part: int, parts: int, program: tuple[int, int, int], first_phase: int, last_phase: int) -> int:
+    code, addresses, worlds = program
+    start, stop = share_of(worlds, part, parts, TILE)
+    return call_entry_point(code, (addresses, start, stop, first_phase, last_phase))  # type: ignore[no-any-return]
 
 
 class DebugRunner:

@@ -18,6 +18,7 @@ CACHE_LINE = 64
 
 NO_ROWS: Indices = np.zeros(0, np.int64)
 NO_ACTIONS: Floats = np.zeros((0, 0), np.float32)
+_NUMBERS = np.arange(4096)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -27,6 +28,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     memory = np.zeros(size + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def first_numbers(count: int) -> Indices:
+    """`np.arange`, but not to be written to."""
+    return _NUMBERS[:count] if count <= len(_NUMBERS) else np.arange(count)
 
 
 def shaped(numbers: Any, shape: tuple[int, ...], what: str) -> Floats:

@@ -89,3 +89,8 @@ class Experiences:
         ):
             shapes = ", ".join(f"{name} {getattr(self, name).shape}" for name in self.__slots__)
             raise UsageError(f"Experiences need one row for each slot in every array, but got {shapes}.")
+
+    def arrays(self) -> tuple[Any, ...]:
+        """In the order that kernels take them."""
+        ends = self.rewards, self.terminated, self.truncated
+        return *ends, self.next_observations, self.final_observations, self.next_masks, self.final_masks

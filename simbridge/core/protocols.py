@@ -3,7 +3,7 @@
 import enum
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
@@ -87,6 +87,7 @@ class BatchedEnv(ABC):
     """The worlds whose episode ended at the latest step."""
     metrics: Mapping[str, Doubles]
     """The game's own metrics, for each world's latest finished episode."""
+    may_add_metrics = True
     time_limit = 0
     """The most ticks in an episode, or 0 if that is not known."""
     title = "game"
@@ -105,6 +106,10 @@ class BatchedEnv(ABC):
     @abstractmethod
     def step(self) -> None:
         """Reads each port's actions, and writes the rest of it."""
+
+    def bound_step(self) -> Callable[[], None]:
+        """`step`, if it can be had as a task that machine code calls."""
+        return self.step
 
     def start(self, seed: int) -> None:
         """Resets from a user's seed, so that neighbouring seeds share no world."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
@@ -110,6 +110,12 @@ def entry_point(
         return result.entry_point
 
 
+def address_of(entry: Any) -> int:
+    """Of an entry point's machine code, for `call_entry_point`."""
+    result = next(result for result in _entry_points.values() if result.entry_point is entry)
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
 class Kernel(reach.Twofold, Generic[P, R]):
     """Decorates an allocation-free numeric function, which `call` then runs as machine code.
 
@@ -117,18 +123,22 @@ class Kernel(reach.Twofold, Generic[P, R]):
     tick does. So callers pass C-contiguous arrays of unchanging dtypes. Compiled code may call a kernel too.
     """
 
-    def __init__(self, function: Callable[P, R]) -> None:
+    def __init__(self, function: Callable[P, R], name: str = "") -> None:
         self.function: Callable[P, R] = function
+        self._name = name or function.__name__
         self.call: Callable[P, R] = self._first_call
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.call(*args, **kwargs)
 
+    def compiled_for(self, *args: Any) -> Callable[P, R]:
+        key = reach.fingerprint(self.function)
+        types_now = tuple(map(numba.typeof, args))
+        self.call = cast(Callable[P, R], entry_point(self._name, key, LEARNER, types_now, lambda: self.function))
+        return self.call
+
     def _first_call(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        name, key = self.function.__name__, reach.fingerprint(self.function)
-        self.call = entry_point(name, key, LEARNER, tuple(map(numba.typeof, args)), lambda: self.function)
-        result: R = self.call(*args, **kwargs)
-        return result
+        return self.compiled_for(*args)(*args, **kwargs)
 
 
 class Method(reach.Twofold, Generic[P, R]):

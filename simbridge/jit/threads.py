@@ -1,19 +1,29 @@
-"""A plain thread pool for kernels that release the GIL.
+"""Threads that compiled code hands work to, in well under a microsecond. They never hold the GIL.
 
 Not numba's `prange`, which swallows errors, resets torch's thread count and dies after a fork.
 """
 
-import itertools
+import functools
 import os
-import queue
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
+from simbridge.core.arrays import Indices
 from simbridge.core.errors import UsageError
-from simbridge.jit.teamwork import linger, new_board
+from simbridge.jit import atomics
+from simbridge.jit.addresses import call_at, checked, code_of, on_stack
+from simbridge.jit.compile import Kernel, not_inlined
+from simbridge.jit.reach import Twofold
 
 MAX_THREADS = 1024
+
+_STATE, _CODE, _ARGUMENTS, _PART, _RESULT, _LOCK = range(6)
+_AWAKE, _ASLEEP, _RESERVED, _POSTED, _BUSY, _DONE = range(6)
+_SPINS_BEFORE_SLEEPING = 3_000_000  # a few milliseconds: waking a thread costs as much as a small job does
+
+_mailboxes = atomics.new_lines(MAX_THREADS)
+_hiring = threading.Lock()
 
 
 def thread_count(requested: int | None) -> int:
@@ -25,73 +35,93 @@ def thread_count(requested: int | None) -> int:
     return requested
 
 
-def shares(count: int, parts: int, multiple: int = 1) -> list[tuple[int, int]]:
-    """Splits `range(count)` into at most `parts` even (start, stop) pairs, each starting at a multiple."""
+def share_of(count: int, part: int, parts: int, multiple: int = 1) -> tuple[int, int]:
+    """The start and stop of one of the even parts of `range(count)`. Each starts at a multiple."""
     blocks = -(-count // multiple)
-    parts = max(1, min(parts, blocks))
-    edges = [min(count, blocks * part // parts * multiple) for part in range(parts + 1)]
-    return [(edges[part], edges[part + 1]) for part in range(parts)]
+    return min(count, blocks * part // parts * multiple), min(count, blocks * (part + 1) // parts * multiple)
 
 
-def run_together(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> None:
-    """Calls `function` with each tuple of arguments, the first on this thread, and waits for them all."""
-    workers = [_Worker.take() for _ in calls[1:]]
-    for worker, arguments in zip(workers, calls[1:], strict=True):
-        worker.start(function, arguments)
-    try:
-        function(*calls[0])
-    finally:
-        errors = [worker.finish() for worker in workers]
-    for error in errors:
-        if error is not None:
-            raise error
+@functools.cache
+def crew_for(parts: int) -> Indices:
+    """The mailboxes of the threads that will help the caller with this many parts."""
+    with _hiring:
+        for mailbox in _mailboxes[: parts - 1]:
+            if not mailbox[_LOCK]:
+                mailbox[_LOCK] = atomics.new_held_lock()
+                serve = _serve.compiled_for(mailbox)
+                threading.Thread(target=serve, args=(mailbox,), name="simbridge-worker", daemon=True).start()
+    return _mailboxes[: parts - 1]
 
 
-class _Worker:
-    """A thread that stays awake for a while after each job. Waking one costs as much as a small job does."""
+class Shared(Twofold):
+    """Decorates `work(part, parts, *arguments)`. Compiled code calls it as `work(crew, arguments)`.
 
-    idle: ClassVar[list["_Worker"]] = []
+    Each thread of the crew then gets a part, and the caller gets the first. The result is the OR of theirs.
+    In Python there is one part.
+    """
 
-    def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Callable[..., Any], tuple[Any, ...]]] = queue.SimpleQueue()
-        self._results: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-        self._started, self._finished = new_board(1)
-        self._count = 0
-        linger.call(self._finished, 0)  # compiles it here, and not on the new thread
-        threading.Thread(target=self._work, name="simbridge-worker", daemon=True).start()
+    def __init__(self, work: Callable[..., int]) -> None:
+        def do_part(part: int, given: Any) -> int:
+            return work(part, given[0], *given[1])
 
-    @classmethod
-    def take(cls) -> "_Worker":
-        try:
-            return cls.idle.pop()
-        except IndexError:
-            return cls()
+        def share(crew: Indices, arguments: Any) -> int:
+            given = len(crew) + 1, arguments
+            return checked(_spread(crew, code_of(do_part, given), on_stack(given)))
 
-    def start(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self._jobs.put((function, arguments))
-        self._started[0] = self._count = self._count + 1
+        self._work, self.function = work, share
 
-    def finish(self) -> BaseException | None:
-        if self._results.empty():
-            linger.call(self._finished, self._count)
-        error = self._results.get()
-        self.idle.append(self)
-        return error
-
-    def _work(self) -> None:
-        for count in itertools.count(1):
-            self._results.put(_error_of(*self._jobs.get()))
-            self._finished[0] = count
-            linger.call(self._started, count + 1)
+    def __call__(self, crew: Indices, arguments: tuple[Any, ...]) -> int:
+        return self._work(0, 1, *arguments)
 
 
-def _error_of(function: Callable[..., Any], arguments: tuple[Any, ...]) -> BaseException | None:
-    try:
-        function(*arguments)
-    except BaseException as error:
-        return error
-    return None
+@not_inlined
+def _spread(crew: Indices, code: int, arguments: int) -> int:
+    """The caller does the part of any thread that is late or has other work, so that results never depend on timing."""
+    for helper in range(len(crew)):
+        mailbox = crew[helper]
+        is_awake = atomics.swap(mailbox, _AWAKE, _RESERVED)
+        if is_awake or atomics.swap(mailbox, _ASLEEP, _RESERVED):
+            mailbox[_CODE], mailbox[_ARGUMENTS], mailbox[_PART] = code, arguments, helper + 1
+            atomics.swap(mailbox, _RESERVED, _POSTED)
+            if not is_awake:
+                atomics.release(mailbox[_LOCK])
+    result: int = call_at(code, arguments, 0)
+    for helper in range(len(crew)):
+        mailbox = crew[helper]
+        is_ours = mailbox[_ARGUMENTS] == arguments
+        if is_ours and not atomics.swap(mailbox, _POSTED, _RESERVED):
+            atomics.wait_for(mailbox, _DONE)
+            result |= mailbox[_RESULT]
+        else:
+            result |= call_at(code, arguments, helper + 1)
+        if is_ours:
+            mailbox[_ARGUMENTS] = 0
+            atomics.swap(mailbox, mailbox[_STATE], _AWAKE)
+    return result
+
+
+@Kernel
+def _serve(mailbox: Indices) -> None:
+    spins = 0
+    while mailbox[_LOCK]:
+        spins += 1
+        if atomics.read(mailbox) == _POSTED and atomics.swap(mailbox, _POSTED, _BUSY):
+            mailbox[_RESULT], spins = call_at(mailbox[_CODE], mailbox[_ARGUMENTS], mailbox[_PART]), 0
+            atomics.swap(mailbox, _BUSY, _DONE)
+        elif spins > _SPINS_BEFORE_SLEEPING and atomics.swap(mailbox, _AWAKE, _ASLEEP):
+            atomics.acquire(mailbox[_LOCK])
+            spins = 0
+        elif spins % atomics.SPINS_BEFORE_YIELDING == 0:
+            atomics.let_others_run()
+
+
+def _forget_the_crew() -> None:
+    """A forked process has none of the threads."""
+    global _hiring
+    _hiring = threading.Lock()
+    _mailboxes.fill(0)
+    crew_for.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_Worker.idle.clear)
+    os.register_at_fork(after_in_child=_forget_the_crew)

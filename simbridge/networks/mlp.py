@@ -20,6 +20,7 @@ from simbridge.networks.normalizer import limit_for, normalised
 from simbridge.networks.products import PANEL, add_outer, multiply
 
 TILE = 64
+_PLANES = 4
 
 _ONES = np.ones(TILE, np.float32)
 
@@ -36,12 +37,15 @@ class Layer(NamedTuple):
 
 
 class Tiles(NamedTuple):
-    """What a kernel needs to run a network on one thread."""
+    """What a kernel needs to run a network."""
 
     layers: Indices
     parameters: Floats
     memory: Floats
-    """Planes of [row, sample]: values, their gradients, and activation slopes. A fourth is for products to work in."""
+    """Planes of [row, sample]: values, their gradients, and activation slopes. A fourth is for products to work in.
+
+    Each thread has four.
+    """
     input_count: int
     output_count: int
     most_samples: int
@@ -115,14 +119,19 @@ class Mlp:
         storage[start : start + self._size] = self.parameters
         self._storage, self._start, self.parameters = storage, start, storage[start : start + self._size]
 
-    def tiles(self) -> Tiles:
+    def tiles(self, threads: int = 1) -> Tiles:
         layers = np.array([layer._replace(offset=layer.offset + self._start) for layer in self.layers], np.int64)
-        memory = aligned_zeros((4, max(self._rows, PANEL) * TILE), np.float32)
+        memory = aligned_zeros((_PLANES * threads, max(self._rows, PANEL) * TILE), np.float32)
         return Tiles(layers, self._storage, memory, self.inputs, self.outputs, TILE, self._limit)
 
     def _add_layer(self, input_row: int, inputs: int, output_row: int, outputs: int, activation: int) -> None:
         self.layers.append(Layer(input_row, inputs, output_row, outputs, self._size, activation))
         self._size += (inputs + 1) * outputs
+
+
+@Method
+def for_thread(tiles: Tiles, thread: int) -> Tiles:
+    return Tiles(tiles.layers, tiles.parameters, tiles.memory[_PLANES * thread :], *tiles[3:])
 
 
 @Method

@@ -41,8 +41,8 @@ class Network(Protocol):
     metrics: Mapping[str, float]
     """The network's own, from its latest update."""
 
-    def tiles(self) -> Tiles:
-        """For one thread to give to `forward` and `backward`."""
+    def tiles(self, threads: int = 1) -> Tiles:
+        """To give to `forward` and `backward`, after `for_thread` if there are several."""
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Views of all that it has learnt, by name."""

@@ -33,34 +33,38 @@ def normalised(number: Any, shift: Any, scale: Any, limit: Any) -> Any:
     return min(max((number - shift) * scale, -limit), limit)
 
 
+def normalise_row(row: Floats, transform: Floats, limit: float, out: Floats) -> None:
+    for k in range(transform.shape[1]):
+        out[k] = normalised(row[k], transform[0, k], transform[1, k], np.float32(limit))
+
+
 @Kernel
-def normalise_rows(rows: Floats, transform: Floats, limit: float, out: Floats, places: Indices) -> None:
-    """Writes each row at its place in `out` or, with no `places`, at its own."""
+def normalise_rows(rows: Floats, transform: Floats, limit: float, out: Floats) -> None:
     for i in range(len(rows)):
-        row, result = rows[i], out[places[i] if len(places) else i]
-        for k in range(transform.shape[1]):
-            result[k] = normalised(row[k], transform[0, k], transform[1, k], np.float32(limit))
+        normalise_row(rows[i], transform, limit, out[i])
 
 
 @Kernel
-def absorb(normalizer: Normalizer, rows: Floats, learn: bool) -> bool:
-    """Whether all the rows are finite. If so, and `learn` is set, they join the statistics."""
+def absorb(normalizer: Normalizer, table: Floats, rows: Indices, learn: bool) -> bool:
+    """Whether those rows, or with none all, are finite. If so, and `learn` is set, they join the statistics."""
+    added = len(rows) or len(table)
     moments = normalizer.moments
     count, mean, variance = moments[_COUNT], moments[_MEAN], moments[_VARIANCE]
     sums, squares = moments[_SUM], moments[_SQUARES]
     for k in range(len(mean)):
         sums[k] = squares[k] = 0.0
-    for i in range(len(rows)):
+    for i in range(added):
+        row = table[rows[i] if len(rows) else i]
         for k in range(len(mean)):
-            deviation = rows[i, k] - mean[k]
+            deviation = row[k] - mean[k]
             sums[k] += deviation
             squares[k] += deviation * deviation
     for k in range(len(mean)):
         if not math.isfinite(squares[k]):
             return False
-    if learn and len(rows):
+    if learn and added:
         for k in range(len(mean)):
-            total = count[k] + len(rows)
+            total = count[k] + added
             shift = sums[k] / total
             variance[k] = max(0.0, (variance[k] * count[k] + squares[k]) / total - shift * shift)
             mean[k] += shift

@@ -5,15 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.tuple import tuple_setitem
 
 from simbridge.core.arrays import CACHE_LINE, Doubles, Floats, Indices, aligned_zeros
 from simbridge.core.state import State, copy_arrays
 from simbridge.jit import teamwork
 from simbridge.jit.compile import Kernel
-from simbridge.jit.threads import run_together
+from simbridge.jit.reach import Twofold
+from simbridge.jit.threads import Shared, crew_for
 from simbridge.networks.adam import Adam, apply_gradients, follow, new_adam, sum_gradients
 from simbridge.networks.blocks import LANES
-from simbridge.networks.mlp import TILE, Tiles
+from simbridge.networks.mlp import TILE, Tiles, for_thread
 from simbridge.networks.network import Network
 
 TileLoss = Callable[[tuple[Tiles, ...], Any, int, int, np.float32, Floats, Doubles], None]
@@ -24,7 +26,7 @@ to the next argument, and their metrics to the last.
 _GRADIENT, _SUM, _APPLY = _STAGES = range(3)
 _STAGE_COUNT = len(_STAGES)
 _NORM = CACHE_LINE // 8 - 1  # the column of the totals that no loss uses
-_WORK_FOR_A_THREAD = 500_000  # samples times parameters, that outweigh handing them over
+_WORK_FOR_A_THREAD = 100_000  # samples times parameters, that outweigh handing them over
 _NO_TARGETS = np.zeros(0, np.float32)
 
 
@@ -49,7 +51,7 @@ class Optimizer:
         """Replaces each step's gradient with its mean over all processes."""
         self._kernel, self._is_compiled = steps, networks[0].is_compiled
         self._threads = threads if self._is_compiled else 1
-        self._tiles = [tuple(network.tiles() for network in networks) for _ in range(self._threads)]
+        self._tiles = tuple(network.tiles(self._threads) for network in networks)
         self.adam = new_adam(parameters, targets, self._threads)
         self._board = teamwork.new_board(self._threads)
         self._totals = aligned_zeros((self._threads, CACHE_LINE // 8), np.float64)
@@ -94,22 +96,21 @@ class Optimizer:
 
     def _run(self, parts: int, data: Any, edges: Indices, pace: Pace, first_phase: int, last_phase: int) -> None:
         run = self._kernel.call if self._is_compiled else self._kernel.function
-        self._board.fill(0)
-        work = parts, self._board, data, edges, pace, self.adam, self.steps, self._totals, first_phase, last_phase
-        if parts == 1:
-            run(0, self._tiles[0], *work)
-        else:
-            run_together(run, [(thread, self._tiles[thread], *work) for thread in range(parts)])
+        work = self._board, self._tiles, data, edges, pace, self.adam, self.steps, self._totals, first_phase, last_phase
+        run(crew_for(parts), work)
 
 
 def stepping_on(add_gradient: TileLoss) -> Kernel[Any, None]:
     """The kernel that an `Optimizer` needs for a loss. With torch networks, Python runs the same function."""
 
-    def take_steps(
-        thread: int, networks: tuple[Tiles, ...], parts: int, whole_board: Indices, data: Any, edges: Indices,
+    @Shared
+    def take_part(
+        thread: int, parts: int, whole_board: Indices, networks: tuple[Tiles, ...], data: Any, edges: Indices,
         pace: Pace, adam: Adam, steps_before: int, totals: Doubles, first_phase: int, last_phase: int,
-    ) -> None:  # fmt: skip
+    ) -> int:  # fmt: skip
         board, tile = whole_board[: parts + 1], networks[0].most_samples
+        for k in range(len(networks)):
+            networks = _replaced(networks, k, for_thread(networks[k], thread))
         for phase in range(first_phase, last_phase):
             minibatch, stage = divmod(phase, _STAGE_COUNT)
             start, stop, step = edges[minibatch], edges[minibatch + 1], steps_before + minibatch + 1
@@ -134,5 +135,20 @@ def stepping_on(add_gradient: TileLoss) -> Kernel[Any, None]:
                         follow(adam, part, parts, pace.target_share)
                 teamwork.finish(board)
             teamwork.wait(board, phase - first_phase)
+        return 0
+
+    def take_steps(crew: Indices, work: Any) -> None:
+        work[0].fill(0)
+        take_part(crew, work)
 
     return Kernel(take_steps)
+
+
+class _Replaced(Twofold):
+    function = staticmethod(lambda items, place, item: tuple_setitem(items, place, item))
+
+    def __call__(self, items: tuple[Tiles, ...], place: int, item: Tiles) -> tuple[Tiles, ...]:
+        return *items[:place], item, *items[place + 1 :]
+
+
+_replaced = _Replaced()

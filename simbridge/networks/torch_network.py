@@ -65,7 +65,10 @@ class TorchNetwork:
     def own_statistics(self) -> list[NDArray[Any]]:
         return list(self._statistics.values())
 
-    def tiles(self) -> Any:
+    def tiles(self, threads: int = 1) -> Any:
+        return self
+
+    def for_thread(self, thread: int) -> Any:
         return self
 
     def forward(
@@ -73,7 +76,7 @@ class TorchNetwork:
     ) -> tuple[Floats, Floats]:
         table, size = observations[rows] if len(rows) else observations, transform.shape[1]
         seen = np.empty((len(table), size), np.float32)
-        normalise_rows.call(table, transform, self.limit, seen, rows[:0])
+        normalise_rows.call(table, transform, self.limit, seen)
         for host, own in (self._host, self._flat), *self._mirrored:
             own.copy_(host)
         if self.module.training != learning:

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from simbridge.agents.agent import Agent
 from simbridge.core.arrays import Flags, Indices
 from simbridge.core.experience import TimeStep
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import ActMode, Actor, LearningAgent
+from simbridge.jit.tasks import Step
 
 
 class Driver:
@@ -48,6 +50,12 @@ class Driver:
             self.learner.observe_batch(batch)
         elif self._remembering:
             self._remembering.forget((self.port.terminated | self.port.truncated)[self.rows].nonzero()[0])
+
+    def steps(self) -> tuple[list[Step], list[Step]]:
+        """`act` and `observe`, as tasks if the actor offers any."""
+        if isinstance(self.learner, Agent):
+            return self.learner.bound_to(self.port, self.rows, self.act, self.observe)
+        return [self.act], [self.observe]
 
     def leave(self, worlds: Indices | None = None) -> None:
         """Tells the actor that the episodes of these worlds, by default of all, were broken off."""

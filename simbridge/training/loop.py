@@ -17,6 +17,7 @@ from simbridge.core.limits import whole
 from simbridge.core.protocols import ActMode, Actor, BatchedEnv
 from simbridge.core.seats import batched
 from simbridge.core.seeds import seed_words
+from simbridge.jit.tasks import Routine, Step
 from simbridge.training.driver import Driver, StepCollector
 
 AnyEnv = BatchedEnv | Env | Sequence[Env]
@@ -89,12 +90,26 @@ class AgentEnvLoop:
             for driver in self.drivers:
                 driver.observe()
         except (NonFiniteError, UsageError) as error:
-            if not self.drivers:
-                raise
-            slot = getattr(error, "slot", None)
-            world = "" if slot is None else f", world {driver.rows[slot] // driver.port.per_world}"
-            error.args = (f"Brain {self.brain_of(driver)!r}{world}: {error}",)
+            if self.drivers:
+                self._blame(driver, error)
             raise
+
+    def bound_ticks(self, afterwards: Sequence[Step]) -> Callable[[int], int]:
+        """`tick` and then `afterwards`, as `Routine.run`. It holds until anything else is asked of the players."""
+        acting, observing = zip(*(driver.steps() for driver in self.drivers), strict=True)
+        groups = [*acting, [self.env.bound_step()], *observing, afterwards]
+        owners = [*self.drivers, self.drivers[-1], *self.drivers, self.drivers[-1]]
+        owner_of_step = [owner for owner, steps in zip(owners, groups, strict=True) for _ in steps]
+        routine = Routine([step for steps in groups for step in steps])
+
+        def run(most_ticks: int) -> int:
+            try:
+                return routine.run(most_ticks)
+            except (NonFiniteError, UsageError) as error:
+                self._blame(owner_of_step[routine.latest], error)
+                raise
+
+        return run
 
     def reset(self, seed: int | None = None) -> None:
         """Breaks off every episode."""
@@ -174,6 +189,11 @@ class AgentEnvLoop:
 
     def brain_of(self, driver: Driver) -> str:
         return next(name for name, port in self.env.brains.items() if port is driver.port)
+
+    def _blame(self, driver: Driver, error: Exception) -> None:
+        slot = getattr(error, "slot", None)
+        world = "" if slot is None else f", world {driver.rows[slot] // driver.port.per_world}"
+        error.args = (f"Brain {self.brain_of(driver)!r}{world}: {error}",)
 
     def _refill(self, interrupter: Interrupter | None) -> None:
         self._pending.extend(self._collect(interrupter))

@@ -1,5 +1,6 @@
 """A loop as training runs it: with its learners' statistics, their past selves and a curriculum."""
 
+import functools
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -7,12 +8,14 @@ from typing import Any
 from simbridge.agents.rollout import RolloutBuffer
 from simbridge.core.seeds import seed_words
 from simbridge.core.state import State
+from simbridge.jit.tasks import Step
 from simbridge.training.curriculum import Curriculum
 from simbridge.training.loop import MOST_IDLE_TICKS, AgentEnvLoop, Interrupter, nobody_decides
 from simbridge.training.self_play import OpponentPool
 from simbridge.training.statistics import EpisodeTotals, MetricTotals
 
 _FEW_IDLE_TICKS, _IDLE_SECONDS = 4000, 5.0
+_SECONDS_AWAY = 0.002  # from Python, which alone hears signals and looks at the clock
 
 
 class Practice:
@@ -22,43 +25,48 @@ class Practice:
         self.agents: dict[str, Any] = {name: driver.learner for name, driver in learning.items()}
         self.totals = {name: EpisodeTotals(len(d.rows), d.port.side_count > 1) for name, d in learning.items()}
         self._pools = {loop.brain_of(d): d.actor for d in loop.drivers if isinstance(d.actor, OpponentPool)}
-        self._tallies = [(self.totals[name].add_tick, driver.port, driver.rows) for name, driver in learning.items()]
+        self._learning = learning
         self._metrics = MetricTotals()
         self._idle_since, self._patient_until = (0, 0), 0.0
+        self._ticks_at_once = 1
 
     def advance(self, until_steps: float, deadline: float, interrupter: Interrupter) -> None:
         """Ticks until an update falls at or past those steps, or the time is up, or it is interrupted."""
-        env, tick, agents = self.loop.env, self.loop.tick, list(self.agents.values())
-        steps, idle_ticks = self._idle_since
+        run_ticks, agents = self.loop.bound_ticks(self._after_each_tick()), list(self.agents.values())
+        (steps, idle_ticks), now = self._idle_since, time.perf_counter()
         while not interrupter.should_stop:
-            tick()
-            for add_tick, port, rows in self._tallies:
-                add_tick(port, rows)
-            if env.metrics:
-                self._metrics.add_tick(env)
-            if self._curriculum:
-                self._curriculum.after_tick()
-            for name, pool in self._pools.items():
-                pool.after_tick(env.ended)
-                pool.after_update(self.agents[name].updates)
+            ticks = run_ticks(self._ticks_at_once)
+            began, now = now, time.perf_counter()
+            if ticks == self._ticks_at_once:
+                self._ticks_at_once = max(1, min(2 * ticks, int(ticks * _SECONDS_AWAY / (now - began + 1e-9))))
             before, steps = steps, 0
             for agent in agents:
                 steps += agent.total_steps
-            idle_ticks = idle_ticks + 1 if steps == before else 0
-            if idle_ticks:
-                self._bear_with(idle_ticks)
-            if (steps >= until_steps and is_at_an_update(self.agents)) or time.perf_counter() > deadline:
+            idle_ticks = idle_ticks + ticks if steps == before else 0
+            if idle_ticks >= _FEW_IDLE_TICKS:
+                self._bear_with(idle_ticks, ticks)
+            if (steps >= until_steps and is_at_an_update(self.agents)) or now > deadline:
                 break
         self._idle_since = steps, idle_ticks
 
-    def _bear_with(self, idle_ticks: int) -> None:
+    def _after_each_tick(self) -> list[Step]:
+        env = self.loop.env
+        steps: list[Step] = [self.totals[name].adding_ticks(own.port, own.rows) for name, own in self._learning.items()]
+        steps += [functools.partial(self._metrics.add_tick, env)] if env.metrics or env.may_add_metrics else []
+        steps += [self._curriculum.after_tick] if self._curriculum else []
+        return steps + [self._tend_pools] * bool(self._pools)
+
+    def _tend_pools(self) -> None:
+        for name, pool in self._pools.items():
+            pool.after_tick(self.loop.env.ended)
+            pool.after_update(self.agents[name].updates)
+
+    def _bear_with(self, idle_ticks: int, latest_ticks: int) -> None:
         """A slow environment would take very long to reach the limit in ticks."""
-        if idle_ticks == _FEW_IDLE_TICKS:
+        if idle_ticks - latest_ticks < _FEW_IDLE_TICKS:
             self._patient_until = time.perf_counter() + _IDLE_SECONDS
-        if idle_ticks == MOST_IDLE_TICKS or (
-            idle_ticks > _FEW_IDLE_TICKS and time.perf_counter() > self._patient_until
-        ):
-            raise nobody_decides(idle_ticks)
+        if idle_ticks >= MOST_IDLE_TICKS or time.perf_counter() > self._patient_until:
+            raise nobody_decides(min(idle_ticks, MOST_IDLE_TICKS))
 
     def dismiss(self, result: Any) -> None:
         """Tells whoever practises along that it is over."""

@@ -1,5 +1,7 @@
 """Adds up the returns, lengths and wins of finished episodes, and the game's own metrics."""
 
+from typing import Any
+
 import numpy as np
 
 from simbridge.agents.slots import MAX_SLOTS, with_length
@@ -9,7 +11,7 @@ from simbridge.core.experience import Experiences
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import BatchedEnv
 from simbridge.core.state import State
-from simbridge.jit.compile import Kernel
+from simbridge.jit.tasks import Task, TaskKernel
 
 EPISODES, RETURN, LENGTH, WINS, _RETURN_SO_FAR, _LENGTH_SO_FAR = range(6)
 
@@ -25,7 +27,11 @@ class EpisodeTotals:
 
     def add_tick(self, port: BrainPort, rows: Indices) -> None:
         """`rows` has a row of the port for each slot."""
-        _add.call(self.table, self._slots, rows, port.closed, port.rewards, port.terminated, port.truncated, port.won)
+        _add.call(*self._arguments(port, rows))
+
+    def adding_ticks(self, port: BrainPort, rows: Indices) -> Task:
+        """`add_tick`, as a task."""
+        return _add.bind(self._arguments(port, rows), lambda _: None)
 
     def add_experiences(self, batch: Experiences) -> None:
         if len(batch.slots) and not 0 <= batch.slots.min() <= batch.slots.max() < MAX_SLOTS:
@@ -70,6 +76,9 @@ class EpisodeTotals:
     def restore(self, state: State) -> None:
         self.table, self._has_winners = with_length(state["table"], len(self.table)), state["has_winners"]
 
+    def _arguments(self, port: BrainPort, rows: Indices) -> tuple[Any, ...]:
+        return self.table, self._slots, rows, port.closed, port.rewards, port.terminated, port.truncated, port.won
+
 
 class MetricTotals:
     def __init__(self) -> None:
@@ -94,11 +103,11 @@ class MetricTotals:
         self.episodes, self.sums = state["episodes"], dict(state["sums"])
 
 
-@Kernel
+@TaskKernel
 def _add(
     table: Doubles, slots: Indices, rows: Indices, closed: Flags, rewards: Floats, terminated: Flags, truncated: Flags,
     won: Flags,
-) -> None:  # fmt: skip
+) -> int:  # fmt: skip
     for i in range(len(rows)):
         row, totals = rows[i], table[slots[i]]
         totals[_RETURN_SO_FAR] += rewards[row]
@@ -109,3 +118,4 @@ def _add(
             totals[LENGTH] += totals[_LENGTH_SO_FAR]
             totals[WINS] += won[row]
             totals[_RETURN_SO_FAR] = totals[_LENGTH_SO_FAR] = 0
+    return 0

@@ -60,7 +60,7 @@ def test_the_shipped_brain_outscores_the_script(name, brain):
 
 @pytest.mark.parametrize("name", GAMES)
 def test_the_shipped_run_is_small(name):
-    folder = Run(find_game(name).app().trained).folder
+    folder = Run(find_game(name).app({}).trained).folder
     assert sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) < 1_000_000
 
 
