@@ -18,6 +18,7 @@ from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.mappers import ActionMapper
 from simbridge.jit.compile import Kernel
 from simbridge.networks import mlp
+from simbridge.networks.blocks import prefetch
 from simbridge.networks.config import NetworkLike
 from simbridge.networks.mlp import Tiles
 from simbridge.networks.optimizer import Optimizer, stepping_on
@@ -95,6 +96,7 @@ def _set_goals(lesson: Lesson, later: Floats, judge: Floats, start: int, stop: i
     """`judge` picks among the allowed next actions, and `later` values the pick. The goals wait in `errors`."""
     edges, sample = lesson.head.edges, lesson.sample
     for i in range(start, stop):
+        prefetch(lesson.table.actions, sample.rows[i])
         mask, total = lesson.table.masks[sample.last_rows[i]], f32(0)
         for branch in range(len(edges) - 1):
             total += later[distribution.best(judge, i - start, edges[branch], edges[branch + 1], mask), i - start]

@@ -11,7 +11,7 @@ from simbridge.agents import checkpoint, distribution
 from simbridge.agents.choosing import CHOOSERS, GREEDY, NO_CHOICE, NOT_FINITE, SAMPLE, SLOT_REFUSED, VALUE, Mind, Record
 from simbridge.agents.memories import Memories
 from simbridge.agents.slots import Selection, SlotBuffer, empty_decisions
-from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Flags, Floats, Indices, first_numbers
+from simbridge.core.arrays import FIRST_ROW, NO_ACTIONS, Flags, Floats, Indices, first_numbers
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import NonFiniteError, RunError, UsageError, unknown
 from simbridge.core.forms import encoder_for, mapper_for
@@ -63,14 +63,18 @@ class Policy:
         *,
         algorithm: str = "ppo",
         device: str = "cpu",
+        blank: bool = False,
     ) -> None:
+        """`blank` spares drawing weights that are about to be replaced."""
         if algorithm not in CHOOSERS:
             raise UsageError(unknown("algorithm", algorithm, CHOOSERS))
         chooser, spec = CHOOSERS[algorithm], action_mapper.spec
         self.encoder, self.action_mapper, self.algorithm, self.device = encoder, action_mapper, algorithm, str(device)
         self.config = network_config(network, chooser.default_network)
         blueprint = chooser.blueprint(encoder.spec, spec, self.config)
-        self.network = build_network(blueprint, self.config, seed_words(seed, "weights", 4), self.device)
+        self.network = build_network(
+            blueprint, self.config, () if blank else seed_words(seed, "weights", 4), self.device
+        )
         self.has_memory = self.network.memory_size > 0
         if self.has_memory and algorithm != "ppo":
             raise UsageError(f"A recurrent network needs ppo, not {algorithm}. Stacked frames work with either.")
@@ -118,7 +122,7 @@ class Policy:
         elif config.factory:
             config = network_config(network, config)
         encoder, mapper = encoder_for(about.observation), mapper_for(about.action)
-        policy = cls(encoder, mapper, config, seed, threads, algorithm=about.algorithm, device=device)
+        policy = cls(encoder, mapper, config, seed, threads, algorithm=about.algorithm, device=device, blank=True)
         copy_arrays(policy.arrays(), stored["policy"]["learnt"])
         policy.epsilon, policy.has_seen_masks = stored["policy"]["epsilon"], stored["policy"]["has_seen_masks"]
         return policy
@@ -139,6 +143,7 @@ class Policy:
             self.threads,
             algorithm=self.algorithm,
             device=self.device,
+            blank=True,
         )
         copy.take_weights(self)
         return copy
@@ -336,6 +341,6 @@ def require_alike(origin: object, stored: About, current: About) -> None:
 
 @Kernel
 def _first_outputs(tiles: Tiles, rows: Floats, transform: Floats, out: Floats) -> None:
-    outputs, _ = forward(tiles, rows, NO_ROWS, transform, NO_ACTIONS, False)
+    outputs, _ = forward(tiles, rows, FIRST_ROW, transform, NO_ACTIONS, False)
     for k in range(len(out)):
         out[k] = outputs[k, 0]

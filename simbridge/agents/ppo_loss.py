@@ -13,6 +13,7 @@ from simbridge.core.arrays import NO_ACTIONS, Doubles, Flags, Floats, Indices
 from simbridge.jit import streams
 from simbridge.jit.compile import Kernel
 from simbridge.networks import mlp
+from simbridge.networks.blocks import prefetch
 from simbridge.networks.mlp import Tiles
 from simbridge.networks.normalizer import Normalizer
 from simbridge.networks.optimizer import stepping_on
@@ -110,11 +111,22 @@ def add_gradient(
     parameter_gradient: Floats, totals: Doubles,
 ) -> None:  # fmt: skip
     rows = rollout.order[start:stop]
+    _fetch_ahead(rollout.decisions, rollout.targets, rows)
     outputs, gradient = mlp.forward(
         networks[0], rollout.decisions.observations, rows, rollout.unchanged, NO_ACTIONS, True
     )
     _tile_loss(rollout, rows, outputs, gradient, weight, totals)
     mlp.backward(networks[0], len(rows), parameter_gradient)
+
+
+@Kernel
+def _fetch_ahead(decisions: Decisions, targets: Targets, rows: Indices) -> None:
+    """The rows are scattered over a rollout that need not fit the cache."""
+    for row in rows:
+        prefetch(decisions.masks, row)
+        prefetch(decisions.actions, row)
+        for column in decisions.log_probs, targets.advantages, targets.returns:
+            prefetch(column, row)
 
 
 @Kernel

@@ -30,6 +30,7 @@ from simbridge.core.state import State, first_rows
 from simbridge.jit import streams
 from simbridge.jit.compile import Kernel
 from simbridge.jit.tasks import Step, Task, TaskKernel
+from simbridge.networks.blocks import prefetch
 
 _BAD_OBSERVATION = 2**32
 
@@ -267,6 +268,9 @@ def _draw(
         row = priorities.find(tree, bits / 2**32) if len(tree) else (bits * size) >> 32
         weight = priorities.priority(tree, row) ** -importance_exponent if len(tree) else 1.0
         sample.rows[i], sample.weights[i], heaviest = row, weight, max(heaviest, weight)
+        prefetch(table.rewards, row)
+        prefetch(table.next_rows, row)
+        prefetch(table.terminated, row)
     for i in range(len(sample.rows)):
         row = sample.rows[i]
         total, discount = float(table.rewards[row]), gamma

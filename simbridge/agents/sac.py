@@ -11,7 +11,7 @@ from simbridge.agents.configs import SacConfig
 from simbridge.agents.off_policy import OffPolicyAgent
 from simbridge.agents.policy import Policy
 from simbridge.agents.replay import ReplayBuffer, Sample, Transitions
-from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Doubles, Floats, Indices
+from simbridge.core.arrays import FIRST_ROW, NO_ACTIONS, Doubles, Floats, Indices
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.mappers import ActionMapper
 from simbridge.core.protocols import ActMode
@@ -225,7 +225,7 @@ def _lowest(values: Floats, sample: int) -> int:
 
 @Kernel
 def _lowest_value(critics: Tiles, observations: Floats, transform: Floats, actions: Floats) -> float:
-    values, _ = mlp.forward(critics, observations, NO_ROWS, transform, actions, False)
+    values, _ = mlp.forward(critics, observations, FIRST_ROW, transform, actions, False)
     return float(values[_lowest(values, 0), 0])
 
 

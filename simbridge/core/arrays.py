@@ -17,6 +17,7 @@ Flags = NDArray[np.bool_]
 CACHE_LINE = 64
 
 NO_ROWS: Indices = np.zeros(0, np.int64)
+FIRST_ROW: Indices = np.zeros(1, np.int64)
 NO_ACTIONS: Floats = np.zeros((0, 0), np.float32)
 _NUMBERS = np.arange(4096)
 

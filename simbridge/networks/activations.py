@@ -20,7 +20,7 @@ def activate(kind: int, values: Floats, slopes: Floats) -> None:
             values[i] = tanh(values[i])
     elif kind == RELU:
         for i in range(len(values)):
-            values[i] = max(values[i], f32(0))
+            values[i] = f32(0.5) * (values[i] + abs(values[i]))  # `max` becomes a masked store, which is slow on AMD
     elif kind == GELU:
         for i in range(len(values)):
             values[i], slopes[i] = gelu(values[i])

@@ -8,6 +8,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from simbridge.core.arrays import CACHE_LINE
+
 
 def _vector_unit() -> tuple[int, int]:
     """The float32 lanes in a vector register, and the number of such registers."""
@@ -63,16 +65,51 @@ def transpose_block(lanes: int = LANES) -> Any:
     """Makes `block(out, source, out_step, source_step)`, which turns `lanes` rows of four into four vectors."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        code, fours = _Vectors(context, builder, lanes), _Vectors(context, builder, 4)
+        code = _Vectors(context, builder, lanes)
         out, source = (code.pointer(signature.args[k], arguments[k]) for k in range(2))
-        rows = [fours.load(code.at(source, r, arguments[3])) for r in range(lanes)]
-        for c, column in enumerate(code.transpose_fours([code.join(rows[r::4]) for r in range(4)])):
-            code.store(column, code.at(out, c, arguments[2]))
+        code.store_transposed([code.at(source, r, arguments[3]) for r in range(lanes)], out, arguments[2])
 
     def block(_, out, source, out_step, source_step):  # type: ignore[no-untyped-def]
         return types.void(out, source, types.intp, types.intp), emit
 
     return _intrinsic(block, lanes)
+
+
+def gather_block(lanes: int = LANES) -> Any:
+    """Makes `block(out, table, rows, out_step, table_step, last)`, as `transpose_block` does, for rows that are listed.
+
+    Past the place `last` in the list, it takes that one again.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        code, last = _Vectors(context, builder, lanes), arguments[5]
+        out, table, rows = (code.pointer(signature.args[k], arguments[k]) for k in range(3))
+        places = [
+            builder.select(builder.icmp_signed("<", last, last.type(r)), last, last.type(r)) for r in range(lanes)
+        ]
+        sources = [code.at(table, builder.load(code.at(rows, place)), arguments[4]) for place in places]
+        code.store_transposed(sources, out, arguments[3])
+
+    def block(_, out, table, rows, out_step, table_step, last):  # type: ignore[no-untyped-def]
+        return types.void(out, table, rows, types.intp, types.intp, types.intp), emit
+
+    return _intrinsic(block, lanes)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, row: Any) -> Any:
+    """Starts a row on its way to the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        parts = context.make_array(array)(context, builder, arguments[0])
+        step, start = builder.extract_value(parts.strides, 0), builder.bitcast(parts.data, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        first, hints = builder.gep(start, [builder.mul(arguments[1], step)]), map(cgutils.int32_t, (0, 3, 1))
+        with cgutils.for_range_slice(builder, step.type(0), step, step.type(CACHE_LINE)) as (offset, _):
+            builder.call(fetch, [builder.gep(first, [offset]), *hints])
+
+    return types.void(array, types.intp), emit
 
 
 def dot_block(rows: int, columns: int, lanes: int = LANES) -> Any:
@@ -153,13 +190,19 @@ class _Vectors:
             total = self._builder.fadd(low, high)
         return self._pick(total, total, list(range(len(vectors))))
 
-    def join(self, pieces: list[Any]) -> Any:
+    def store_transposed(self, sources: list[Any], out: Any, out_step: Any) -> None:
+        """Four numbers from each lane's source become four vectors."""
+        rows = [_Vectors(self._context, self._builder, 4).load(source) for source in sources]
+        for c, column in enumerate(self._transpose_fours([self._join(rows[r::4]) for r in range(4)])):
+            self.store(column, self.at(out, c, out_step))
+
+    def _join(self, pieces: list[Any]) -> Any:
         while len(pieces) > 1:
             pairs = zip(pieces[::2], pieces[1::2], strict=True)
             pieces = [self._pick(low, high, list(range(2 * low.type.count))) for low, high in pairs]
         return pieces[0]
 
-    def transpose_fours(self, rows: list[Any]) -> list[Any]:
+    def _transpose_fours(self, rows: list[Any]) -> list[Any]:
         """Transposes four vectors within each group of four lanes."""
         (even_01, odd_01), (even_23, odd_23) = self._unzip(*rows[:2]), self._unzip(*rows[2:])
         (first, third), (second, fourth) = self._unzip(even_01, even_23), self._unzip(odd_01, odd_23)

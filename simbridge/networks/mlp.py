@@ -17,7 +17,7 @@ from simbridge.networks import activations
 from simbridge.networks.blocks import LANES
 from simbridge.networks.config import NetworkConfig
 from simbridge.networks.normalizer import limit_for, normalised
-from simbridge.networks.products import PANEL, add_outer, multiply
+from simbridge.networks.products import PANEL, add_outer, gather, multiply
 
 TILE = 64
 _PLANES = 4
@@ -55,7 +55,7 @@ class Tiles(NamedTuple):
 class Mlp:
     """Towers of dense layers on one input. Their outputs lie end to end, followed by any learnt constants.
 
-    `towers` holds, for each, the initial gain of each of its outputs.
+    `towers` holds, for each, the initial gain of each of its outputs. With an empty `seed`, the weights are zeros.
     """
 
     is_compiled = True
@@ -96,7 +96,7 @@ class Mlp:
         self._storage = self.parameters
         self.parameters[: len(constants)] = constants
         random = np.random.default_rng(seed)
-        for layer, gain in zip(self.layers, gains, strict=True):
+        for layer, gain in zip(self.layers, gains, strict=True) if seed else ():
             weights, bias = self.weights_and_bias(layer)
             if layer.activation == activations.RELU:
                 bias[:] = 0.01  # or an observation that never varies would leave every unit off for good
@@ -139,25 +139,21 @@ def for_thread(tiles: Tiles, thread: int) -> Tiles:
 def forward(
     tiles: Tiles, observations: Floats, rows: Indices, transform: Floats, actions: Floats, learning: bool
 ) -> tuple[Floats, Floats]:
-    """Runs some rows of `observations` or, with no `rows`, all. `actions` has a row for each sample, or is empty.
+    """Runs some rows of `observations`. `actions` has a row for each sample, or is empty.
 
     Returns the outputs and a place for their gradient, each [output, sample]. A pass back needs `learning`.
     """
-    samples = len(rows) or len(observations)
+    samples = len(rows)
     width, size, limit = _width(samples), transform.shape[1], np.float32(tiles.limit)
     values, gradients, slopes = tiles.memory[0], tiles.memory[1], tiles.memory[2]
     seen = _rows(values, 0, tiles.input_count, width).reshape(tiles.input_count, width)
     outputs = _rows(values, tiles.input_count, tiles.output_count, width).reshape(tiles.output_count, width)
     gradient = _rows(gradients, tiles.input_count, tiles.output_count, width).reshape(tiles.output_count, width)
-    for sample in range(samples):
-        observation = observations[rows[sample] if len(rows) else sample]
-        for k in range(size):
-            seen[k, sample] = observation[k]
-        for k in range(size, tiles.input_count):
-            seen[k, sample] = actions[sample, k - size]
+    gather(values, observations, rows, size, width)
+    for k in range(size, tiles.input_count):
+        for sample in range(width):
+            seen[k, sample] = actions[min(sample, samples - 1), k - size]
     for sample in range(samples, width):
-        for k in range(tiles.input_count):
-            seen[k, sample] = 0
         for k in range(tiles.output_count):
             gradient[k, sample] = 0
     for k in range(size):

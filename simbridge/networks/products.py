@@ -5,8 +5,8 @@ With samples along the vector lanes a layer may have any size, and its weights n
 
 import numpy as np
 
-from simbridge.core.arrays import Floats
-from simbridge.networks.blocks import LANES, ROWS, dot_block, product_block, transpose_block
+from simbridge.core.arrays import Floats, Indices
+from simbridge.networks.blocks import LANES, ROWS, dot_block, gather_block, prefetch, product_block, transpose_block
 
 PANEL = 4 * LANES
 
@@ -16,6 +16,21 @@ _wide, _wide_row = product_block(ROWS, 4), product_block(1, 4)
 _narrow, _narrow_row = product_block(8, 1), product_block(1, 1)
 _add_wide, _add_wide_row, _transpose = product_block(ROWS, 4, True), product_block(1, 4, True), transpose_block()
 _dots, _dots_row, _dots_column, _dot = dot_block(ROWS, 4), dot_block(1, 4), dot_block(ROWS, 1), dot_block(1, 1)
+_gather = gather_block()
+
+
+def gather(out: Floats, table: Floats, rows: Indices, size: int, width: int) -> None:
+    """out = table[rows, :size].T, flat. The spare lanes repeat the last row."""
+    for row in rows:
+        prefetch(table, row)
+    for first in range(0, width, LANES):
+        last = len(rows) - 1 - first
+        for column in range(0, size if size >= 4 else 0, 4):
+            start = min(column, size - 4)
+            _gather((out, start * width + first), (table, start), (rows, first), width, table.shape[1], last)
+    for column in range(size if size < 4 else 0):
+        for sample in range(width):
+            out[column * width + sample] = table[rows[min(sample, len(rows) - 1)], column]
 
 
 def multiply(out: Floats, weights: Floats, steps: tuple[int, int], bias: Floats, inputs: Floats, width: int) -> None:

@@ -34,7 +34,7 @@ class TorchNetwork:
     ) -> None:
         self._device = _usable(device)
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed[0])
+            torch.default_generator.manual_seed(seed[0] if seed else 0)
             self.module: nn.Module = MlpModule(mlp) if mlp else _build(blueprint, config)
         self.memory_size: int = getattr(self.module, "memory_size", 0)
         self.most_samples = 2**31 if self.memory_size else 4096
@@ -74,7 +74,7 @@ class TorchNetwork:
     def forward(
         self, observations: Floats, rows: Indices, transform: Floats, actions: Floats, learning: bool
     ) -> tuple[Floats, Floats]:
-        table, size = observations[rows] if len(rows) else observations, transform.shape[1]
+        table, size = observations[rows], transform.shape[1]
         seen = np.empty((len(table), size), np.float32)
         normalise_rows.call(table, transform, self.limit, seen)
         for host, own in (self._host, self._flat), *self._mirrored:
