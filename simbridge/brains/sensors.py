@@ -24,6 +24,8 @@ class Sensor:
     name: str = ""
     rays: tuple[tuple[float, float], ...] = ()
     """For the overlay: the angle and length of each ray, whose closeness is in the first row."""
+    fills_all: bool = False
+    """Says that it always writes every number, so that they need not start as zeros."""
 
     def __post_init__(self) -> None:
         layered = isinstance(self.function, tuple)

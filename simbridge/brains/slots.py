@@ -130,7 +130,8 @@ class Slots:
                     self._stage(_repeat_first_frame, frames, **overrides),
                 ]
             elif isinstance(sensor, Sensor):
-                stages.append(Stage(_clear, (Cells(observations.part(start, (size,))),), self._table))
+                if not sensor.fills_all:
+                    stages.append(Stage(_clear, (Cells(observations.part(start, (size,))),), self._table))
                 shape, step = sensor.shape[isinstance(sensor.function, tuple) :], size // len(sensor.functions)
                 stages += [
                     self._bind(f, observations.part(start + n * step, shape)) for n, f in enumerate(sensor.functions)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import llvmlite.binding
 from llvmlite import ir
 from numba.core import callconv, cgutils, types
 from numba.extending import intrinsic
@@ -22,6 +23,8 @@ from simbridge.jit.reach import fingerprint
 Kernel = Callable[[int, int, int, int, int], int]
 """Takes the address of `Memory.addresses`, then start and stop for worlds and for phases. Returns 1 if any failed."""
 
+# So that the observations of neighbouring worlds, up to this many numbers each, are stored as whole vectors.
+llvmlite.binding.set_option("simbridge", "--max-interleave-group-factor=16")
 
 STAGE_BITS = 16
 """A world's first failure is one number: the address of numba's note of the exception, and below that, in these bits,
@@ -104,7 +107,7 @@ def _draws_at_random(stage: Stage) -> bool:
 
 
 def _interleave(builder: Any, loop_index: Any) -> None:
-    """Has LLVM work on two vectors of worlds at once. A system is mostly one long chain of dependent steps."""
+    """Has LLVM work on two vectors of worlds at once. A system with no query is mostly one long chain of dependent steps."""
     module, (_, latch) = builder.module, loop_index.incomings[-1]
     hint = module.add_metadata(["llvm.loop.interleave.count", cgutils.int32_t(2)])
     loop = ir.MDValue(module, [], name=str(len(module.metadata)))
@@ -154,7 +157,11 @@ class _Writer:
     def _phase(self, phase: Phase, tile: Place, lanes: Any) -> None:
         if phase.where is None:
             for stage in phase.stages:
-                with self._own_function(stage.function.__name__, tile, lanes) as own, self._lanes(*own) as world:
+                is_one_chain = not any(isinstance(parameter, Selection) for parameter in stage.parameters)
+                with (
+                    self._own_function(stage.function.__name__, tile, lanes) as own,
+                    self._lanes(*own, is_one_chain) as world,
+                ):
                     if _draws_at_random(stage):
                         self._builder.function.attributes.add("noimplicitfloat")  # turns the vectoriser off
                     self._stage(stage, world)
@@ -180,10 +187,11 @@ class _Writer:
         caller.call(function, arguments)
 
     @contextmanager
-    def _lanes(self, tile: Place, lanes: Any) -> Iterator[Place]:
+    def _lanes(self, tile: Place, lanes: Any, interleaved: bool = True) -> Iterator[Place]:
         with cgutils.for_range(self._builder, lanes) as loop:
             yield tile._replace(world=self._builder.add(tile.world, loop.index, flags=["nsw"]), lane=loop.index)
-        _interleave(self._builder, loop.index)
+        if interleaved:
+            _interleave(self._builder, loop.index)
 
     @contextmanager
     def _lanes_where(self, flags: Column, tile: Place, lanes: Any) -> Iterator[Place]:

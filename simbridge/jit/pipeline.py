@@ -38,8 +38,11 @@ class InlineOnlyLibrary(codegen.JITCodeLibrary):
 
     def tidy(self) -> None:
         """Inlines the helpers, and so drops the addresses that numba notes for each function that it calls."""
-        passes, builder = self._codegen._module_pass_manager(opt=1, loop_vectorize=False, slp_vectorize=False)
-        passes.run(self._final_module, builder)
+        options = llvmlite.binding.create_pipeline_tuning_options(speed_level=1)
+        # A loop that has been unrolled here could not be vectorised later.
+        options.loop_unrolling = options.loop_interleaving = options.loop_vectorization = False
+        builder = llvmlite.binding.create_pass_builder(self._codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
         self._shared_module = None
         self._dynamic_globals.clear()
         self._finalize_dynamic_globals()

@@ -48,7 +48,7 @@ def alive(kind: type[Kind]) -> SensorRecipe:
             out[row] = entities._nth(row)._state >= ALIVE
 
     function = _taking(living, entities=_query(kind))
-    return _recipe([], lambda app, _: Sensor(function, (app.capacity(kind),), f"alive {kind.__name__}"))
+    return _recipe([], lambda app, _: Sensor(function, (app.capacity(kind),), f"alive {kind.__name__}", fills_all=True))
 
 
 def nearest(
