@@ -11,6 +11,8 @@ from pathlib import Path
 
 import frames
 import own_speed
+import sizes
+from learning import on_gymnasium
 from workloads import short
 
 HERE = Path(__file__).resolve().parent
@@ -53,6 +55,28 @@ def beside_peers(workloads, rounds):
         print(f"| {workload} | {short(ours)} | {peers} | {ours / max(theirs):.2f}x |", flush=True)
 
 
+def solve(rounds):
+    """Whole processes, with compiled code in the cache. Each policy is scored afterwards, outside the time."""
+
+    def ours(seed):
+        with tempfile.TemporaryDirectory() as folder:
+            began = time.perf_counter()
+            output_of(sys.executable, "-m", "simbridge", "train", "cartpole", "--seed", str(seed), "--out", folder)
+            return time.perf_counter() - began, on_gymnasium("CartPole-v1", folder)
+
+    def theirs(seed):
+        began = time.perf_counter()
+        scoring, score = map(float, output_of(PEERS / "sb3/bin/python", HERE / "sb3_solve.py", str(seed)).split())
+        return time.perf_counter() - began - scoring, score
+
+    ours(0)
+    turns = [(ours(seed), theirs(seed)) for seed in range(rounds)]
+    print("| Solving CartPole | Seconds, seed 0, 1, … | Scores | Median |\n|---|---|---|---|")
+    for name, results in zip(("`simbridge train cartpole`", "SB3"), zip(*turns, strict=True), strict=True):
+        seconds, scores = (", ".join(f"{number:.3g}" for number in own) for own in zip(*results, strict=True))
+        print(f"| {name} | {seconds} | {scores} | {statistics.median(own for own, _ in results):.3g} |")
+
+
 def start_up(rounds):
     def seconds(*arguments, **variables):
         began = time.perf_counter()
@@ -74,15 +98,15 @@ def start_up(rounds):
                     seconds("train", game, "--steps", "1", PYTHONDONTWRITEBYTECODE="1", **cache)
                 )
         times.setdefault("`simbridge --help`", []).append(seconds("--help"))
-        times.setdefault("`simbridge train cartpole`, which solves it", []).append(seconds("train", "cartpole"))
     print("| Whole process | Seconds |\n|---|---|")
     for label, found in times.items():
         print(f"| {label} | {statistics.median(found):.2f} |")
 
 
 if __name__ == "__main__":
-    sections = {"start-up": start_up, "games": own_speed.games, "physics": own_speed.physics}
+    sections = {"solve": solve, "start-up": start_up, "games": own_speed.games, "physics": own_speed.physics}
     sections |= {"adapters": own_speed.adapters, "ranks": own_speed.ranks, "frames": frames.report}
+    sections |= {name: getattr(sizes, name) for name in ("threads", "interfaces", "shapes", "layers", "files")}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"any of: {', '.join([*RIVALS, *sections])}")
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")

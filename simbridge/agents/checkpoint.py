@@ -24,7 +24,11 @@ def write(path: Path, state: Mapping[str, Any]) -> None:
     arrays = {name: np.asarray(leaf, order="C") for name, leaf in everything.items() if isinstance(leaf, np.ndarray)}
     values = json.dumps({name: leaf for name, leaf in everything.items() if name not in arrays})
     metadata = {"format_version": str(FORMAT_VERSION), "values": values, "checksum": _checksum(values, arrays)}
-    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+    with _partial_of(path) as partial:  # straight to the file, since a copy in memory may be gigabytes
+        partial.touch()
+        usual_mode = partial.stat().st_mode
+        safetensors.numpy.save_file(arrays, partial, metadata)
+        partial.chmod(usual_mode)  # it leaves the file for its owner alone
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -35,16 +39,21 @@ def write_atomically(path: Path, content: bytes) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the path's place once it is whole and on the disk."""
+    with _partial_of(path) as partial, partial.open("wb") as file:
+        yield file
+
+
+@contextmanager
+def _partial_of(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
+        yield partial
+        with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:
-        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+    except (OSError, safetensors.SafetensorError) as error:
+        raise RunError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
     finally:
         with suppress(OSError):
             partial.unlink()

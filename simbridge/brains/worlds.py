@@ -1,5 +1,6 @@
 """Many copies of one game, stepped in lockstep."""
 
+import copy
 import functools
 import hashlib
 import re
@@ -208,7 +209,10 @@ class Worlds(BatchedEnv):
 
     def snapshot(self) -> State:
         """A copy of all the worlds, their random streams included."""
-        arrays = {str(number): array.copy() for number, array in enumerate(self.memory.changing_arrays())}
+        return copy.deepcopy(self.state())
+
+    def state(self) -> State:
+        arrays = {str(number): array for number, array in enumerate(self.memory.changing_arrays())}
         return {"shape": self._shape, "arrays": arrays}
 
     def fits(self, snapshot: State) -> bool:
@@ -217,9 +221,7 @@ class Worlds(BatchedEnv):
     def restore(self, snapshot: State) -> None:
         if not self.fits(snapshot):
             raise UsageError("That is not a snapshot of this game, with this number of worlds.")
-        copy_arrays(
-            {str(number): array for number, array in enumerate(self.memory.changing_arrays())}, snapshot["arrays"]
-        )
+        copy_arrays(self.state()["arrays"], snapshot["arrays"])
 
     def __reduce__(self) -> NoReturn:
         """Machine code holds the arrays' addresses, so a copy would step the original."""

@@ -1,5 +1,7 @@
 """The program. Each command loads only what it needs, so that `--help` is instant."""
 
+import atexit
+import gc
 import inspect
 import logging
 import os
@@ -67,6 +69,7 @@ for command in (
 
 def main() -> None:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    atexit.register(gc.freeze)  # searching numba's objects for cycles would add a fifth of a second to every command
     log = logging.getLogger("simbridge")
     log.setLevel(logging.INFO)
     log.addHandler(Notices())

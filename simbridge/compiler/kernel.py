@@ -107,7 +107,7 @@ def _draws_at_random(stage: Stage) -> bool:
 
 
 def _interleave(builder: Any, loop_index: Any) -> None:
-    """Has LLVM work on two vectors of worlds at once. A system with no query is mostly one long chain of dependent steps."""
+    """Has LLVM work on two vectors of worlds at once. A system with no query is one chain of dependent steps."""
     module, (_, latch) = builder.module, loop_index.incomings[-1]
     hint = module.add_metadata(["llvm.loop.interleave.count", cgutils.int32_t(2)])
     loop = ir.MDValue(module, [], name=str(len(module.metadata)))

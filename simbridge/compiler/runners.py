@@ -24,8 +24,8 @@ from simbridge.jit.compile import address_of
 from simbridge.jit.tasks import Task, TaskKernel
 from simbridge.jit.threads import Shared, crew_for, share_of
 
-_SECONDS_FOR_A_THREAD = 12e-6  # of work, to outweigh moving its results to another core's cache
-_RUNS_BETWEEN_TIMINGS = 64
+_SECONDS_FOR_A_THREAD = 8e-6  # of work, to outweigh moving its results to another core's cache
+_RUNS_BETWEEN_TIMINGS, _FOR_EVER = 61, 2**62  # a prime, to keep out of step with decision periods
 _FAILED, _TIMING_DUE = 1, 2
 
 
@@ -40,23 +40,16 @@ class CompiledRunner:
         self._stages = all_stages(phases)
         self._failures = failures
         self._threads = min(threads, memory.tiles)
-        self._paces = [np.array([1, 0]) for _ in range(len(phases) + 1)]
-        """For the runs from each phase: their parts, and how many are left until one is timed."""
-        self._seconds: dict[int, float] = {}
+        self._paces = [_Pace(self._threads) for _ in range(len(phases) + 1)]
         self.failed = False
 
     def run(self, first_phase: int, last_phase: int) -> None:
         pace = self._paces[first_phase]
-        if self._threads == 1:
+        if pace.runs_alone:
+            pace.runs_alone -= 1
             status = self._kernel(self._address, 0, self._memory.worlds, first_phase, last_phase)
         elif (status := _run_on_threads.call(*self._work(first_phase, last_phase))) == _TIMING_DUE:
-            is_new, pace[1] = first_phase not in self._seconds, _RUNS_BETWEEN_TIMINGS
-            began = time.perf_counter()
-            status = _run_on_threads.call(*self._work(first_phase, last_phase))
-            seconds = (time.perf_counter() - began) * pace.item(0)
-            # The quicker of two, since a run that was interrupted says nothing.
-            pace[0] = self._parts_for(min(seconds, self._seconds.get(first_phase, seconds)))
-            pace[1], self._seconds[first_phase] = 0 if is_new else pace[1], seconds
+            status = pace.time(lambda: _run_on_threads.call(*self._work(first_phase, last_phase)))
         if status:
             self.failed = True
 
@@ -66,10 +59,9 @@ class CompiledRunner:
         def otherwise(status: int) -> None:
             if status == _FAILED:
                 raise self.take_error()
+            self._paces[0].runs_alone = 0
             step()
 
-        if self._threads == 1:
-            self._paces[0][1] = -1
         return _run_on_threads.bind(self._work(0, last_phase), otherwise)
 
     def take_error(self) -> TickError:
@@ -86,10 +78,28 @@ class CompiledRunner:
         return _tick_error(self._stages[number - 1], world, cause, len(failed) - 1)
 
     def _work(self, first_phase: int, last_phase: int) -> tuple[Any, ...]:
-        return crew_for(self._threads), self._paces[first_phase], self._program, first_phase, last_phase
+        return crew_for(self._threads), self._paces[first_phase].numbers, self._program, first_phase, last_phase
 
-    def _parts_for(self, seconds: float) -> int:
-        return max(1, min(self._threads, int(seconds / _SECONDS_FOR_A_THREAD)))
+
+class _Pace:
+    """How many parts to split the runs from one phase into."""
+
+    def __init__(self, threads: int) -> None:
+        self.numbers = np.array([1, _FOR_EVER if threads == 1 else 0])
+        """The parts, and the runs until one is timed."""
+        self.runs_alone = self.numbers.item(1)
+        """The same for Python, while there is one part: it then calls the game's kernel itself."""
+        self._threads, self._seconds = threads, 0.0
+
+    def time(self, run: Callable[[], int]) -> int:
+        self.numbers[1], began = 1, time.perf_counter()
+        status = run()
+        # The quicker of two counts, since a run that was interrupted says nothing.
+        earlier, self._seconds = self._seconds, (time.perf_counter() - began) * self.numbers.item(0)
+        parts = max(1, min(self._threads, int(min(earlier, self._seconds) / _SECONDS_FOR_A_THREAD)))
+        runs = _RUNS_BETWEEN_TIMINGS if earlier else 0
+        self.numbers[:], self.runs_alone = (parts, runs), 4 * runs * (parts == 1)
+        return status
 
 
 @TaskKernel

@@ -130,6 +130,10 @@ class BatchedEnv(ABC):
         """A copy of all the worlds, if they can be copied."""
         return None
 
+    def state(self) -> State | None:
+        """A snapshot that need last only until the next step."""
+        return self.snapshot()
+
     def fits(self, snapshot: State) -> bool:
         return False
 

@@ -1,16 +1,19 @@
 """Runs Python systems, on copies of the columns that they touch."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simbridge.core.errors import GameError, unknown
-from simbridge.ecs.columns import Table
+from simbridge.ecs.columns import Column, Table
 from simbridge.ecs.components import ALIVE, Resource, field_owners
 from simbridge.ecs.memory import Memory
 from simbridge.ecs.parameters import Batch
 from simbridge.ecs.stages import PythonStage
+
+_fields_of = functools.lru_cache(256)(field_owners)
 
 
 def run_python_stage(stage: PythonStage, memory: Memory, worlds: NDArray[np.intp]) -> None:
@@ -31,14 +34,14 @@ class _Columns(Batch[Any]):
     def __getattr__(self, name: str) -> NDArray[Any]:
         table = self._table
         if name == "alive" and name not in table.columns and "_state" in table.columns:
-            state = self._memory.cells(table.columns["_state"], self.worlds)
+            state = self._read(table.columns["_state"])
             return np.broadcast_to(state >= ALIVE, (len(self.worlds), table.rows))
         if name not in self._copies:
-            fields = [known for known in field_owners(table.cls) if not table.columns[known].field.is_reference]
-            if name not in fields:
+            if name not in _fields_of(table.cls) or table.columns[name].field.is_reference:
+                fields = [known for known in _fields_of(table.cls) if not table.columns[known].field.is_reference]
                 raise AttributeError(unknown(f"field of Batch[{table.cls.__name__}]", name, fields))
             column = table.columns[name]
-            copy = self._memory.cells(column, self.worlds)
+            copy = self._read(column)
             self._copies[name] = copy.astype(np.bool_) if column.field.type is bool else copy
         return self._copies[name][:, 0] if issubclass(table.cls, Resource) else self._copies[name]
 
@@ -52,4 +55,11 @@ class _Columns(Batch[Any]):
 
     def _store(self) -> None:
         for name, copy in self._copies.items():
-            self._memory.write(self._table.columns[name], self.worlds, copy)
+            if len(self.worlds) == self._memory.worlds:
+                self._memory.write_all(self._table.columns[name], copy)
+            else:
+                self._memory.write(self._table.columns[name], self.worlds, copy)
+
+    def _read(self, column: Column) -> NDArray[Any]:
+        memory = self._memory
+        return memory.copy_of_all(column) if len(self.worlds) == memory.worlds else memory.cells(column, self.worlds)

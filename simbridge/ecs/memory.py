@@ -41,6 +41,21 @@ class Memory:
     def write(self, column: Column, worlds: Any, values: Any) -> None:
         self._whole(column)[self._index(column, worlds)] = values
 
+    def copy_of_all(self, column: Column) -> NDArray[Any]:
+        """As `cells` for every world in order, but quicker."""
+        copy = self._whole(column).copy()
+        return copy.reshape(-1, *copy.shape[2:])[: self.worlds] if column.array == IN_TILE else copy
+
+    def write_all(self, column: Column, copy: NDArray[Any]) -> None:
+        whole, (tiles, left) = self._whole(column), divmod(self.worlds, TILE)
+        if column.array != IN_TILE:
+            whole[...] = copy
+            return
+        if tiles:
+            whole[:tiles] = copy[: tiles * TILE].reshape(tiles, *whole.shape[1:])
+        if left:
+            whole[tiles, :left] = copy[tiles * TILE :]
+
     def changing_arrays(self) -> list[NDArray[Any]]:
         return [array for number, array in enumerate(self.arrays) if number != STARTING_VALUES]
 

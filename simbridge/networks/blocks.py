@@ -96,8 +96,7 @@ def gather_block(lanes: int = LANES) -> Any:
     return _intrinsic(block, lanes)
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, row: Any) -> Any:
+def _prefetch(_: Any, array: Any, row: Any) -> Any:
     """Starts a row on its way to the cache."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -110,6 +109,9 @@ def prefetch(_: Any, array: Any, row: Any) -> Any:
             builder.call(fetch, [builder.gep(first, [offset]), *hints])
 
     return types.void(array, types.intp), emit
+
+
+prefetch: Any = intrinsic(_prefetch)
 
 
 def dot_block(rows: int, columns: int, lanes: int = LANES) -> Any:

@@ -20,9 +20,10 @@ from simbridge.networks.normalizer import limit_for, normalised
 from simbridge.networks.products import PANEL, add_outer, gather, multiply
 
 TILE = 64
+_LARGE_TILE, _LARGE = 3 * TILE, 150_000  # for weights too many for the cache, which each tile must fetch anew
 _PLANES = 4
 
-_ONES = np.ones(TILE, np.float32)
+_ONES = np.ones(_LARGE_TILE, np.float32)
 
 
 class Layer(NamedTuple):
@@ -121,8 +122,9 @@ class Mlp:
 
     def tiles(self, threads: int = 1) -> Tiles:
         layers = np.array([layer._replace(offset=layer.offset + self._start) for layer in self.layers], np.int64)
-        memory = aligned_zeros((_PLANES * threads, max(self._rows, PANEL) * TILE), np.float32)
-        return Tiles(layers, self._storage, memory, self.inputs, self.outputs, TILE, self._limit)
+        tile = TILE if self._size < _LARGE else _LARGE_TILE
+        memory = aligned_zeros((_PLANES * threads, max(self._rows, PANEL) * tile), np.float32)
+        return Tiles(layers, self._storage, memory, self.inputs, self.outputs, tile, self._limit)
 
     def _add_layer(self, input_row: int, inputs: int, output_row: int, outputs: int, activation: int) -> None:
         self.layers.append(Layer(input_row, inputs, output_row, outputs, self._size, activation))

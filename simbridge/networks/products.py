@@ -10,6 +10,7 @@ from simbridge.networks.blocks import LANES, ROWS, dot_block, gather_block, pref
 
 PANEL = 4 * LANES
 
+_SLICE, _BAND = 80, 96
 _ZEROS = np.zeros(8, np.float32)
 
 _wide, _wide_row = product_block(ROWS, 4), product_block(1, 4)
@@ -38,26 +39,36 @@ def multiply(out: Floats, weights: Floats, steps: tuple[int, int], bias: Floats,
     rows, depth = len(out) // width, len(inputs) // width
     row_step, all_steps = steps[0], (width, steps[0], steps[1], width)
     start, start_step = (bias, 1) if len(bias) else (_ZEROS, 0)
-    column = 0
-    while column < width:
-        wide = width - column >= PANEL
+    # A large product goes in pieces, so that the inputs of one stay in the first cache and its weights in the second.
+    wide_columns, slices = width // PANEL * PANEL, max(1, depth // _SLICE)
+    for piece in range(-(-rows // _BAND) * slices):
+        first_row, number = piece // slices * _BAND, piece % slices
+        skipped, last_row = depth * number // slices, min(first_row + _BAND, rows)
+        taken = depth * (number + 1) // slices - skipped
+        for column in range(0, wide_columns, PANEL):
+            row, right = first_row, (inputs, skipped * width + column)
+            while row < last_row:
+                target, left = (out, row * width + column), (weights, row * row_step + skipped * steps[1])
+                tall, first = last_row - row >= ROWS, (start, row * start_step)
+                if tall and not skipped:
+                    _wide(target, left, right, first, all_steps, taken)
+                elif tall:
+                    _add_wide(target, left, right, first, all_steps, taken)
+                elif not skipped:
+                    _wide_row(target, left, right, first, all_steps, taken)
+                else:
+                    _add_wide_row(target, left, right, first, all_steps, taken)
+                row += ROWS if tall else 1
+    for column in range(wide_columns, width, LANES):
         row = 0
         while row < rows:
-            target, left, right = (out, row * width + column), (weights, row * row_step), (inputs, column)
-            first = start, row * start_step
-            if wide and rows - row >= ROWS:
-                _wide(target, left, right, first, all_steps, depth)
-                row += ROWS
-            elif wide:
-                _wide_row(target, left, right, first, all_steps, depth)
-                row += 1
-            elif rows - row >= 8:
-                _narrow(target, left, right, first, all_steps, depth)
+            target, left, first = (out, row * width + column), (weights, row * row_step), (start, row * start_step)
+            if rows - row >= 8:
+                _narrow(target, left, (inputs, column), first, all_steps, depth)
                 row += 8
             else:
-                _narrow_row(target, left, right, first, all_steps, depth)
+                _narrow_row(target, left, (inputs, column), first, all_steps, depth)
                 row += 1
-        column += PANEL if wide else LANES
 
 
 def add_outer(out: Floats, left: Floats, right: Floats, width: int, panel: Floats) -> None:

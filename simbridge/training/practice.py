@@ -93,7 +93,7 @@ class Practice:
             for name, part in self._parts().items()
             if not (mid_tick and isinstance(part, RolloutBuffer))
         }
-        return parts | {"worlds": None if mid_tick else self.loop.env.snapshot()}
+        return parts | {"worlds": None if mid_tick else self.loop.env.state()}
 
     def restore(self, state: State, agents: Mapping[str, State], seed: int) -> bool:
         """Returns whether the episodes go on too. Otherwise they start anew, from the seed and the steps so far."""

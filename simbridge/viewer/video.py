@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pygame
 from PIL import GifImagePlugin, Image, ImageChops
 
@@ -83,5 +84,5 @@ def _write_mp4(out: IO[bytes], frames: Iterator[Image.Image]) -> None:
         )
         stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
         for frame in itertools.chain([first], frames):
-            container.mux(stream.encode(av.VideoFrame.from_image(frame.crop((0, 0, width, height)))))  # type: ignore[no-untyped-call]
+            container.mux(stream.encode(av.VideoFrame.from_numpy_buffer(np.asarray(frame)[:height, :width])))
         container.mux(stream.encode())

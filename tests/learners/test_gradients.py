@@ -102,6 +102,7 @@ def ppo_loss(module, decisions, targets, rows):
         (37, NetworkConfig(hidden=(100, 33, 7), activation="relu")),
         (3, NetworkConfig(hidden=(128,), activation="gelu", shared=True)),
         (1, NetworkConfig(hidden=())),
+        (170, NetworkConfig(hidden=(401, 250), shared=True)),  # its products go in pieces, on larger tiles
     ],
 )
 def test_three_ppo_steps_match_torch(inputs, network, parts, monkeypatch):
