@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,6 +11,7 @@ import gymnasium
 import numpy as np
 
 import simbridge
+from simbridge.agents import checkpoint
 
 EPISODES = 1000
 SHIPPED = Path(__file__).resolve().parents[1] / "assets/brains"
@@ -34,42 +36,61 @@ def figure(name, brain, against, target, player=None):
     return simbridge.evaluate(target, episodes=EPISODES, against=against, control=control)["brains"][brain][name]
 
 
-# The game, its brain, what is measured, and against whom.
+# The game, its brain, what is measured, against whom, and the threshold of a good brain. Snake's and Arena's are their
+# scripts' scores.
 MEASURES = [
-    ("cartpole", "cart", "CartPole-v1", None),
-    ("pendulum", "pendulum", "Pendulum-v1", None),
-    ("pong", "paddle", "win_rate", "script"),
-    ("breakout", "paddle", "cleared", None),
-    ("snake", "snake", "mean_return", "script"),
-    ("arena", "player", "mean_return", "script"),
-    ("arena", "enemy", "mean_return", "script"),
-    ("connect4", "player", "win_rate", "script"),
-    ("connect4", "player", "win_rate", "random"),
-    ("soccer", "player", "win_rate", "script"),
-    ("racer", "car", "finished", None),
+    ("cartpole", "cart", "CartPole-v1", None, 475),
+    ("pendulum", "pendulum", "Pendulum-v1", None, -200),
+    ("pong", "paddle", "win_rate", "script", 0.9),
+    ("breakout", "paddle", "cleared", None, 0.9),
+    ("snake", "snake", "mean_return", "script", 14.2),
+    ("arena", "player", "mean_return", "script", 22),
+    ("arena", "enemy", "mean_return", "script", 0.29),
+    ("connect4", "player", "win_rate", "script", 0.7),
+    ("connect4", "player", "win_rate", "random", None),
+    ("soccer", "player", "win_rate", "script", 0.75),
+    ("racer", "car", "finished", None, 0.9),
 ]
 
 
-def report(games, folder, ship):
+def seconds_to(threshold, run, brain, name):
+    """Until the first of the run's own evaluations from which all reach the threshold."""
+    reached = None
+    for row in map(json.loads, (run.run / "metrics.jsonl").read_text().splitlines()):
+        if "eval" in row:
+            reached = (reached or f"{row['seconds']:.3g}") if row["eval"][brain][name] >= threshold else None
+    return reached or "never"
+
+
+def ship(run, folder):
+    """Only the last checkpoint keeps its optimiser, so that each game stays under 1 MB."""
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(run, folder, ignore=shutil.ignore_patterns(".lock", "training-state.*"))
+    for older in sorted((folder / "checkpoints").iterdir())[:-1]:
+        shutil.rmtree(older)
+    for milestone in folder.glob("*/*.safetensors"):
+        stored = checkpoint.read(milestone)
+        checkpoint.write(milestone, {key: stored[key] for key in ("about", "policy", "total_steps")})
+
+
+def report(games, folder, shipping):
     @functools.cache
     def trained(game):
+        simbridge.train(game, steps=1, out=f"{folder}/{game}-compiling", progress=False)
         seeds = range(5 if game in ("cartpole", "pong") else 3)
         runs = [simbridge.train(game, seed=seed, out=f"{folder}/{game}-{seed}", progress=False) for seed in seeds]
-        if ship:
-            shutil.rmtree(SHIPPED / game, ignore_errors=True)
-            shutil.copytree(runs[0].run, SHIPPED / game, ignore=shutil.ignore_patterns(".lock", "training-state.*"))
-            for older in sorted((SHIPPED / game / "checkpoints").iterdir())[:-1]:
-                shutil.rmtree(older)
+        if shipping:
+            ship(runs[0].run, SHIPPED / game)
         return runs
 
-    print(
-        "| Game | Measure | Trained, seed 0, 1, … | Script | Random | Steps | Slowest run |", "|---" * 7 + "|", sep="\n"
-    )
-    for game, brain, name, against in MEASURES:
+    print("| Game | Measure | Trained, seed 0, 1, … | Script | Random | Threshold | Seconds to it | Whole run |")
+    print("|---" * 8 + "|")
+    for game, brain, name, against, threshold in MEASURES:
         if games and game not in games:
             continue
         runs, imported = trained(game), name in gymnasium.registry
-        measure = functools.partial(figure, "mean_return" if imported else name, brain, against)
+        own_name = "mean_return" if imported else name
+        measure = functools.partial(figure, own_name, brain, against)
         scores = [on_gymnasium(name, run) if imported else measure(run) for run in runs]
         label = (
             f"return on Gymnasium's {name}"
@@ -78,9 +99,10 @@ def report(games, folder, ship):
         )
         yardsticks = [measure(game, player) for player in ("script", "random")]
         cells = [game, label, ", ".join(f"{score:.4g}" for score in scores), *(f"{score:.4g}" for score in yardsticks)]
-        print(
-            f"| {' | '.join(cells)} | {runs[0].steps / 1e6:.2g} M | {max(r.seconds for r in runs):.3g} s |", flush=True
-        )
+        times = (seconds_to(threshold, run, brain, own_name) for run in runs)
+        cells += [str(threshold), ", ".join(times)] if threshold else ["", ""]
+        cells.append(f"{runs[0].steps / 1e6:.2g} M steps, {max(run.seconds for run in runs):.3g} s")
+        print(f"| {' | '.join(cells)} |", flush=True)
     print("\n| Script | Against random play: return | Win rate |\n|---|---|---|")
     for game, brain in dict.fromkeys(row[:2] for row in MEASURES if row[3] and (not games or row[0] in games)):
         result = simbridge.evaluate(game, episodes=EPISODES, control={brain: "script"}, against="random")

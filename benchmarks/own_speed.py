@@ -1,4 +1,4 @@
-"""The parts of speed.py that need no peer installed."""
+"""Times the bundled games, physics, the adapters and several ranks."""
 
 import functools
 import json

@@ -96,9 +96,7 @@ class Agent(ABC):
             self._observed_this_tick.clear()
         self._observed_this_tick.add(experience.slot)
         following, masks = self.policy.encoder.batch_of_one(experience.next_observation, experience.next_mask)
-        ends = [experience.terminated], [experience.truncated]
-        batch = Experiences([experience.reward], following, *ends, slots=[experience.slot], next_masks=masks)
-        self.observe_batch(batch, int(again))
+        self.observe_batch(Experiences.of_one(experience, following, masks), int(again))
 
     def observe_batch(self, experiences: Experiences, ticks: int = 1) -> None:
         if self.is_train:

@@ -1,18 +1,17 @@
 """A `State` in one safetensors file: its arrays, its other values as JSON, and a checksum. No pickle, no code."""
 
 import json
-import os
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from simbridge.core.errors import RunError
+from simbridge.core.files import partial_of
 from simbridge.core.state import State, leaves, tree
 
 FORMAT_VERSION = 1
@@ -24,39 +23,14 @@ def write(path: Path, state: Mapping[str, Any]) -> None:
     arrays = {name: np.asarray(leaf, order="C") for name, leaf in everything.items() if isinstance(leaf, np.ndarray)}
     values = json.dumps({name: leaf for name, leaf in everything.items() if name not in arrays})
     metadata = {"format_version": str(FORMAT_VERSION), "values": values, "checksum": _checksum(values, arrays)}
-    with _partial_of(path) as partial:  # straight to the file, since a copy in memory may be gigabytes
+    with partial_of(path) as partial:  # a copy in memory might take gigabytes
         partial.touch()
         usual_mode = partial.stat().st_mode
-        safetensors.numpy.save_file(arrays, partial, metadata)
+        try:
+            safetensors.numpy.save_file(arrays, partial, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from None
         partial.chmod(usual_mode)  # it leaves the file for its owner alone
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
-        file.write(content)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the path's place once it is whole and on the disk."""
-    with _partial_of(path) as partial, partial.open("wb") as file:
-        yield file
-
-
-@contextmanager
-def _partial_of(path: Path) -> Iterator[Path]:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise RunError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 def read(path: Path, what: str = "checkpoint") -> State:

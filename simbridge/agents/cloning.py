@@ -42,7 +42,11 @@ def clone(policy: Policy, steps: Sequence[TimeStep], gamma: float, seed: int) ->
         if np.isfinite(span.high - span.low):
             actions[:, column] = (2 * (actions[:, column] - span.low) / (span.high - span.low) - 1).clip(-1, 1)
     returns = _discounted_returns(steps, gamma)
-    absorb.call(policy.observation_normalizer, observations, NO_ROWS, policy.config.normalize)
+    if not absorb.call(policy.observation_normalizer, observations, NO_ROWS, policy.config.normalize):
+        row, column = np.argwhere(~np.isfinite(observations))[0]
+        raise NonFiniteError.in_observation(
+            policy.encoder.spec.name_of(column), steps[row].slot, observations[row, column]
+        )
     absorb.call(policy.return_normalizer, returns[:, None].copy(), NO_ROWS, True)
     shift, scale = policy.return_normalizer.transform[:, 0]
 

@@ -235,7 +235,7 @@ class Policy:
         rows, allowed = self.checked(observation[None], None if mask is None else mask[None])
         rows = self.memories.attach(rows, np.array([slot])) if self.has_memory else rows
         edges, outputs = self.head.edges, np.empty(self.head.edges[-1], _FLOAT32)
-        run = _first_outputs.call if self.network.is_compiled else _first_outputs.function
+        run = _first_outputs.runner(self.network.is_compiled)
         run(self._actor_tiles, rows, self.observation_normalizer.transform, outputs)
         branches = np.split(outputs if mask is None else np.where(mask, outputs, -np.inf), edges[1:])[:-1]
         if self.algorithm == "dqn":
@@ -290,13 +290,13 @@ class Policy:
         transform: Floats | None = None,
     ) -> Floats:  # fmt: skip
         count = len(rows)
-        results, selection = np.empty((count, self._action_width), _FLOAT32), Selection(slots, first_numbers(count))
+        results, selection = np.empty((count, self._action_width), _FLOAT32), Selection.of_slots(slots)
         while True:
             try:
                 status = self._decide(*self._arguments(task, count, buffer, transform), selection, rows, masks, results)
             except BaseException:  # from a torch network
                 if buffer is not None:
-                    buffer.is_open[slots] = False
+                    buffer.is_open[slots[slots < len(buffer.is_open)]] = False
                 raise
             if not status:
                 return results

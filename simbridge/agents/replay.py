@@ -123,13 +123,8 @@ class ReplayBuffer(SlotBuffer):
             if step.is_first:
                 self.leave(np.array([step.slot]))
             masks = None if step.next_mask is None else step.next_mask[None]
-            ends = [step.terminated], [step.truncated]
             following = np.reshape(step.next_observation, (1, -1))
-            self.add(
-                step.observation,
-                step.action,
-                Experiences([step.reward], following, *ends, slots=[step.slot], next_masks=masks),
-            )
+            self.add(step.observation, step.action, Experiences.of_one(step, following, masks))
 
     def close(self, batch: Experiences, counter: Indices = NO_COUNTER) -> None:
         """Appends the slots' open decisions, and adds their number to `counter`."""

@@ -73,7 +73,7 @@ class SacAgent(OffPolicyAgent):
         policy, rows = self.policy, self.policy.encoder.encode(observation)[None]
         low, high = policy.head.bounds.T
         actions = 2 * (policy.act_batch(rows, ActMode.EXPLOIT) - low) / (high - low) - 1
-        lowest = _lowest_value.call if self.critics.is_compiled else _lowest_value.function
+        lowest = _lowest_value.runner(self.critics.is_compiled)
         return (
             lowest(self.critics.tiles(), rows, policy.observation_normalizer.transform, actions) / self._value_scale()
         )

@@ -44,6 +44,11 @@ class Selection(NamedTuple):
     """The row of each slot."""
 
     @classmethod
+    def of_slots(cls, slots: Indices) -> Self:
+        """For a row each. They are copied, since the caller's may be read-only."""
+        return cls(slots.copy(), first_numbers(len(slots)))
+
+    @classmethod
     def of_flagged(cls, flags: Flags, seats: Indices) -> Self:
         return cls(np.empty_like(seats), np.empty_like(seats), flags, seats)
 
@@ -112,12 +117,12 @@ class SlotBuffer:
         self.last_rows = with_length(self.last_rows + 1, slots) - 1
 
     def _rows_of(self, batch: Experiences) -> tuple[Selection, tuple[Any, ...]]:
-        """As `_closing` takes them."""
+        """As `_close` takes them."""
         if batch.next_observations.shape[1] != (size := self.open.observations.shape[1]):
             raise UsageError(
                 f"Expected next observations of shape (n, {size}), but got {batch.next_observations.shape}."
             )
-        return Selection(batch.slots, first_numbers(len(batch.slots))), batch.arrays()
+        return Selection.of_slots(batch.slots), batch.arrays()
 
     def _refusal(self, batch: Experiences, row: int) -> Exception:
         slot = int(batch.slots[row])

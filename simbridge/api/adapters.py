@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from simbridge.api.games import GameLike
-from simbridge.api.players import Control, Subject, refuse_unknown_brains
+from simbridge.api.players import Control, refuse_unknown_brains
+from simbridge.api.subject import Subject
 from simbridge.brains.brain import brains_of
 from simbridge.brains.worlds import Worlds
 from simbridge.bridges.one_seat import OneSeat

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simbridge.api.games import GameLike
-from simbridge.api.players import Subject
+from simbridge.api.subject import Subject
 from simbridge.brains.worlds import Worlds
 from simbridge.core.errors import TickError
 from simbridge.core.protocols import ActMode

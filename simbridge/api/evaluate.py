@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from simbridge.api.games import GameLike
-from simbridge.api.players import Subject, frozen_actor, refuse_unknown_brains
+from simbridge.api.players import frozen_actor, refuse_unknown_brains
+from simbridge.api.subject import Subject
 from simbridge.core.errors import GameError, UsageError
 from simbridge.core.protocols import Actor
 from simbridge.core.seeds import seed_words

@@ -5,20 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from simbridge.agents.policy import Policy
-from simbridge.api.players import Subject, load_policy, names_a_folder
+from simbridge.api.players import load_policy
+from simbridge.api.subject import Subject, names_a_folder
 from simbridge.bridges.to_torch import PolicyModule, write_onnx
 from simbridge.core.errors import UsageError
+from simbridge.core.files import require_writable
 
 
 def export(
     run: str | os.PathLike[str], out: str | os.PathLike[str], *, brain: str | None = None, network: Any = None
 ) -> Path:
     """Writes ONNX, from `observation` to the best `action`. A brain that was trained with masks takes a `mask` too."""
-    file = Path(out)
-    if file.suffix.lower() != ".onnx" or not file.parent.is_dir():
-        raise UsageError(f"Cannot write {file}: it must be an .onnx file, in a folder that exists.")
-    policy = _policy(run, brain, network)
-    write_onnx(policy, file, policy.has_seen_masks)
+    require_writable(file := Path(out), ".onnx")
+    write_onnx(_policy(run, brain, network), file)
     return file
 
 

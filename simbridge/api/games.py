@@ -18,7 +18,7 @@ from simbridge.core import code
 from simbridge.core.errors import GameError, UsageError, unknown
 from simbridge.core.protocols import BatchedEnv
 from simbridge.ecs.app import App, Plugin
-from simbridge.training.config import Layer, read_file
+from simbridge.training.layers import Layer, read_file
 
 GameLike = Any
 """A name or a path, a plugin, a `PythonGame`, a function that makes an environment, or a Gymnasium `VectorEnv`."""
@@ -43,6 +43,7 @@ class Outline:
 class Game(ABC):
     source: str
     """How a run finds the game again. Empty if it has no name to import it by."""
+    is_compiled = False
     most_worlds = 2**14
     """For evaluation, which plays further rounds past this."""
 
@@ -60,6 +61,8 @@ class Game(ABC):
 
 
 class CompiledGame(Game):
+    is_compiled = True
+
     def __init__(self, plugin: Plugin, source: str) -> None:
         self.plugin, self.source = plugin, source
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from simbridge.agents.cloning import clone
-from simbridge.api.games import CompiledGame, Game
+from simbridge.api.games import Game
 from simbridge.api.registry import installed_games
 from simbridge.api.trainer import Trainer
 from simbridge.core.errors import UsageError
@@ -42,9 +42,7 @@ def clone_players(game: Game, trainer: Trainer, files: Sequence[str | os.PathLik
 def _recorded_steps(game: Game, replay: Replay) -> list[TimeStep]:
     """People's if there are any, otherwise scripts', and otherwise everyone's."""
     # An imported game was drawn while it was recorded, and may step differently when it is not.
-    with game.open(
-        dict(replay.about.settings), 1, replay.about.seed, drawing=not isinstance(game, CompiledGame)
-    ) as env:
+    with game.open(dict(replay.about.settings), 1, replay.about.seed, drawing=not game.is_compiled) as env:
         tape = replay.tape_for(env)
         rows = np.frombuffer(tape.data, tape.layout)
         wanted = max(rows[f"{name} players"].max(initial=0) for name in env.brains)

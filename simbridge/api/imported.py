@@ -19,7 +19,7 @@ from simbridge.core.port import BrainPort
 from simbridge.core.protocols import BatchedEnv
 from simbridge.core.seats import batched
 from simbridge.jit.threads import thread_count
-from simbridge.training.config import Layer
+from simbridge.training.layers import Layer
 
 MAX_WORLDS = 2**14
 

@@ -14,8 +14,9 @@ import msgspec
 
 from simbridge.agents.policy import Policy
 from simbridge.api.games import find_game
-from simbridge.api.players import Subject, lineups_in
+from simbridge.api.players import lineups_in
 from simbridge.api.settings import resolve
+from simbridge.api.subject import Subject
 from simbridge.api.trainer import Trainer
 from simbridge.core.errors import RunError, SimbridgeError, UsageError
 from simbridge.core.protocols import BatchedEnv
@@ -108,7 +109,7 @@ def _config(subject: Subject, start: Run | None, seed: int) -> TrainConfig:
         "eval.every": max(1, config.steps // _POINTS),
         "eval.episodes": config.eval.episodes or 16,
     }
-    if config.algo == "ppo" and hasattr(subject.game, "plugin"):
+    if config.algo == "ppo" and subject.game.is_compiled:
         # On one core many worlds step more cheaply than few. The rollouts keep their size.
         n_steps = {name: own.ppo.n_steps for name, own in config.brains.items()}
         factor = max(1.0, min(_MOST_WORLDS / config.num_envs, min(n_steps.values()) / _FEWEST_STEPS))

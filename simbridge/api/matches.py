@@ -1,4 +1,4 @@
-"""What playing, watching and imitating share."""
+"""What playing, watching and recording share."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simbridge.agents.policy import Policy
-from simbridge.api.players import Subject, frozen_actor
+from simbridge.api.players import frozen_actor
+from simbridge.api.subject import Subject
 from simbridge.core.errors import RunError
 from simbridge.core.protocols import BatchedEnv
 from simbridge.training.replays import Recording
@@ -33,11 +34,6 @@ def minds_of(subject: Subject, env: BatchedEnv) -> dict[str, Policy]:
         except (RunError, KeyError):
             continue
     return minds  # type: ignore[return-value]
-
-
-def refuse_overwriting(file: Path) -> None:
-    if file.exists() or not file.parent.is_dir():
-        raise RunError(f"Cannot write {file}: {'it exists already' if file.exists() else 'its folder does not exist'}.")
 
 
 @contextmanager

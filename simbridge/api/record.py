@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from simbridge.api.games import GameLike
-from simbridge.api.matches import any_seed, refuse_overwriting
-from simbridge.api.players import Control, Subject
+from simbridge.api.matches import any_seed
+from simbridge.api.players import Control
+from simbridge.api.subject import Subject
 from simbridge.core.errors import UsageError
+from simbridge.core.files import refuse_overwriting
 from simbridge.training.loop import AgentEnvLoop
 from simbridge.training.replays import Recording
 
@@ -24,7 +26,7 @@ def record(
         raise UsageError(f"A replay lasts up to {MAX_SECONDS:,} seconds, not {seconds:g}.")
     refuse_overwriting(file := Path(out))
     subject, seed = Subject.named(target, game, overrides), any_seed(seed)
-    with subject.game.open(subject.settings, 1, seed, drawing=not hasattr(subject.game, "plugin")) as env:
+    with subject.game.open(subject.settings, 1, seed, drawing=not subject.game.is_compiled) as env:
         loop = AgentEnvLoop(env, subject.drivers(env, control or {}, seed))
         recording = Recording(env, subject.game.source, subject.settings, seed)
         for _ in range(round(seconds * env.tick_rate)):

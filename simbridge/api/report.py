@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from simbridge.agents.checkpoint import write_atomically
 from simbridge.api.metrics import load_metrics, mean_and_margin, runs_in
 from simbridge.api.watch import watch
 from simbridge.core.arrays import Doubles
 from simbridge.core.errors import SimbridgeError, UsageError, require_extra
+from simbridge.core.files import require_writable, write_atomically
 from simbridge.core.state import leaves
 from simbridge.core.text import printable
 from simbridge.training.config import as_table
@@ -33,8 +33,7 @@ def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] = "report.
     file = Path(out)
     if not 1 <= len(runs) <= MAX_RUNS:
         raise UsageError(f"A report takes 1 to {MAX_RUNS} runs or groups, not {len(runs)}.")
-    if file.suffix.lower() not in (".html", ".htm") or not file.parent.is_dir():
-        raise UsageError(f"Cannot write {file}: it must be an .html file, in a folder that exists.")
+    require_writable(file, ".html", ".htm")
     tables = [{name: np.atleast_2d(values) for name, values in load_metrics(run).items()} for run in runs]
     entries = [
         _entry(run, table, _COLOURS[k % len(_COLOURS)]) for k, (run, table) in enumerate(zip(runs, tables, strict=True))

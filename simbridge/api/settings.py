@@ -14,14 +14,15 @@ from simbridge.core.state import leaves
 from simbridge.jit.threads import thread_count
 from simbridge.networks.config import NetworkLike, factory_name, require_trusted
 from simbridge.training import config as configs
-from simbridge.training.config import ALGORITHMS, Layer, TrainConfig
+from simbridge.training.config import ALGORITHMS, TrainConfig
+from simbridge.training.layers import Layer, nested, read_file
 from simbridge.training.runs import Run
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def layer_of(config: ConfigLike | None) -> Layer:
-    return config if isinstance(config, Mapping) else {} if config is None else configs.read_file(Path(config))
+    return config if isinstance(config, Mapping) else {} if config is None else read_file(Path(config))
 
 
 def network_layer(network: NetworkLike | None) -> Layer:
@@ -32,7 +33,7 @@ def network_layer(network: NetworkLike | None) -> Layer:
 
 def resolve(game: Game, config: ConfigLike | None, chosen: Sequence[Layer]) -> tuple[Outline, TrainConfig]:
     """Settings may shape the game, and the game brings settings, so it is outlined twice."""
-    layers = [configs.nested(layer) for layer in (layer_of(config), *chosen)]
+    layers = [nested(layer) for layer in (layer_of(config), *chosen)]
     tables = [layer["game"] for layer in layers if isinstance(layer.get("game"), dict)]
     outline = game.outline({key: value for table in tables for key, value in table.items()})
     if not outline.control:

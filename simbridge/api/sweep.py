@@ -13,15 +13,14 @@ from typing import Any
 
 import tomli_w
 
-from simbridge.agents.checkpoint import write_atomically
 from simbridge.api.games import GameLike, find_game
-from simbridge.api.matches import refuse_overwriting
 from simbridge.api.settings import ConfigLike, layer_of, resolve
 from simbridge.api.train import train
 from simbridge.core.errors import NonFiniteError, UsageError, require_extra
+from simbridge.core.files import refuse_overwriting, write_atomically
 from simbridge.core.state import leaves
-from simbridge.training import config as configs
 from simbridge.training.config import BrainConfig
+from simbridge.training.layers import merged, nested
 from simbridge.training.runs import Run
 
 _FEWEST_TRIALS, _EVALUATIONS = 20, 5
@@ -72,9 +71,9 @@ def sweep(
     if not seconds > 0:
         raise UsageError(f"A sweep needs seconds above 0, not {seconds}.")
     refuse_overwriting(file)
-    fixed = configs.nested({**(overrides or {}), **({"algo": algo} if algo else {})})
+    fixed = nested({**(overrides or {}), **({"algo": algo} if algo else {})})
     resolved = resolve(found, config, [fixed])[1]
-    start = configs.nested(layer_of(config))
+    start = nested(layer_of(config))
     for own in start.get("brains", {}).values():
         own.get(resolved.algo, {}).pop("schedule_steps", None)  # trials have a length of their own
     space = {f"{resolved.algo}.{key}": span for key, span in _SPACES[resolved.algo].items()} | {
@@ -94,14 +93,14 @@ def sweep(
 
     def over_the_start(layer: Mapping[str, Any]) -> dict[str, Any]:
         """In one file a brain's own key wins over the same for all, so the brains that have tables get these too."""
-        for_all = {key: value for key, value in configs.nested(layer).items() if key in BrainConfig.__struct_fields__}
-        return configs.merged([{"brains": dict.fromkeys(start["brains"], for_all)} if "brains" in start else {}, layer])
+        for_all = {key: value for key, value in nested(layer).items() if key in BrainConfig.__struct_fields__}
+        return merged([{"brains": dict.fromkeys(start["brains"], for_all)} if "brains" in start else {}, layer])
 
     def settings_with(chosen: Mapping[str, Any], length: int) -> dict[str, Any]:
         own = {
             key: list(map(int, value.split())) if key == "network.hidden" else value for key, value in chosen.items()
         }
-        return configs.merged([start, *map(over_the_start, (own, fixed)), {"steps": length}])
+        return merged([start, *map(over_the_start, (own, fixed)), {"steps": length}])
 
     if steps is None:
         share = seconds / _FEWEST_TRIALS
@@ -117,9 +116,7 @@ def sweep(
         trial = study.ask() if number else None
         settings = settings_with({key: _suggest(trial, key, span) for key, span in space.items() if trial}, steps)
         try:
-            done, _, evaluations = run_trial(
-                configs.merged([settings, evaluation]), number, deadline - time.perf_counter()
-            )
+            done, _, evaluations = run_trial(merged([settings, evaluation]), number, deadline - time.perf_counter())
         except NonFiniteError:
             if trial is None:
                 raise

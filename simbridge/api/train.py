@@ -13,8 +13,9 @@ import msgspec
 from simbridge.api.games import GameLike, find_game, game_of_run, remember
 from simbridge.api.players import Control
 from simbridge.api.settings import ConfigLike, network_layer, resolve
-from simbridge.api.trainer import Trainer, is_first_rank, join_ranks
+from simbridge.api.trainer import Trainer, join_ranks
 from simbridge.core.errors import UsageError
+from simbridge.core.launch import is_first_rank
 from simbridge.networks.config import NetworkLike, network_config, require_trusted
 from simbridge.training.config import BrainConfig, TrainConfig, convert
 from simbridge.training.loop import Interrupter

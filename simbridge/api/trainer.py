@@ -27,10 +27,6 @@ if TYPE_CHECKING:
     from simbridge.training.ranks import Ranks
 
 
-def is_first_rank() -> bool:
-    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
-
-
 def join_ranks() -> "Ranks | None":
     """If torchrun started several processes."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:

@@ -11,7 +11,8 @@ from simbridge.agents import checkpoint
 from simbridge.agents.policy import Policy
 from simbridge.api.games import GameLike, game_of_run
 from simbridge.api.matches import any_seed, minds_of
-from simbridge.api.players import Control, Subject, names_a_replay
+from simbridge.api.players import Control
+from simbridge.api.subject import Subject, names_a_replay
 from simbridge.core.errors import RunError, UsageError
 from simbridge.core.protocols import BatchedEnv
 from simbridge.training.lineup import RANDOM, SCRIPT

@@ -121,6 +121,7 @@ class Slots:
         observations, stages = self.columns["observations"], []
         for sensor in all_sensors:
             size = sum(part.size for part in sensors.parts_of(sensor))
+            clear = Stage(_clear, (Cells(observations.part(start, (size,))),), self._table)
             if isinstance(sensor, Stack):
                 frames = Cells(observations.part(start, (sensor.frames, size // sensor.frames)))
                 newest = self._sensor_stages(sensor.sensors, start + size - size // sensor.frames, overrides)
@@ -130,16 +131,16 @@ class Slots:
                     self._stage(_repeat_first_frame, frames, **overrides),
                 ]
             elif isinstance(sensor, Sensor):
-                if not sensor.fills_all:
-                    stages.append(Stage(_clear, (Cells(observations.part(start, (size,))),), self._table))
                 shape, step = sensor.shape[isinstance(sensor.function, tuple) :], size // len(sensor.functions)
-                stages += [
+                filling = [
                     self._bind(f, observations.part(start + n * step, shape)) for n, f in enumerate(sensor.functions)
                 ]
+                is_skippable = any(stage.when for stage in filling)
+                stages += [clear] * (is_skippable or not sensor.fills_all) + filling
             else:
                 stage = self._bind(sensor)
                 if stage.when:  # it is skipped while its single entity is absent
-                    stages.append(Stage(_clear, (Cells(observations.part(start, (size,))),), self._table))
+                    stages.append(clear)
                 stages.append(replace(stage, into=tuple(observations.part(start + k) for k in range(size))))
             start += size
         return stages

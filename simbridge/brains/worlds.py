@@ -15,10 +15,10 @@ from simbridge.brains.brain import brains_of
 from simbridge.brains.slots import Slots
 from simbridge.brains.tick import tick_program
 from simbridge.compiler.kernel import all_stages
-from simbridge.compiler.mistakes import refuse_unseeded
 from simbridge.compiler.runners import CompiledRunner, DebugRunner
+from simbridge.compiler.unseeded import refuse_unseeded
 from simbridge.core.arrays import Doubles, Flags, Floats, Indices, require_memory
-from simbridge.core.errors import GameError, UsageError, unknown
+from simbridge.core.errors import GameError, UsageError, named_brain
 from simbridge.core.experience import Experiences
 from simbridge.core.limits import whole
 from simbridge.core.port import BrainPort
@@ -131,7 +131,8 @@ class Worlds(BatchedEnv):
 
     def bound_step(self) -> Callable[[], None]:
         needs_python = self._python_phases or self.before_resets or self._running is not None
-        if isinstance(self._runner, DebugRunner) or needs_python or type(self).step is not Worlds.step:
+        is_overridden = getattr(self.step, "__func__", None) is not Worlds.step
+        if isinstance(self._runner, DebugRunner) or needs_python or is_overridden:
             return self.step
         return self._runner.task(len(self._phases), self.step)
 
@@ -184,11 +185,7 @@ class Worlds(BatchedEnv):
 
     def port(self, brain: str | None = None) -> BrainPort:
         """A brain's arrays. The name can be left out in a game with one brain."""
-        if brain is None and len(self.brains) == 1:
-            return next(iter(self.brains.values()))
-        if brain is None or brain not in self.brains:
-            raise UsageError(unknown("brain", str(brain), self.brains))
-        return self.brains[brain]
+        return self.brains[named_brain(brain, self.brains)]
 
     def action_requests(self, brain: str | None = None) -> ActionRequests:
         """Copies of what the slots that must decide before the next step can see."""

@@ -14,8 +14,7 @@ from simbridge.core.forms import MASK_KEY, flat_mask
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import BatchedEnv
 from simbridge.core.seats import AGENT
-
-_SEEDS = 2**31  # some environments pass theirs to generators that take no more
+from simbridge.core.seeds import IMPORTED_SEEDS
 
 
 class GymnasiumBatch(BatchedEnv):
@@ -50,7 +49,7 @@ class GymnasiumBatch(BatchedEnv):
         return batch
 
     def reset(self, seed: int | None = None) -> None:
-        self._see(*self._envs.reset(seed=None if seed is None else seed % _SEEDS + self._first))
+        self._see(*self._envs.reset(seed=None if seed is None else seed % IMPORTED_SEEDS + self._first))
         self._port.clear_outcomes(np.arange(self.num_envs))
         self._port.deciding.fill(True)
         self.ended.fill(False)

@@ -9,8 +9,7 @@ from simbridge.core.errors import UsageError
 from simbridge.core.forms import MASK_KEY, flat_mask
 from simbridge.core.port import BrainPort
 from simbridge.core.seats import Seat, SeatedBatch, Seats
-
-_SEEDS = 2**31
+from simbridge.core.seeds import IMPORTED_SEEDS
 
 Places = Mapping[Any, tuple[str, int]]
 """Each agent's brain and seat."""
@@ -65,7 +64,7 @@ class _ParallelWorld:
 
     def reset(self, seats: Seats, seed: int | None) -> None:
         self._seats = _by_agent(seats, self._places)
-        observations, infos = self._env.reset(seed=seed and seed % _SEEDS)
+        observations, infos = self._env.reset(seed=seed and seed % IMPORTED_SEEDS)
         for agent in self._env.agents:
             self._seats[agent].ask(observations[agent], _mask(infos.get(agent)))
 
@@ -89,7 +88,7 @@ class _TurnWorld:
 
     def reset(self, seats: Seats, seed: int | None) -> None:
         self._seats = _by_agent(seats, self._places)
-        self._env.reset(seed=seed and seed % _SEEDS)
+        self._env.reset(seed=seed and seed % IMPORTED_SEEDS)
         self._ask_the_next()
 
     def step(self, seats: Seats) -> Mapping[str, float] | None:

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from simbridge.agents.checkpoint import write_atomically
 from simbridge.agents.policy import Policy
 from simbridge.core.errors import require_extra
+from simbridge.core.files import write_atomically
 from simbridge.networks.mlp import Mlp
 from simbridge.networks.normalizer import limit_for
 from simbridge.networks.torch_modules import MlpModule
@@ -63,11 +63,11 @@ class PolicyModule(nn.Module):
         return torch.stack(columns, 1)
 
 
-def write_onnx(policy: Policy, file: Path, masked: bool) -> None:
+def write_onnx(policy: Policy, file: Path) -> None:
     require_extra("onnxscript", "onnx")
     module, spec = PolicyModule(policy), policy.action_mapper.spec
     inputs = {"observation": torch.zeros(2, policy.encoder.size)}
-    if masked:
+    if policy.has_seen_masks:
         inputs["mask"] = torch.ones(2, spec.choices, dtype=torch.bool)
     if module.memory_size:
         inputs["memory"] = torch.zeros(2, module.memory_size)

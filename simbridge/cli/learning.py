@@ -24,7 +24,7 @@ def train(
     device: Annotated[str | None, typer.Option(metavar="cpu|cuda", help="Where the networks run.")] = None,
     config: o.Config = None,
     assignments: o.Set = None,
-    control: o.Control = None,
+    control: o.TrainingControl = None,
     imitate: Annotated[
         list[Path] | None, typer.Option(metavar="FILE...", help="Start by cloning the players of replays.")
     ] = None,

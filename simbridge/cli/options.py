@@ -42,6 +42,10 @@ Set = Annotated[
 ]
 Control = Annotated[
     list[str] | None,
+    typer.Option(metavar="BRAIN=WHO", help="Who drives a brain: script, random or a run; A,B for two sides."),
+]
+TrainingControl = Annotated[
+    list[str] | None,
     typer.Option(
         metavar="BRAIN=WHO", help="Who drives a brain: learn, past, script, random or a run; A,B for two sides."
     ),
@@ -54,7 +58,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and n
 
 
 def settings(assignments: list[str] | None) -> dict[str, Any]:
-    from simbridge.training.config import parse_assignments
+    from simbridge.training.layers import parse_assignments
 
     return parse_assignments(assignments or [])
 

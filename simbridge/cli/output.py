@@ -10,6 +10,7 @@ from typing import Any
 
 import typer
 
+from simbridge.core.launch import is_first_rank
 from simbridge.core.text import printable
 
 
@@ -37,7 +38,7 @@ def keeping_stdout_clear(as_json: bool) -> Iterator[None]:
 
 def show(result: Mapping[str, Any], as_json: bool, indent: str = "") -> None:
     """Under torchrun, only on the first rank."""
-    if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ:
+    if not is_first_rank():
         return
     if as_json:
         print(json.dumps(result, default=os.fspath))

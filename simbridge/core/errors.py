@@ -2,7 +2,7 @@
 
 import difflib
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class SimbridgeError(Exception):
@@ -67,3 +67,12 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name, known, n=1)
     advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known) or 'nothing'}."
     return f"Unknown {what} {name!r}. {advice}"
+
+
+def named_brain(name: str | None, brains: Collection[str]) -> str:
+    """The name can be left out where there is only one."""
+    if name is None and len(brains) == 1:
+        return next(iter(brains))
+    if name is None or name not in brains:
+        raise UsageError(unknown("brain", str(name), brains))
+    return name

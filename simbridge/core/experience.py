@@ -1,7 +1,7 @@
 """What came of a decision."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -89,6 +89,11 @@ class Experiences:
         ):
             shapes = ", ".join(f"{name} {getattr(self, name).shape}" for name in self.__slots__)
             raise UsageError(f"Experiences need one row for each slot in every array, but got {shapes}.")
+
+    @classmethod
+    def of_one(cls, one: Experience | TimeStep, following: ArrayLike, masks: ArrayLike | None = None) -> Self:
+        """`following` and `masks` are its next observation and mask, encoded, as one row each."""
+        return cls([one.reward], following, [one.terminated], [one.truncated], slots=[one.slot], next_masks=masks)
 
     def arrays(self) -> tuple[Any, ...]:
         """In the order that kernels take them."""

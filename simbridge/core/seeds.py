@@ -4,6 +4,8 @@ import numpy as np
 
 from simbridge.core.errors import UsageError
 
+IMPORTED_SEEDS = 2**31  # some environments pass theirs to generators that take no more
+
 
 def seed_words(seed: int, purpose: str, count: int) -> list[int]:
     """Spreads a user's seed into 32-bit keys. Each purpose gets unrelated ones."""

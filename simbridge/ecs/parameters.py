@@ -71,7 +71,7 @@ class Query(Generic[*Parts]):
 
 class Events(Generic[E]):
     """Sends and reads one class of event. Each system reads each event once: later ones in the tick it was sent,
-    earlier ones and the sender in the next. Sensors, scripts, metrics and drawing read those of the latest tick.
+    earlier ones and the sender in the next. Sensors, scripts and metrics read those of the latest tick.
     """
 
     if TYPE_CHECKING:

@@ -131,6 +131,10 @@ class Kernel(reach.Twofold, Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.call(*args, **kwargs)
 
+    def runner(self, compiled: bool) -> Callable[P, R]:
+        """Python runs the same function where its arguments are not for machine code, as with torch networks."""
+        return self.call if compiled else self.function
+
     def compiled_for(self, *args: Any) -> Callable[P, R]:
         key = reach.fingerprint(self.function)
         types_now = tuple(map(numba.typeof, args))

@@ -29,7 +29,7 @@ ROWS = 4 if _REGISTERS == 32 else 3
 """A block of ROWS by four vectors of sums leaves just enough registers for its operands."""
 
 
-def product_block(rows: int, vectors: int, adding: bool = False, lanes: int = LANES) -> Any:
+def product_block(rows: int, vectors: int, adding: bool = False) -> Any:
     """Makes `block(out, left, right, bias, steps, depth)`, where each array is a (flat, offset) pair.
 
     For `r` in `range(rows)` it sets that many vectors of `out[r]` to `Σ left[r, k] * right[k]`, plus `bias[r]` or, if
@@ -37,10 +37,10 @@ def product_block(rows: int, vectors: int, adding: bool = False, lanes: int = LA
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        code = _Vectors(context, builder, lanes)
+        code = _Vectors(context, builder)
         out, left, right, bias = (code.pointer(signature.args[k], arguments[k]) for k in range(4))
         out_step, row_step, depth_step, right_step = cgutils.unpack_tuple(builder, arguments[4])
-        cells = {(r, v): code.at(code.at(out, r, out_step), v * lanes) for r in range(rows) for v in range(vectors)}
+        cells = {(r, v): code.at(code.at(out, r, out_step), v * LANES) for r in range(rows) for v in range(vectors)}
         sums = {
             (r, v): code.variable(code.load(cell) if adding else code.splat(code.at(bias, r)))
             for (r, v), cell in cells.items()
@@ -49,7 +49,7 @@ def product_block(rows: int, vectors: int, adding: bool = False, lanes: int = LA
             column = code.at(left, loop.index, depth_step)
             weights = [code.splat(code.at(column, r, row_step)) for r in range(rows)]
             for v in range(vectors):
-                values = code.load(code.at(code.at(right, loop.index, right_step), v * lanes))
+                values = code.load(code.at(code.at(right, loop.index, right_step), v * LANES))
                 for r in range(rows):
                     code.add_product(sums[r, v], weights[r], values)
         for key, cell in cells.items():
@@ -58,34 +58,34 @@ def product_block(rows: int, vectors: int, adding: bool = False, lanes: int = LA
     def block(_, out, left, right, bias, steps, depth):  # type: ignore[no-untyped-def]
         return types.void(out, left, right, bias, types.UniTuple(types.intp, 4), types.intp), emit
 
-    return _intrinsic(block, rows, vectors, adding, lanes)
+    return _intrinsic(block, rows, vectors, adding, LANES)
 
 
-def transpose_block(lanes: int = LANES) -> Any:
-    """Makes `block(out, source, out_step, source_step)`, which turns `lanes` rows of four into four vectors."""
+def transpose_block() -> Any:
+    """Makes `block(out, source, out_step, source_step)`, which turns `LANES` rows of four into four vectors."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        code = _Vectors(context, builder, lanes)
+        code = _Vectors(context, builder)
         out, source = (code.pointer(signature.args[k], arguments[k]) for k in range(2))
-        code.store_transposed([code.at(source, r, arguments[3]) for r in range(lanes)], out, arguments[2])
+        code.store_transposed([code.at(source, r, arguments[3]) for r in range(LANES)], out, arguments[2])
 
     def block(_, out, source, out_step, source_step):  # type: ignore[no-untyped-def]
         return types.void(out, source, types.intp, types.intp), emit
 
-    return _intrinsic(block, lanes)
+    return _intrinsic(block, LANES)
 
 
-def gather_block(lanes: int = LANES) -> Any:
+def gather_block() -> Any:
     """Makes `block(out, table, rows, out_step, table_step, last)`, as `transpose_block` does, for rows that are listed.
 
     Past the place `last` in the list, it takes that one again.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        code, last = _Vectors(context, builder, lanes), arguments[5]
+        code, last = _Vectors(context, builder), arguments[5]
         out, table, rows = (code.pointer(signature.args[k], arguments[k]) for k in range(3))
         places = [
-            builder.select(builder.icmp_signed("<", last, last.type(r)), last, last.type(r)) for r in range(lanes)
+            builder.select(builder.icmp_signed("<", last, last.type(r)), last, last.type(r)) for r in range(LANES)
         ]
         sources = [code.at(table, builder.load(code.at(rows, place)), arguments[4]) for place in places]
         code.store_transposed(sources, out, arguments[3])
@@ -93,7 +93,7 @@ def gather_block(lanes: int = LANES) -> Any:
     def block(_, out, table, rows, out_step, table_step, last):  # type: ignore[no-untyped-def]
         return types.void(out, table, rows, types.intp, types.intp, types.intp), emit
 
-    return _intrinsic(block, lanes)
+    return _intrinsic(block, LANES)
 
 
 def _prefetch(_: Any, array: Any, row: Any) -> Any:
@@ -114,18 +114,18 @@ def _prefetch(_: Any, array: Any, row: Any) -> Any:
 prefetch: Any = intrinsic(_prefetch)
 
 
-def dot_block(rows: int, columns: int, lanes: int = LANES) -> Any:
+def dot_block(rows: int, columns: int) -> Any:
     """Makes `block(out, left, right, out_step, width)`, which adds `left[r] · right[c]` to `out[r, c]`.
 
     `columns` is 1 or 4. Rows of `left` and `right` are `width` long, a multiple of the lanes.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        code = _Vectors(context, builder, lanes)
+        code = _Vectors(context, builder)
         out, left, right = (code.pointer(signature.args[k], arguments[k]) for k in range(3))
         out_step, width = arguments[3:]
         sums = [[code.variable(ir.Constant(code.type, None)) for _ in range(columns)] for _ in range(rows)]
-        with cgutils.for_range_slice(builder, width.type(0), width, width.type(lanes)) as (index, _):
+        with cgutils.for_range_slice(builder, width.type(0), width, width.type(LANES)) as (index, _):
             lefts = [code.load(code.at(code.at(left, r, width), index)) for r in range(rows)]
             for c in range(columns):
                 values = code.load(code.at(code.at(right, c, width), index))
@@ -139,7 +139,7 @@ def dot_block(rows: int, columns: int, lanes: int = LANES) -> Any:
     def block(_, out, left, right, out_step, width):  # type: ignore[no-untyped-def]
         return types.void(out, left, right, types.intp, types.intp), emit
 
-    return _intrinsic(block, rows, columns, lanes)
+    return _intrinsic(block, rows, columns, LANES)
 
 
 def _intrinsic(definition: Any, *shape: int) -> Any:
@@ -150,10 +150,9 @@ def _intrinsic(definition: Any, *shape: int) -> Any:
 class _Vectors:
     """Float32 vector instructions, on an LLVM builder."""
 
-    def __init__(self, context: Any, builder: Any, lanes: int) -> None:
+    def __init__(self, context: Any, builder: Any, lanes: int = LANES) -> None:
         self._context = context
         self._builder = builder
-        self._lanes = lanes
         self.type = ir.VectorType(ir.FloatType(), lanes)
 
     def pointer(self, pair_type: Any, pair: Any) -> Any:
@@ -176,11 +175,11 @@ class _Vectors:
     def splat(self, pointer: Any) -> Any:
         empty = ir.Constant(self.type, ir.Undefined)
         vector = self._builder.insert_element(empty, self._builder.load(pointer), cgutils.int32_t(0))
-        return self._pick(vector, vector, [0] * self._lanes)
+        return self._pick(vector, vector, [0] * LANES)
 
     def add_product(self, total: Any, first: Any, second: Any) -> None:
         signature = ir.FunctionType(self.type, [self.type] * 3)
-        fused = cgutils.get_or_insert_function(self._builder.module, signature, f"llvm.fmuladd.v{self._lanes}f32")
+        fused = cgutils.get_or_insert_function(self._builder.module, signature, f"llvm.fmuladd.v{LANES}f32")
         self._builder.store(self._builder.call(fused, [first, second, self._builder.load(total)]), total)
 
     def totals(self, vectors: list[Any]) -> Any:
@@ -215,7 +214,7 @@ class _Vectors:
 
     def _unzip(self, first: Any, second: Any) -> tuple[Any, Any]:
         """The even and the odd lanes of both, within each group of four: those shuffles are the cheap ones."""
-        evens = [group + k for group in range(0, self._lanes, 4) for k in (0, 2, self._lanes, self._lanes + 2)]
+        evens = [group + k for group in range(0, LANES, 4) for k in (0, 2, LANES, LANES + 2)]
         return self._pick(first, second, evens), self._pick(first, second, [k + 1 for k in evens])
 
     def _pick(self, first: Any, second: Any, lanes: list[int]) -> Any:

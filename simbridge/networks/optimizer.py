@@ -95,7 +95,7 @@ class Optimizer:
         self.steps = state["steps"]
 
     def _run(self, parts: int, data: Any, edges: Indices, pace: Pace, first_phase: int, last_phase: int) -> None:
-        run = self._kernel.call if self._is_compiled else self._kernel.function
+        run = self._kernel.runner(self._is_compiled)
         work = self._board, self._tiles, data, edges, pace, self.adam, self.steps, self._totals, first_phase, last_phase
         run(crew_for(parts), work)
 
@@ -110,6 +110,7 @@ def stepping_on(add_gradient: TileLoss) -> Kernel[Any, None]:
     ) -> int:  # fmt: skip
         board, tile = whole_board[: parts + 1], networks[0].most_samples
         for k in range(len(networks)):
+            tile = min(tile, networks[k].most_samples)
             networks = _replaced(networks, k, for_thread(networks[k], thread))
         for phase in range(first_phase, last_phase):
             minibatch, stage = divmod(phase, _STAGE_COUNT)

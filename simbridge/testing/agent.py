@@ -49,11 +49,7 @@ class TestAgent:
         return np.tile(self.action, (len(rows), 1))
 
     def observe(self, experience: Experience) -> None:
-        following, ends = (
-            self.encoder.encode(experience.next_observation)[None],
-            ([experience.terminated], [experience.truncated]),
-        )
-        self.observe_batch(Experiences([experience.reward], following, *ends, slots=[experience.slot]))
+        self.observe_batch(Experiences.of_one(experience, self.encoder.encode(experience.next_observation)[None]))
 
     def observe_batch(self, experiences: Experiences) -> None:
         for row, slot in enumerate(experiences.slots.tolist() if self.is_train else []):

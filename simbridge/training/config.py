@@ -1,10 +1,6 @@
 """A run's settings, and how the game's own, a file's and the command line's combine."""
 
-import functools
-import json
-import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,10 +12,10 @@ from simbridge.core.limits import COUNT, NOT_NEGATIVE, require_within
 from simbridge.jit.threads import MAX_THREADS
 from simbridge.networks.config import NetworkConfig
 from simbridge.training.curriculum import Lesson
+from simbridge.training.layers import Layer, merge_into, nested
 from simbridge.training.self_play import SelfPlayConfig
 
 T = TypeVar("T")
-Layer = Mapping[str, Any]
 
 ALGORITHMS = "ppo", "dqn", "sac"
 
@@ -125,7 +121,7 @@ def resolve(layers: Sequence[Layer], brains: Iterable[str]) -> TrainConfig:
         for name in for_some.keys() - result["brains"].keys():
             raise UsageError(unknown("brain", name, result["brains"]))
         for name, config in result["brains"].items():
-            _merge(_merge(config, for_all), _table(for_some.get(name, {}), f"brains.{name}"))
+            merge_into(merge_into(config, for_all), _table(for_some.get(name, {}), f"brains.{name}"))
             for own in (config[algorithm] for algorithm in ALGORITHMS if isinstance(config.get(algorithm), dict)):
                 if "steps" in layer and own.get("schedule_steps") == layer["steps"] and for_some:
                     del own["schedule_steps"]  # as in a run's config.toml: it spans the run, however long that is made
@@ -136,7 +132,7 @@ def resolve(layers: Sequence[Layer], brains: Iterable[str]) -> TrainConfig:
         scheduled_steps = (
             steps if isinstance(steps := layer.get("steps"), int | float) and steps > 0 else scheduled_steps
         )
-        _merge(result, layer)
+        merge_into(result, layer)
     for config in result["brains"].values():
         for algorithm in ALGORITHMS:
             own = _table(config.setdefault(algorithm, {}), algorithm)
@@ -159,52 +155,6 @@ def convert(table: Layer, struct: type[T]) -> T:
         if isinstance(error.__cause__, UsageError):
             raise error.__cause__ from None
         raise UsageError(f"{place.rstrip('`').removeprefix('brains[...].')}: {problem}.") from None
-
-
-def read_file(path: str | Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(Path(path).read_text(json.detect_encoding(Path(path).read_bytes()), "replace"))
-    except (OSError, ValueError, RecursionError) as error:
-        raise UsageError(f"Cannot read the config file {path}: {error}") from None
-
-
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """Each is KEY=VALUE. A value is TOML, and a bare word is a string."""
-    layer = {}
-    for assignment in assignments:
-        key, equals, text = (part.strip() for part in assignment.partition("="))
-        if not key or not equals:
-            raise UsageError(f"--set takes KEY=VALUE, not {assignment!r}.")
-        try:
-            layer[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            if text == "None":
-                raise UsageError(f"Settings have no None. Leave {key} out to get its default.") from None
-            layer[key] = {"True": True, "False": False}.get(text, text)
-    return layer
-
-
-def nested(layer: Layer) -> dict[str, Any]:
-    """A copy, in which dotted keys have become tables."""
-    result: dict[str, Any] = {}
-    for key, value in layer.items():
-        first, dot, rest = key.partition(".")
-        value = {rest: value} if dot else value
-        _merge(result, {first: nested(value) if isinstance(value, Mapping) else value})
-    return result
-
-
-def merged(layers: Iterable[Layer]) -> dict[str, Any]:
-    return functools.reduce(_merge, map(nested, layers), {})
-
-
-def _merge(target: dict[str, Any], source: Layer) -> dict[str, Any]:
-    for key, value in source.items():
-        if isinstance(value, Mapping):
-            target[key] = _merge(target[key] if isinstance(target.get(key), dict) else {}, value)
-        else:
-            target[key] = value
-    return target
 
 
 def _table(value: Any, key: str) -> dict[str, Any]:

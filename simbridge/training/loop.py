@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from simbridge.agents.policy import Policy
-from simbridge.core.arrays import Indices
 from simbridge.core.env import Env
-from simbridge.core.errors import GameError, NonFiniteError, UsageError, unknown
+from simbridge.core.errors import GameError, NonFiniteError, UsageError, named_brain, unknown
 from simbridge.core.experience import TimeStep
 from simbridge.core.limits import whole
 from simbridge.core.protocols import ActMode, Actor, BatchedEnv
@@ -117,10 +116,10 @@ class AgentEnvLoop:
             self.env.reset(seed)
             self.leave()
 
-    def leave(self, worlds: Indices | None = None) -> None:
-        """For after something else has broken off these worlds' episodes, by default all."""
+    def leave(self) -> None:
+        """For after something else has broken off the episodes."""
         for driver in self.drivers:
-            driver.leave(worlds)
+            driver.leave()
         self._pending.clear()
         self._collectors = []
 
@@ -210,9 +209,7 @@ class AgentEnvLoop:
 
     def _policy_of(self, brain: str | None) -> Policy:
         actors = {self.brain_of(driver): driver.actor for driver in reversed(self.drivers)}
-        if brain not in actors and (brain is not None or len(actors) != 1):
-            raise UsageError(unknown("brain", str(brain), actors))
-        return policy_in(actors[brain or next(iter(actors))])
+        return policy_in(actors[named_brain(brain, actors)])
 
 
 def nobody_decides(ticks: int) -> GameError:

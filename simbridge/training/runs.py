@@ -15,10 +15,12 @@ import msgspec
 
 from simbridge.agents import checkpoint
 from simbridge.core.errors import RunError, UsageError, unknown
+from simbridge.core.files import write_atomically
 from simbridge.core.protocols import LearningAgent
 from simbridge.core.state import State
 from simbridge.training import config as configs
 from simbridge.training.config import TrainConfig
+from simbridge.training.layers import read_file
 
 FORMAT_VERSION = 1
 KEPT_CHECKPOINTS = 3
@@ -53,7 +55,7 @@ class Run:
             if version != FORMAT_VERSION:
                 raise RunError(f"{self.folder} has run format {version}, but this simbridge reads {FORMAT_VERSION}.")
             self.game = msgspec.json.decode(text, type=RunInfo).game
-            self.config = configs.convert(configs.read_file(self.folder / "config.toml"), TrainConfig)
+            self.config = configs.convert(read_file(self.folder / "config.toml"), TrainConfig)
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise RunError(f"{self.folder} is not a run folder that can be read: {error}") from None
 
@@ -70,8 +72,8 @@ class Run:
             path.mkdir(parents=True, exist_ok=True)
             lock = _locked(path)
             refuse_used(path)
-            checkpoint.write_atomically(path / "config.toml", configs.as_toml(config).encode())
-            checkpoint.write_atomically(path / "run.json", msgspec.json.encode(RunInfo(FORMAT_VERSION, game)) + b"\n")
+            write_atomically(path / "config.toml", configs.as_toml(config).encode())
+            write_atomically(path / "run.json", msgspec.json.encode(RunInfo(FORMAT_VERSION, game)) + b"\n")
             (path / "metrics.jsonl").touch()
         run = cls(path)
         run._lock = lock
@@ -88,7 +90,7 @@ class Run:
         self._lock = None
 
     def change_config(self, config: TrainConfig) -> None:
-        checkpoint.write_atomically(self.folder / "config.toml", configs.as_toml(config).encode())
+        write_atomically(self.folder / "config.toml", configs.as_toml(config).encode())
         self.config = config
 
     def rows(self) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from simbridge.core.errors import RunError, UsageError, unknown
+from simbridge.core.errors import RunError, UsageError, named_brain
 from simbridge.core.experience import Experience, Experiences
 from simbridge.core.protocols import LearningAgent
 from simbridge.core.seats import AGENT
@@ -110,8 +110,7 @@ class TrainingSession:
     def observe(self, experience: Experience, brain: str | None = None) -> None:
         """In place of the agent's own `observe`."""
         self.agents[brain := self._brain(brain)].observe(experience)
-        ends = [experience.terminated], [experience.truncated]
-        self._totals[brain].add_experiences(Experiences([experience.reward], [[]], *ends, slots=[experience.slot]))
+        self._totals[brain].add_experiences(Experiences.of_one(experience, [[]]))
         self._keep_up()
 
     def observe_batch(self, experiences: Experiences, brain: str | None = None) -> None:
@@ -196,9 +195,7 @@ class TrainingSession:
     def _brain(self, name: str | None) -> str:
         if self._is_closed:
             raise UsageError("This session is finished.")
-        if name not in self.agents and (name is not None or len(self.agents) > 1):
-            raise UsageError(unknown("brain", str(name), self.agents))
-        return name or next(iter(self.agents))
+        return named_brain(name, self.agents)
 
     def _next_due(self) -> float:
         return min(_next_multiple(self._recorded_at, self._record_every), self._evaluation_due())

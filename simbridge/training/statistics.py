@@ -50,9 +50,9 @@ class EpisodeTotals:
             ~closed,
         )
 
-    def leave(self, slots: Indices | slice = slice(None)) -> None:
+    def leave(self) -> None:
         """Episodes that were broken off don't count."""
-        self.table[slots, _RETURN_SO_FAR:] = 0
+        self.table[:, _RETURN_SO_FAR:] = 0
 
     def end_lives(self) -> None:
         """Counts the episodes that are under way as finished."""

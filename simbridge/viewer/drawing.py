@@ -42,8 +42,7 @@ class Drawing:
         self._mailboxes: dict[type, _Mailboxes] = {}
         self.stages = {
             schedule: [
-                conditional(layout, self._bind(system, schedule), group)
-                for system, group in in_order(app.schedules[schedule])
+                conditional(layout, self._bind(system), group) for system, group in in_order(app.schedules[schedule])
             ]
             for schedule in (Render, Title, GameOver)
         }
@@ -128,7 +127,7 @@ class Drawing:
     def _ticks(self) -> Any:
         return self._worlds.memory.cells(self._worlds.layout.tables[Episode].columns["tick"], self._everyone)[:, 0]
 
-    def _bind(self, system: System, schedule: Schedule) -> Stage:
+    def _bind(self, system: System) -> Stage:
         layout = self._worlds.layout
         given: dict[Any, Any] = {pygame.Surface: self.screen, Assets: self.assets, Frame: self.frame}
         for hint in annotations(system, layout).values():

@@ -10,8 +10,8 @@ import numpy as np
 import pygame
 from PIL import GifImagePlugin, Image, ImageChops
 
-from simbridge.agents.checkpoint import replacing
 from simbridge.core.errors import UsageError, require_extra
+from simbridge.core.files import replacing, require_writable
 from simbridge.viewer.match import Match
 from simbridge.viewer.timeline import Timeline
 
@@ -20,10 +20,7 @@ MAX_SECONDS = 3600
 
 
 def check_request(file: Path, seconds: float | None) -> None:
-    if file.suffix.lower() not in (".gif", ".mp4", ".png"):
-        raise UsageError(f"Cannot write {file}: the file must be a .gif, an .mp4 or a .png.")
-    if not file.parent.is_dir():
-        raise UsageError(f"Cannot write {file}: there is no folder {file.parent}.")
+    require_writable(file, ".gif", ".mp4", ".png")
     if seconds is not None and not 0 <= seconds <= MAX_SECONDS:
         raise UsageError(f"A recording lasts 0 to {MAX_SECONDS} seconds, not {seconds:g}.")
     if file.suffix.lower() == ".mp4":

@@ -3,7 +3,6 @@
 import contextlib
 import time
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Mapping
 
 import pygame
@@ -25,8 +24,6 @@ class Window(ABC):
         self, match: Match, minds: Mapping[str, Policy], each_frame: Callable[[], object] = lambda: None
     ) -> None:
         self.match, self.overlay, self._each_frame = match, overlay.Overlay(match, minds), each_frame
-        self.frame_times: deque[float] = deque(maxlen=100_000)
-        """From the start of each of the latest frames to the next, in seconds."""
 
     def run(self) -> None:
         width, height = map(max, self.match.size, _SMALLEST)
@@ -37,10 +34,9 @@ class Window(ABC):
             due = last = time.perf_counter()
             while all(map(self._handle_event, pygame.event.get())):
                 now = time.perf_counter()
-                self.frame_times.append(now - last)
-                last = now
                 self._each_frame()
-                self.advance(self.frame_times[-1])
+                self.advance(now - last)
+                last = now
                 if (growth := self.panel_width() - panel) != 0:
                     screen, panel = widened(screen, growth), panel + growth
                 self.paint(screen)

@@ -13,6 +13,7 @@ from simbridge import (
     Rng,
     Sensor,
     TickError,
+    Update,
     UsageError,
     Worlds,
     brain,
@@ -252,3 +253,26 @@ def test_a_sensor_must_return_what_it_says():
 
     with pytest.raises(GameError, match="must return 2 numbers, but returns 3"):
         Worlds(game(spawn=[Agent()], plugins=[mind(sensor=see)]))
+
+
+def test_a_sensor_that_fills_all_shows_zeros_while_its_entity_is_absent(debug):
+    class Ball(Kind):
+        x: float
+
+    def see_ball(me: Agent, ball: Ball, out: Array[float]):
+        out[0] = ball.x
+
+    def pop(ball: Ball, commands: Commands):
+        commands.despawn(ball)
+
+    def ball_game(app):
+        app.time_limit = 50
+        app.spawn(Agent(), Ball(x=7.0))
+        app.add_pool(Ball, 1)
+        app.add_systems(Update, pop)
+        app.add_plugins(mind(sensor=Sensor(see_ball, (1,), fills_all=True)))
+
+    worlds = Worlds(ball_game, debug=debug)
+    assert worlds.port().observations.item() == 7
+    worlds.step([0])
+    assert worlds.port().observations.item() == 0

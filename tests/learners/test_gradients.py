@@ -191,6 +191,24 @@ def test_a_dqn_step_matches_torch(double):
     )
 
 
+def test_sac_learns_alike_when_only_its_actor_is_large_enough_for_wide_tiles(monkeypatch):
+    def second_record():
+        mapper = ContinuousActionMapper({f"a{k}": (-1, 1) for k in range(17)})
+        config, network = SacConfig(n_critics=1, buffer_size=600), NetworkConfig(hidden=(400, 300), activation="relu")
+        agent, random = SacAgent(ObservationEncoder(50), mapper, config, network=network), np.random.default_rng(0)
+        seen, ends = random.normal(size=(2, 512, 50)), np.zeros((2, 512), bool)
+        agent.buffer.add(seen[0], random.uniform(-1, 1, (512, 17)), Experiences(seen[0, :, 0], seen[1], *ends))
+        agent.opt_with_record()
+        return agent.opt_with_record(), {
+            network.tiles().most_samples for network in (agent.policy.network, agent.critics)
+        }
+
+    mixed, sizes = second_record()
+    assert len(sizes) == 2
+    monkeypatch.setattr("simbridge.networks.mlp._LARGE", 10**9)
+    assert mixed == pytest.approx(second_record()[0], rel=1e-3)
+
+
 @pytest.mark.parametrize(("n_critics", "entropy_coef"), [(2, "auto"), (3, 0.8), (1, 0.0)])
 def test_a_sac_step_matches_torch(n_critics, entropy_coef):
     config = SacConfig(

@@ -11,6 +11,7 @@ import pytest
 import simbridge
 from simbridge import SimbridgeError
 from simbridge.training import config as configs
+from simbridge.training.layers import read_file
 from simbridge.training.replays import Replay
 
 FIXTURES = Path(__file__).parent / "format_1"
@@ -68,7 +69,7 @@ def test_a_damaged_text_file_never_gives_a_raw_error(name, tmp_path):
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_config_file_loads_however_it_was_saved(encoding, ending, tmp_path):
     (file := tmp_path / "settings.toml").write_bytes(SETTINGS.replace("\n", ending).encode(encoding))
-    config = configs.resolve([configs.read_file(file)], ["a"])
+    config = configs.resolve([read_file(file)], ["a"])
     assert (config.steps, config.num_envs, config.brains["a"].ppo.n_steps, config.brains["a"].network.activation) == (
         1000,
         10,

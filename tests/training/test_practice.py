@@ -42,3 +42,11 @@ def test_training_calls_the_methods_that_a_subclass_overrides():
     loop, agent = snakes(Watchful, PpoConfig(n_steps=5))
     Practice(loop).advance(1, math.inf, Interrupter())
     assert sum(seen) == agent.total_steps > 0
+
+
+def test_training_calls_a_step_that_was_wrapped():
+    loop, _ = snakes(PpoAgent, PpoConfig(n_steps=5))
+    step, calls = loop.env.step, []
+    loop.env.step = lambda: calls.append(step())
+    Practice(loop).advance(1, math.inf, Interrupter())
+    assert len(calls) == 5

@@ -7,7 +7,8 @@ import pytest
 
 import simbridge
 from simbridge import ActMode, Episode, Query, Rng, RunError, Settings, UsageError, Worlds
-from simbridge.training.config import parse_assignments, resolve
+from simbridge.training.config import resolve
+from simbridge.training.layers import parse_assignments
 from simbridge.training.lineup import rows_by_player
 from simbridge.training.runs import Run
 from simbridge.training.self_play import OpponentPool, SelfPlayConfig

@@ -22,7 +22,7 @@ from simbridge import (
     Update,
 )
 from simbridge.api.matches import recording
-from simbridge.api.players import Subject
+from simbridge.api.subject import Subject
 from simbridge.api.watch import following_checkpoints
 from simbridge.training.replays import Replay
 from simbridge.viewer.match import Match, TickClock
