@@ -116,6 +116,8 @@ def resolve(layers: Sequence[Layer], brains: Iterable[str]) -> TrainConfig:
     scheduled_steps: float = TrainConfig().steps
     for layer in layers:
         layer = nested(layer)
+        for key in layer.keys() & {"steps", "seconds"}:  # read below, and they may have been typed as text
+            layer[key] = getattr(convert({key: layer[key]}, TrainConfig), key)
         for_all = {key: layer.pop(key) for key in BrainConfig.__struct_fields__ if key in layer}
         for_some = _table(layer.pop("brains", {}), "brains")
         for name in for_some.keys() - result["brains"].keys():
@@ -129,9 +131,7 @@ def resolve(layers: Sequence[Layer], brains: Iterable[str]) -> TrainConfig:
                 layer.setdefault("num_envs", config["ppo"].pop("n_envs"))
         if layer.get("seconds") and "steps" not in layer:
             layer["steps"] = 0
-        scheduled_steps = (
-            steps if isinstance(steps := layer.get("steps"), int | float) and steps > 0 else scheduled_steps
-        )
+        scheduled_steps = layer.get("steps") or scheduled_steps
         merge_into(result, layer)
     for config in result["brains"].values():
         for algorithm in ALGORITHMS:

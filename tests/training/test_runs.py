@@ -234,3 +234,8 @@ def test_bad_settings_are_named(assignment, message):
 def test_a_runs_config_with_more_steps_gets_a_longer_schedule():
     longer = simbridge.train(THREE_STEPS, config=train(THREE_STEPS, 100).run / "config.toml", steps=300, progress=False)
     assert Run(longer).config.brains["agent"].ppo.schedule_steps == 300
+
+
+def test_steps_typed_as_text_set_the_schedule_too():
+    config = resolve([{"steps": 150_000}, {"steps": "2000", "seconds": "0"}], ["a"])
+    assert (config.steps, config.brains["a"].ppo.schedule_steps) == (2000, 2000)
