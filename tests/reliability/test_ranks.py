@@ -16,7 +16,7 @@ rank, observe = int(os.environ["RANK"]), simbridge.PpoAgent.observe_batch
 
 def observe_and_tell(agent, *arguments):
     observe(agent, *arguments)
-    if not agent.awaits_update and agent.updates % 10 == 0:
+    if not agent.awaits_update and agent.updates % 5 == 0:
         agent.save(f"rank{rank}-{agent.updates}")
         agent.buffer.closed.observations[:32].tofile(f"seen{rank}")
         if rank == 1 and agent.updates == int(os.environ["DIES_AT"]):
@@ -39,7 +39,7 @@ def torchrun(python):
 def test_two_ranks_learn_with_equal_weights_from_worlds_of_their_own(torchrun, tmp_path):
     (tmp_path / "job.py").write_text(SCRIPT)
     torchrun(2, "job.py", DIES_AT="0")
-    first, second = (load_file(tmp_path / f"rank{rank}-100") for rank in (0, 1))
+    first, second = (load_file(tmp_path / f"rank{rank}-25") for rank in (0, 1))
     shared = [name for name in first if name.startswith(("policy/learnt", "optimizer"))]
     assert len(shared) == 17
     assert all(np.array_equal(first[name], second[name]) for name in shared)
@@ -50,12 +50,12 @@ def test_two_ranks_learn_with_equal_weights_from_worlds_of_their_own(torchrun, t
 
 def test_a_rank_that_dies_ends_the_job_which_resumes_on_other_numbers_of_ranks(torchrun, tmp_path):
     (tmp_path / "job.py").write_text(SCRIPT)
-    failed = torchrun(2, "job.py", DIES_AT="20", check=False)
+    failed = torchrun(2, "job.py", DIES_AT="5", check=False)
     assert failed.returncode != 0
     assert "Rank 0 lost touch with another rank" in failed.stderr
     assert Run(tmp_path / "run").checkpoints()[-1].name.endswith("040960")
     result = json.loads(torchrun(3, "-m", "simbridge", "train", "--resume", "run", "--steps", 100_000, "--json").stdout)
-    assert result["steps"] == 40_960 + 20 * 3072
+    assert result["steps"] == 40_960 + 5 * 3 * 4096
     simbridge.resume(tmp_path / "run", steps=200_000, progress=False)
     assert (np.diff(simbridge.load_metrics(tmp_path / "run")["steps"]) > 0).all()
     assert simbridge.evaluate(tmp_path / "run", episodes=100)["mean_return"] > 400

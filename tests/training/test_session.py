@@ -82,7 +82,7 @@ def test_an_interrupter_saves_and_returns(tmp_path):
     result = simbridge.train(
         "cartpole", out=tmp_path, recorders=[lambda _: interrupter.stop()], interrupter=interrupter, progress=False
     )
-    assert result.steps == 2048
+    assert result.steps == 4096
     assert simbridge.load_policy(result).act([0, 0, 0, 0]) in (0, 1)
 
 
@@ -112,8 +112,8 @@ def test_a_sweep_writes_settings_that_beat_poor_ones(tmp_path):
 
 
 def test_a_group_of_seeds_loads_as_rows(tmp_path):
-    runs = simbridge.train_seeds("cartpole", [3, 10, 1], steps=4000, out=tmp_path, progress=False)
+    runs = simbridge.train_seeds("cartpole", [3, 10, 1], steps=16_000, out=tmp_path, progress=False)
     group, one = simbridge.load_metrics(tmp_path), simbridge.load_metrics(runs[0])
-    assert group["steps"].tolist() == [[1024, 2048, 3072, 4096]] * 3
+    assert group["steps"].tolist() == [[4096, 8192, 12_288, 16_384]] * 3
     np.testing.assert_array_equal(group["brains.cart.mean_return"][1], one["brains.cart.mean_return"])
     assert len(set(group["brains.cart.mean_return"][:, -1])) == 3

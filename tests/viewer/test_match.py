@@ -221,8 +221,8 @@ def test_the_overlay_shows_what_the_policy_does(algo, tmp_path):
 def test_watching_follows_the_newest_checkpoint(tmp_path):
     run = simbridge.train("cartpole", steps=1000, out=tmp_path, progress=False)
     match, subject = simbridge.open_match(run, players=0), Subject.named(run)
-    simbridge.resume(run, steps=2000, progress=False)
-    assert following_checkpoints(subject, match)() == "checkpoint 2,048"
+    simbridge.resume(run, steps=8000, progress=False)
+    assert following_checkpoints(subject, match)() == "checkpoint 8,192"
     assert np.array_equal(match.drivers[0].actor.network.parameters, simbridge.load_policy(run).network.parameters)
 
 
