@@ -162,11 +162,12 @@ def threads(rounds):
 
 
 PEAK = """
-import resource, simbridge
+import re, simbridge
 from simbridge.agents.rollout import RolloutBuffer
 
 simbridge.train("breakout", num_envs=65_536, steps=1, overrides={"ppo.n_steps": 16}, progress=False)
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+# Not getrusage, whose peak starts from the parent's.
+peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 worlds = simbridge.make_env("breakout", 65_536)
 buffer = RolloutBuffer(n_steps=16, n_envs=65_536, observation_size=worlds.port().encoder.size)
 arrays = [*buffer.open, *buffer.closed, *buffer.outcomes]

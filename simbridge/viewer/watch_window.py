@@ -12,7 +12,7 @@ from simbridge.viewer.timeline import Timeline
 from simbridge.viewer.window import Window
 
 _SPEEDS = 0.125, 0.25, 0.5, 1, 2, 4, 8, 16
-_SECONDS_FOR_CELLS = 0.009  # of a frame's 0.0167
+_SECONDS_FOR_CELLS = 0.006  # of a frame's 0.0167
 _JUMP_SECONDS = 5
 
 
