@@ -106,10 +106,11 @@ open("result" + os.environ["RANK"], "w").write(json.dumps([result.steps_per_seco
 
 
 def ranks(rounds):
-    """On ppo-wide. Each rank has the workload's worlds and minibatch."""
+    """On ppo-wide, also with a larger minibatch and so fewer exchanges. Each rank has those worlds and that size."""
 
-    def run(count):
+    def run(count, batch_size):
         settings = ppo_settings("ppo-wide")
+        settings["ppo"]["batch_size"] = batch_size
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "settings.toml").write_text(tomli_w.dumps(settings | NO_EVALUATION))
             Path(folder, "rank.py").write_text(RANK)
@@ -120,6 +121,8 @@ def ranks(rounds):
             speed, bytes_a_step = json.loads(Path(folder, "result0").read_text())
         return speed, bytes_a_step * count * settings["num_envs"] * settings["ppo"]["n_steps"]
 
-    (one, _), (two, size) = np.median([[run(1), run(2)] for _ in range(rounds)], axis=0)
-    print("| One rank, steps/s | Two ranks | Ratio | Bytes that each rank adds up in an update |\n|---|---|---|---|")
-    print(f"| {short(one)} | {short(two)} | {two / one:.2f}x | {size:,.0f} |", flush=True)
+    print("| Minibatch | One rank, steps/s | Two ranks | Ratio | Bytes that each rank adds up in an update |")
+    print("|---" * 5 + "|")
+    for batch_size in 4096, 16_384:
+        (one, _), (two, size) = np.median([[run(1, batch_size), run(2, batch_size)] for _ in range(rounds)], axis=0)
+        print(f"| {batch_size:,} | {short(one)} | {short(two)} | {two / one:.2f}x | {size:,.0f} |", flush=True)
