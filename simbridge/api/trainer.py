@@ -63,6 +63,10 @@ class Trainer:
             worlds = open_worlds(min(config.eval.episodes, game.most_worlds))
             self._evaluator = Evaluator(worlds, config.eval.episodes, unseen_seed(config.seed, "periodic evaluation"))
         curriculum = self._curriculum()
+        if not all(own.network.is_compiled_on(config.device) for own in config.brains.values()):
+            import torch
+
+            torch.set_num_threads(config.threads)  # before any network is made, since its first weights depend on it
         loop = AgentEnvLoop(self.env, self._seat_players())
         if ranks:
             from simbridge.training.ranks import SharedPractice
@@ -135,7 +139,3 @@ class Trainer:
             agent.schedule_clock = lambda: sum(other.total_steps for other in agents)
         if all(agent.policy.network.is_compiled for agent in agents):
             compile_kernels(self.config.algo)
-        else:
-            import torch
-
-            torch.set_num_threads(self.config.threads)

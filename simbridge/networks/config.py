@@ -49,6 +49,14 @@ class NetworkConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
         if self.kind not in KINDS:
             raise UsageError(unknown("network.kind", self.kind, KINDS))
 
+    @property
+    def is_mlp(self) -> bool:
+        return self.kind == MLP and not self.factory
+
+    def is_compiled_on(self, device: str) -> bool:
+        """Otherwise it runs through torch."""
+        return self.is_mlp and device == "cpu"
+
 
 NetworkLike = NetworkConfig | NetworkFactory
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from simbridge.core.arrays import Floats, aligned_zeros
 from simbridge.core.specs import ObservationSpec
-from simbridge.networks.config import MLP, NetworkConfig
+from simbridge.networks.config import NetworkConfig
 from simbridge.networks.mlp import Mlp, Tiles
 
 
@@ -56,12 +56,12 @@ class Network(Protocol):
 
 def build_network(blueprint: Blueprint, config: NetworkConfig, seed: Sequence[int], device: str = "cpu") -> Network:
     mlp = None
-    if config.kind == MLP and not config.factory:
+    if config.is_mlp:
         gains = [[output.gain] * output.size for output in blueprint.outputs.values()]
         towers = gains if blueprint.apart else [[gain for output in gains for gain in output]]
         inputs = blueprint.observation.size + blueprint.action_inputs
         mlp = Mlp(inputs, towers * blueprint.copies, blueprint.constants, config, seed)
-        if device == "cpu":
+        if config.is_compiled_on(device):
             return mlp
     from simbridge.networks.torch_network import TorchNetwork  # torch takes longer to load than CartPole to solve
 

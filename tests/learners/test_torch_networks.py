@@ -193,3 +193,14 @@ def test_a_named_network_trains_evaluates_and_resumes_in_new_processes(cli, tmp_
     torch.set_num_threads(1)
     weights = [simbridge.load_policy(run).network.parameters for run in (whole, tmp_path / "run")]
     assert np.array_equal(*weights)
+
+
+def test_a_run_does_not_depend_on_the_threads_that_torch_had_before(tmp_path):
+    def weights_after(threads_before):
+        torch.set_num_threads(threads_before)
+        options = {"num_envs": 6, "threads": 2, "network": RECURRENT, "overrides": {"eval.episodes": 0}}
+        run = simbridge.train("connect4", steps=1, out=tmp_path / str(threads_before), progress=False, **options)
+        torch.set_num_threads(1)
+        return simbridge.load_policy(run).network.parameters
+
+    assert np.array_equal(weights_after(1), weights_after(2))
