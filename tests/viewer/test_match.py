@@ -52,7 +52,7 @@ def test_a_stall_is_not_made_up_for():
 
 
 def test_a_tap_between_decisions_is_exactly_one_action():
-    match = simbridge.open_match("breakout")
+    match = simbridge.open_match("breakout", seed=0)
 
     def decide():
         for _ in range(match.env.port().action_mapper.spec.period):
@@ -70,7 +70,7 @@ def test_a_tap_between_decisions_is_exactly_one_action():
 
 
 def test_a_game_of_turns_waits_for_a_click_on_a_scaled_picture():
-    match, screen = simbridge.open_match("connect4", players=2), pygame.Surface((1000, 400))
+    match, screen = simbridge.open_match("connect4", players=2, seed=0), pygame.Surface((1000, 400))
     place = match.draw(screen, (100, 50, 900, 300))
     assert not match.tick()
     for share, column in (0.9, 6), (0.1, 0):
@@ -80,7 +80,7 @@ def test_a_game_of_turns_waits_for_a_click_on_a_scaled_picture():
 
 
 def test_soccers_keys_point_the_same_way_for_both_sides():
-    match = simbridge.open_match("soccer", players=2)
+    match = simbridge.open_match("soccer", players=2, seed=0)
     match.handle(key(pygame.K_d))
     match.handle(key(pygame.K_RIGHT))
     match.tick()
@@ -91,7 +91,7 @@ def test_soccers_keys_point_the_same_way_for_both_sides():
     ("game", "pressed", "action"), [("gym:CartPole-v1", pygame.K_RIGHT, 1), ("gym:Pendulum-v1", pygame.K_LEFT, -2)]
 )
 def test_an_imported_game_gets_keys(game, pressed, action):
-    match = simbridge.open_match(game)
+    match = simbridge.open_match(game, seed=0)
     match.handle(key(pressed))
     match.tick()
     assert match.env.brains["agent"].actions.item() == action
@@ -188,7 +188,7 @@ def test_arena_has_its_own_title_and_shows_the_end_of_its_game():
 
 
 def test_going_back_and_forth_in_time_shows_the_same_match():
-    match = simbridge.open_match("snake", players=0, control={"snake": "script,random"})
+    match = simbridge.open_match("snake", players=0, seed=0, control={"snake": "script,random"})
     timeline, checksums = Timeline(match), [match.env.checksum()]
     for _ in range(700):
         timeline.tick()
@@ -283,7 +283,7 @@ def keep_notes(me: Agent):
 
 @pytest.mark.parametrize("script", [None, keep_notes])
 def test_a_replay_knows_when_the_rules_have_changed(script, tmp_path):
-    replay = simbridge.record(drifting(1, script), tmp_path / "match", seconds=5, overrides={"game.gain": 3.0})
+    replay = simbridge.record(drifting(1, script), tmp_path / "match", seconds=5, seed=0, overrides={"game.gain": 3.0})
     simbridge.watch(replay, game=drifting(1, script), out=tmp_path / "frame.png")
     with pytest.raises(RunError, match=r"rules have changed since .* by tick 120"):
         simbridge.watch(replay, game=drifting(2, script), out=tmp_path / "frame.png")
