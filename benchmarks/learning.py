@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 import simbridge
 from simbridge.agents import checkpoint
+from simbridge.training.runs import Run
 
 EPISODES = 1000
 SHIPPED = Path(__file__).resolve().parents[1] / "assets/brains"
@@ -56,7 +56,7 @@ MEASURES = [
 def seconds_to(threshold, run, brain, name):
     """Until the first of the run's own evaluations from which all reach the threshold."""
     reached = None
-    for row in map(json.loads, (run.run / "metrics.jsonl").read_text().splitlines()):
+    for row in Run(run).rows():
         if "eval" in row:
             reached = (reached or f"{row['seconds']:.3g}") if row["eval"][brain][name] >= threshold else None
     return reached or "never"
@@ -66,7 +66,7 @@ def ship(run, folder):
     """Only the last checkpoint keeps its optimiser, so that each game stays under 1 MB."""
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(run, folder, ignore=shutil.ignore_patterns(".lock", "training-state.*"))
-    for older in sorted((folder / "checkpoints").iterdir())[:-1]:
+    for older in Run(folder).checkpoints()[:-1]:
         shutil.rmtree(older)
     for milestone in folder.glob("*/*.safetensors"):
         stored = checkpoint.read(milestone)

@@ -43,10 +43,7 @@ def clone(policy: Policy, steps: Sequence[TimeStep], gamma: float, seed: int) ->
             actions[:, column] = (2 * (actions[:, column] - span.low) / (span.high - span.low) - 1).clip(-1, 1)
     returns = _discounted_returns(steps, gamma)
     if not absorb.call(policy.observation_normalizer, observations, NO_ROWS, policy.config.normalize):
-        row, column = np.argwhere(~np.isfinite(observations))[0]
-        raise NonFiniteError.in_observation(
-            policy.encoder.spec.name_of(column), steps[row].slot, observations[row, column]
-        )
+        raise policy.not_finite(observations, np.array([step.slot for step in steps]))
     absorb.call(policy.return_normalizer, returns[:, None].copy(), NO_ROWS, True)
     shift, scale = policy.return_normalizer.transform[:, 0]
 

@@ -274,6 +274,11 @@ class Policy:
             raise UsageError(f"Expected masks of shape ({len(rows)}, {self.head.edges[-1]}), but got {allowed.shape}.")
         return rows, allowed
 
+    def not_finite(self, rows: Floats, slots: Indices) -> NonFiniteError:
+        """The error for the first number in the rows that is not."""
+        row, column = np.argwhere(~np.isfinite(rows))[0]
+        return NonFiniteError.in_observation(self.encoder.spec.name_of(column), int(slots[row]), rows[row, column])
+
     def reseed(self, seed: int) -> None:
         self._mind.keys[:] = seed_words(seed, "actions", 2)
 
@@ -301,10 +306,7 @@ class Policy:
             if not status:
                 return results
             if status == NOT_FINITE:
-                row, column = np.argwhere(~np.isfinite(rows))[0]
-                raise NonFiniteError.in_observation(
-                    self.encoder.spec.name_of(column), int(slots[row]), rows[row, column]
-                )
+                raise self.not_finite(rows, slots)
             if status == NO_CHOICE:
                 branch = np.logical_or.reduceat(masks, self.head.edges[:-1], axis=1).all(axis=0).argmin()
                 raise UsageError(f"A mask allows no choice of {self.action_mapper.spec.branches[branch].name!r}.")
