@@ -1,4 +1,4 @@
-"""Each interface at sizes that nothing was tuned to. These are sections of speed.py."""
+"""Each interface at sizes far from those of the peers' workloads. These are sections of speed.py."""
 
 import functools
 import itertools
