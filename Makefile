@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel benchmark
+.PHONY: demo test lint wheel benchmark constraints
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,11 @@ wheel: .venv/ready
 benchmark: .venv/ready
 	benchmarks/install_peers.sh
 	$(BIN)/python benchmarks/speed.py
+
+# Pins that still fit are kept. To take the newest of everything: make constraints UPGRADE=--upgrade
+constraints:
+	uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 --no-annotate $(UPGRADE) \
+		--custom-compile-command "make constraints" --output-file constraints.txt
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -79,7 +79,8 @@ def _write_mp4(out: IO[bytes], frames: Iterator[Image.Image]) -> None:
         stream: Any = container.add_stream(
             "libx264", fractions.Fraction(MP4_FRAME_RATE), {"preset": "veryfast", "crf": "20"}
         )
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
         for frame in itertools.chain([first], frames):
             container.mux(stream.encode(av.VideoFrame.from_numpy_buffer(np.asarray(frame)[:height, :width])))
         container.mux(stream.encode())
