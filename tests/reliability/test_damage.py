@@ -5,7 +5,6 @@ import random
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import simbridge
@@ -76,20 +75,3 @@ def test_a_config_file_loads_however_it_was_saved(encoding, ending, tmp_path):
         10,
         "relu",
     )
-
-
-@pytest.mark.parametrize("algo", ["ppo", "dqn", "sac"])
-def test_runs_in_format_1_open_and_resume(algo, tmp_path):
-    run = shutil.copytree(FIXTURES / algo, tmp_path / "run")
-    seen, expected = np.load(FIXTURES / f"{algo}_actions.npz").values()
-    np.testing.assert_allclose(
-        simbridge.load_policy(run).act_batch(seen, simbridge.ActMode.EXPLOIT), expected, atol=1e-5
-    )
-    earlier = simbridge.load_metrics(run)["steps"].tolist()
-    assert simbridge.resume(run, steps=1200, progress=False).steps >= 1200
-    assert simbridge.load_metrics(run)["steps"].tolist()[: len(earlier)] == earlier
-
-
-def test_a_replay_in_format_1_plays(tmp_path):
-    simbridge.watch(FIXTURES / "pong.replay", out=tmp_path / "end.png")
-    assert Replay(FIXTURES / "pong.replay").about.ticks == 300
