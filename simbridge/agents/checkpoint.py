@@ -14,7 +14,8 @@ from simbridge.core.errors import RunError
 from simbridge.core.files import partial_of
 from simbridge.core.state import State, leaves, tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Runs, checkpoints and replays share one version. Every earlier one is read too."""
 
 
 def write(path: Path, state: Mapping[str, Any]) -> None:
@@ -40,11 +41,21 @@ def read(path: Path, what: str = "checkpoint") -> State:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, TypeError, safetensors.SafetensorError) as error:
         raise RunError(f"Cannot read the {what} {path}: {error}") from None
-    if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
-        raise RunError(f"{path} has {what} format {version}, but this simbridge reads {FORMAT_VERSION}.")
+    require_readable(path, what, metadata.get("format_version"))
     if metadata.get("checksum") != _checksum(values := metadata.get("values", ""), arrays):
         raise RunError(f"Cannot read the {what} {path}: it is damaged, as its checksum shows.")
     return tree(json.loads(values) | arrays)
+
+
+def require_readable(path: Path, what: str, version: object) -> None:
+    if str(version) not in map(str, range(1, FORMAT_VERSION + 1)):
+        raise RunError(f"{path} has {what} format {version}, but this simbridge reads up to {FORMAT_VERSION}.")
+
+
+def format_of(path: Path) -> int:
+    """Returns the format version of a file that `read` accepts."""
+    with safetensors.safe_open(path, "numpy") as file:
+        return int(file.metadata()["format_version"])
 
 
 def part_of(path: Path, name: str) -> State:

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -118,30 +117,6 @@ def make_env(
 ) -> BatchedEnv:
     """Any game as a batch of worlds, for a loop or an evaluator."""
     return find_game(game).open(settings or {}, num_envs, seed, threads=threads)
-
-
-def remember(game: Game) -> None:
-    if game.source and _names_code(game.source):
-        code.remember(game.source)
-
-
-def game_of_run(origin: object, source: str, given: GameLike = None) -> Game:
-    """`given` stands in for the game that a run or a replay names."""
-    if given is not None:
-        remember(game := find_game(given))
-        return game
-    if not source:
-        raise UsageError(f"{origin} is of a game that cannot be imported. Pass it as game=, or name it with --game.")
-    if _names_code(source) and not code.is_remembered(source):
-        raise UsageError(
-            f"{origin} names code that you have not run here. If you trust it, add --game {shlex.quote(source)}"
-        )
-    return find_game(source)
-
-
-def _names_code(source: str) -> bool:
-    """A plain Gymnasium id only picks among the environments that are registered already."""
-    return source not in installed_games() and not (source.startswith(GYM) and source.count(":") == 1)
 
 
 def _game_of(found: Any, source: str) -> Game:

@@ -10,6 +10,7 @@ import numpy as np
 from simbridge.agents.cloning import clone
 from simbridge.api.games import Game
 from simbridge.api.registry import installed_games
+from simbridge.api.replaying import open_replayed_world
 from simbridge.api.trainer import Trainer
 from simbridge.core.errors import UsageError
 from simbridge.core.experience import TimeStep
@@ -42,7 +43,7 @@ def clone_players(game: Game, trainer: Trainer, files: Sequence[str | os.PathLik
 def _recorded_steps(game: Game, replay: Replay) -> list[TimeStep]:
     """People's if there are any, otherwise scripts', and otherwise everyone's."""
     # An imported game was drawn while it was recorded, and may step differently when it is not.
-    with game.open(dict(replay.about.settings), 1, replay.about.seed, drawing=not game.is_compiled) as env:
+    with open_replayed_world(game, replay, drawing=not game.is_compiled) as env:
         tape = replay.tape_for(env)
         rows = np.frombuffer(tape.data, tape.layout)
         wanted = max(rows[f"{name} players"].max(initial=0) for name in env.brains)

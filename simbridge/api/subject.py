@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from simbridge.agents.policy import Policy
-from simbridge.api.games import GYM, PETTINGZOO, Game, GameLike, find_game, game_of_run, remember
+from simbridge.api.games import GYM, PETTINGZOO, Game, GameLike, find_game
+from simbridge.api.origins import game_of_run, remember
 from simbridge.api.players import Control, frozen_actor, lineups_in, refuse_unknown_brains
 from simbridge.api.registry import installed_games
 from simbridge.core.errors import UsageError

@@ -10,7 +10,8 @@ from typing import Any
 
 import msgspec
 
-from simbridge.api.games import GameLike, find_game, game_of_run, remember
+from simbridge.api.games import GameLike, find_game
+from simbridge.api.origins import game_of_run, remember
 from simbridge.api.players import Control
 from simbridge.api.settings import ConfigLike, network_layer, resolve
 from simbridge.api.trainer import Trainer, join_ranks

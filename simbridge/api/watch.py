@@ -9,9 +9,11 @@ from typing import Any
 
 from simbridge.agents import checkpoint
 from simbridge.agents.policy import Policy
-from simbridge.api.games import GameLike, game_of_run
+from simbridge.api.games import GameLike
 from simbridge.api.matches import any_seed, minds_of
+from simbridge.api.origins import game_of_run
 from simbridge.api.players import Control
+from simbridge.api.replaying import open_replayed_world
 from simbridge.api.subject import Subject, names_a_replay
 from simbridge.core.errors import RunError, UsageError
 from simbridge.core.protocols import BatchedEnv
@@ -68,7 +70,11 @@ def watch(
         subject, seed = Subject.named(target, game, overrides), any_seed(seed)
         _wait_for_a_checkpoint(subject.run)
     stages = _stages(subject) if progress else {}
-    with subject.game.open(subject.settings, len(stages) or grid, seed, debug=debug, drawing=True) as env:
+    with (
+        open_replayed_world(subject.game, replay, drawing=True, debug=debug)
+        if replay
+        else subject.game.open(subject.settings, len(stages) or grid, seed, debug=debug, drawing=True)
+    ) as env:
         tape = replay.tape_for(env) if replay else None
         drivers = (
             [] if replay else subject.drivers(env, _lineups(subject, env, stages) if stages else control or {}, seed)

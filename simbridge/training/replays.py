@@ -101,6 +101,7 @@ class Replay:
     def __init__(self, file: str | os.PathLike[str]) -> None:
         self.file = Path(file)
         stored = checkpoint.part_of(self.file, "replay")
+        self.format_version = checkpoint.format_of(self.file)
         try:
             self.about = msgspec.convert(stored.get("about"), About)
             self._data = bytearray(zlib.decompressobj().decompress(stored["tape"].tobytes(), MAX_TAPE_BYTES))

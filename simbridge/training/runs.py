@@ -22,7 +22,6 @@ from simbridge.training import config as configs
 from simbridge.training.config import TrainConfig
 from simbridge.training.layers import read_file
 
-FORMAT_VERSION = 1
 KEPT_CHECKPOINTS = 3
 EARLY, MIDDLE, BEST = NAMED = "early", "middle", "best"
 _PROGRESS, _LOCK = "training-state", ".lock"  # no brain's name has a hyphen
@@ -52,8 +51,7 @@ class Run:
         try:
             text = (self.folder / "run.json").read_bytes()
             version = msgspec.json.decode(text, type=_Versioned).format_version
-            if version != FORMAT_VERSION:
-                raise RunError(f"{self.folder} has run format {version}, but this simbridge reads {FORMAT_VERSION}.")
+            checkpoint.require_readable(self.folder, "run", version)
             self.game = msgspec.json.decode(text, type=RunInfo).game
             self.config = configs.convert(read_file(self.folder / "config.toml"), TrainConfig)
         except (OSError, ValueError, msgspec.DecodeError) as error:
@@ -73,7 +71,7 @@ class Run:
             lock = _locked(path)
             refuse_used(path)
             write_atomically(path / "config.toml", configs.as_toml(config).encode())
-            write_atomically(path / "run.json", msgspec.json.encode(RunInfo(FORMAT_VERSION, game)) + b"\n")
+            write_atomically(path / "run.json", msgspec.json.encode(RunInfo(checkpoint.FORMAT_VERSION, game)) + b"\n")
             (path / "metrics.jsonl").touch()
         run = cls(path)
         run._lock = lock
