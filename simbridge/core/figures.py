@@ -1,0 +1,16 @@
+"""The names under which evaluation and training report their own figures, which a game's metrics may not take."""
+
+RESERVED_FIGURES = frozenset(
+    {
+        "acting",
+        "brains",
+        "ci95",
+        "cut_short",
+        "distinct_episodes",
+        "episodes",
+        "loss_rate",
+        "mean_length",
+        "mean_return",
+        "win_rate",
+    }
+)
