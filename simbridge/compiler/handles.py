@@ -46,10 +46,9 @@ class Schema:
 
 def _members(cls: type) -> list[object]:
     """Methods, properties and constants. A field's default is not among them: it is data."""
-    own = [(name, member) for name, member in vars(cls).items() if name not in inspect.get_annotations(cls)]
-    own += [
-        (name, vars(cls).get(name)) for name, hint in inspect.get_annotations(cls).items() if "ClassVar" in str(hint)
-    ]
+    hints = inspect.get_annotations(cls)  # From Python 3.14, the first reading adds to the class's dict.
+    own = [(name, member) for name, member in vars(cls).items() if name not in hints]
+    own += [(name, vars(cls).get(name)) for name, hint in hints.items() if "ClassVar" in str(hint)]
     return [
         (name, member.fget if isinstance(member, property) else getattr(member, "__func__", member))
         for name, member in own
