@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from simbridge.core.experience import TimeStep
 from simbridge.core.protocols import ActMode
 from simbridge.training.actors import RandomActor
 from simbridge.training.driver import Driver, StepCollector
-from simbridge.training.replays import Replay
+from simbridge.training.replays import PERSON, Replay
 
 log = logging.getLogger("simbridge.runs")
 
@@ -28,7 +28,7 @@ def clone_players(game: Game, trainer: Trainer, files: Sequence[str | os.PathLik
         replay = Replay(file)
         if replay.about.game != game.source and {replay.about.game, game.source} <= installed_games().keys():
             raise UsageError(f"{file} is a replay of {replay.about.game}, not of {game.source}.")
-        for step in _recorded_steps(game, replay):
+        for step in _recorded_steps(game, replay, trainer.practice.agents):
             examples[step.brain].append(step)
     agents = {name: agent for name, agent in trainer.practice.agents.items() if name in examples}
     if not agents:
@@ -40,16 +40,21 @@ def clone_players(game: Game, trainer: Trainer, files: Sequence[str | os.PathLik
         )
 
 
-def _recorded_steps(game: Game, replay: Replay) -> list[TimeStep]:
-    """People's if there are any, otherwise scripts', and otherwise everyone's."""
+def _recorded_steps(game: Game, replay: Replay, learners: Collection[str]) -> list[TimeStep]:
+    """Returns people's decisions, if they played a brain that learns. Otherwise each brain gives its script's
+    decisions or, if no script drove it, everyone's.
+    """
     # An imported game was drawn while it was recorded, and may step differently when it is not.
     with open_replayed_world(game, replay, drawing=not game.is_compiled) as env:
         tape = replay.tape_for(env)
         rows = np.frombuffer(tape.data, tape.layout)
-        wanted = max(rows[f"{name} players"].max(initial=0) for name in env.brains)
+        wanted = {name: rows[f"{name} players"].max(initial=0) for name in env.brains if name in learners}
+        if PERSON in wanted.values():
+            wanted = dict.fromkeys(wanted, PERSON)
         drivers = {
             name: Driver(port, np.arange(port.per_world), RandomActor(port.action_mapper.spec), ActMode.EXPLOIT)
             for name, port in env.brains.items()
+            if name in wanted
         }
         steps: list[TimeStep] = []
         for tick, row in enumerate(rows):
@@ -57,7 +62,7 @@ def _recorded_steps(game: Game, replay: Replay) -> list[TimeStep]:
                 collectors = {name: StepCollector(driver, name) for name, driver in drivers.items()}
             tape.prepare(tick)
             for name, collector in collectors.items():
-                collector.note_decisions(row[f"{name} players"] == wanted)
+                collector.note_decisions(row[f"{name} players"] == wanted[name])
             env.step()
             steps += [step for collector in collectors.values() for step in collector.closed_steps()]
     return steps

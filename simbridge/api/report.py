@@ -81,6 +81,8 @@ def _clip(run: Path) -> dict[str, str]:
             watch(run, out=(film := Path(folder) / "clip.gif"), seconds=_CLIP_SECONDS, width=_CLIP_WIDTH, seed=0)
         except SimbridgeError as error:
             return {"why_no_clip": str(error)}
+        except (Exception, SystemExit) as error:  # a game's own code may raise anything, or exit as it is imported
+            return {"why_no_clip": f"{type(error).__name__}: {error}"}
         return {"clip": base64.b64encode(film.read_bytes()).decode()}
 
 

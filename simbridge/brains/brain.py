@@ -37,16 +37,17 @@ class Between:
 
 @dataclass(frozen=True)
 class Mouse:
-    """In the game's own coordinates."""
+    """The pointer, in the game's own coordinates. For a click, it is where the click was made."""
 
     x: float
     y: float
     held: bool = False
     clicked: bool = False
-    """Since the last decision."""
+    """True once for each click."""
 
 
-Keys = Mapping[str, Mapping[str, Any]]
+Keys = Mapping[str, Mapping[Any, Any]]
+"""By action field, and then by a key's pygame name or constant, the value that the key gives."""
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,8 @@ class Assets:
     def picture(self, name: str) -> pygame.Surface:
         return self._load(name, name, pygame.image.load)
 
-    def font(self, name: str, size: int) -> pygame.Font:
-        return self._load((name, size), name, lambda file: pygame.Font(file, size))
+    def font(self, name: str, size: int) -> pygame.font.Font:
+        return self._load((name, size), name, lambda file: pygame.font.Font(file, size))
 
     def play(self, name: str, volume: float = 1.0) -> None:
         self._load(("file", name), name, Path.stat)  # a missing one is an error with the sound off too

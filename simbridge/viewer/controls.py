@@ -1,11 +1,11 @@
 """What keys and the mouse mean to one seat."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pygame
 
 from simbridge.brains.brain import Mouse
 from simbridge.brains.worlds import Worlds
@@ -13,7 +13,7 @@ from simbridge.core.errors import GameError, unknown
 from simbridge.core.protocols import BatchedEnv
 from simbridge.core.specs import ActionSpec
 from simbridge.ecs.binding import bind
-from simbridge.viewer.style import Hints
+from simbridge.viewer.keyboard import key_codes
 
 _AXES = ("left", "right"), ("down", "up"), ("a", "d"), ("s", "w")
 _DIGITS = "1234567890"
@@ -23,6 +23,9 @@ _KNOWN = {
     "CliffWalking": {"up": 0, "right": 1, "down": 2, "left": 3},
 }
 _STEP_BY_STEP = "FrozenLake", "CliffWalking", "Taxi", "Blackjack"
+
+Move = dict[int, float]
+"""Numbers for some columns of an encoded action. NaN stands for a value that is not one of the choices."""
 
 
 class Binding(NamedTuple):
@@ -34,14 +37,21 @@ class Binding(NamedTuple):
 @dataclass(frozen=True)
 class Controls:
     bindings: list[Binding]
-    resting: list[float | None]
-    """Each column's number while no key is down. None where every choice needs a key, so that the last one stays."""
-    hints: Hints
+    resting: Callable[[], Move]
+    """What no key at all gives. A column that it leaves out keeps its last number."""
+    hints: list[tuple[Sequence[int], str]]
+    """Keys, with what they do. The mouse has no keys."""
     in_turns: bool
     """Whether the game waits for a move."""
-    encode: Callable[[Mapping[str, Any]], dict[int, float]]
-    """From values by the names of actions, to numbers by column."""
-    follow_mouse: Callable[[Mouse], Mapping[str, Any] | None] | None = None
+    encode: Callable[[Mapping[str, Any]], Move]
+    """From values by the names of actions."""
+    follow_mouse: Callable[[Mouse], Move] | None = None
+    is_in_play: Callable[[], bool] = lambda: True
+
+    @property
+    def keys_by_action(self) -> list[list[int]]:
+        columns = {binding.column for binding in self.bindings}
+        return [[binding.key for binding in self.bindings if binding.column == column] for column in columns]
 
 
 def controls_for(env: BatchedEnv, brain: str, seat: int, person: int | None = None) -> Controls:
@@ -55,38 +65,63 @@ def _declared(worlds: Worlds, name: str, seat: int, person: int | None) -> Contr
     slots = worlds.slots[name]
     brain, fields, table = slots.brain, slots.actions, worlds.layout.tables[slots.brain.kind]
 
+    def entity() -> Any:
+        return worlds[0].seated(name, seat)
+
+    def encoded(field: str, value: Any) -> float:
+        if field not in fields.names:
+            raise GameError(unknown("action", field, fields.names))
+        return (
+            math.nan if field in fields.choices and value not in fields.choices[field] else fields.encoded(field, value)
+        )
+
     def number(field: str, value: Any) -> Callable[[], float]:
-        return lambda: fields.encoded(field, value(worlds[0].seated(name, seat)) if callable(value) else value)
+        return lambda: encoded(field, value(entity()) if callable(value) else value)
 
-    def encode(values: Mapping[str, Any]) -> dict[int, float]:
+    def encode(values: Mapping[str, Any]) -> Move:
+        numbers = {field: encoded(field, value) for field, value in values.items()}
+        return {fields.names.index(field): number for field, number in numbers.items()}
+
+    def encode_choices(values: Mapping[str, Any]) -> Move:
         for field, value in values.items():
-            if field not in fields.names:
-                raise GameError(unknown("action", field, fields.names))
-            if field in fields.choices and value not in fields.choices[field]:
+            if math.isnan(encoded(field, value)):
                 raise GameError(f"{value!r} is not one of the choices of {field}.")
-        return {fields.names.index(field): fields.encoded(field, value) for field, value in values.items()}
+        return encode(values)
 
-    def follow_mouse(mouse: Mouse) -> Any:
+    def follow_mouse(mouse: Mouse) -> Move:
         assert brain.mouse
-        return worlds.host.run(bind(worlds.layout, brain.mouse, each=table, given={Mouse: mouse}), 0, seat)
+        values = worlds.host.run(bind(worlds.layout, brain.mouse, each=table, given={Mouse: mouse}), 0, seat)
+        if not isinstance(values, Mapping | None):
+            raise GameError(f"The mouse function of {name} must return None or a dict by action field, not {values!r}.")
+        return encode(values or {})
+
+    def resting() -> Move:
+        """Where the default has a key of its own, as every direction of a snake has, the field stays as it is."""
+        kept = encode({f: getattr(entity(), f) for f, keys in by_field.items() if fields.defaults[f] in keys.values()})
+        usual = {
+            column: fields.encoded(field, fields.defaults[field])
+            for column, field in enumerate(fields.names)
+            if column not in kept
+        }
+        return usual | {column: number for column, number in kept.items() if not math.isnan(number)}
 
     sets = brain.keys if person is None else brain.keys[min(person, len(brain.keys) - 1) :][:1]
     by_field = {
         field: {key: value for keys in sets for key, value in keys.get(field, {}).items()} for field in fields.names
     }
     bindings = [
-        Binding(_key_code(key), column, number(field, value))
+        Binding(code, column, number(field, value))
         for column, field in enumerate(fields.names)
         for key, value in by_field[field].items()
-    ]
-    resting = [
-        None if fields.defaults[f] in keys.values() else fields.encoded(f, fields.defaults[f])
-        for f, keys in by_field.items()
+        for code in key_codes(key)
     ]
     has_mouse = brain.mouse is not None and (brain.on_demand or not person)
-    hints = [(" ".join(keys).upper(), field.replace("_", " ")) for field, keys in by_field.items() if keys]
-    hints += [("MOUSE", brain.mouse.__name__.replace("_", " "))] if brain.mouse and has_mouse else []
-    return Controls(bindings, resting, hints, brain.on_demand, encode, follow_mouse if has_mouse else None)
+    hints = [_hint(keys, field.replace("_", " ")) for field, keys in by_field.items() if keys]
+    hints += [((), brain.mouse.__name__.replace("_", " "))] if brain.mouse and has_mouse else []
+    return Controls(
+        bindings, resting, hints, brain.on_demand, encode_choices, follow_mouse if has_mouse else None,
+        lambda: entity() is not None,
+    )  # fmt: skip
 
 
 def _guessed(env: Any, brain: str) -> Controls:
@@ -112,18 +147,16 @@ def _guessed(env: Any, brain: str) -> Controls:
         keys.append(dict(zip(next(axes, ()), (low, high), strict=False)))
         resting.append(min(max(0.0, low), high))
     bindings = [
-        Binding(_key_code(key), column, float(value).__float__)
+        Binding(key_codes(key)[0], column, float(value).__float__)
         for column, own in enumerate(keys)
         for key, value in own.items()
     ]
-    hints = [(" ".join(own).upper(), name) for name, own in zip(names, keys, strict=True) if own]
+    hints = [_hint(own, name) for name, own in zip(names, keys, strict=True) if own]
+    at_rest = {column: number for column, number in enumerate(resting) if number is not None}
     return Controls(
-        bindings, resting, hints, in_turns, lambda values: {names.index(name): value for name, value in values.items()}
+        bindings, at_rest.copy, hints, in_turns, lambda values: {names.index(name): v for name, v in values.items()}
     )
 
 
-def _key_code(name: str) -> int:
-    code = getattr(pygame, f"K_{name.lower() if len(name) == 1 else name.upper()}", None)
-    if code is None:
-        raise GameError(f"There is no key called {name!r}. Keys have pygame's names: 'a', '1', 'space', 'left'.")
-    return int(code)
+def _hint(keys: Mapping[Any, Any], meaning: str) -> tuple[Sequence[int], str]:
+    return [key_codes(key)[0] for key in keys], meaning

@@ -7,17 +7,21 @@ from typing import Any
 import numpy as np
 import pygame
 
+from simbridge.brains.brain import Mouse
 from simbridge.brains.worlds import World, Worlds
+from simbridge.core.arrays import Doubles
 from simbridge.core.errors import UsageError
 from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.training.driver import Driver
 from simbridge.training.loop import AgentEnvLoop
 from simbridge.training.replays import Recording
+from simbridge.viewer.keyboard import Keyboard
 from simbridge.viewer.painter import Painter
-from simbridge.viewer.person import Person
+from simbridge.viewer.person import Person, Press
 from simbridge.viewer.screen import blit_to_fit
 
 _MOUSE_EVENTS = pygame.MOUSEMOTION, pygame.MOUSEBUTTONDOWN, pygame.MOUSEBUTTONUP
+_FAR = 4096  # pixels, over which rounding to whole ones no longer matters
 
 
 class TickClock:
@@ -43,6 +47,7 @@ class Match:
         self.size = self.painter.size
         self.loop, self.clock = AgentEnvLoop(env, drivers), TickClock(env.tick_rate)
         self.people: list[Person] = []
+        self.keyboard = Keyboard([])
         self.recording: Recording | None = None
         self.ticks = 0
         self._has_restarted = False
@@ -58,34 +63,40 @@ class Match:
     @property
     def is_waiting(self) -> bool:
         """For a person's move, in a game of turns."""
-        return any(person.is_thinking for person in self.people)
+        thinking = [person.is_thinking for person in self.people]  # each looks at what has been pressed
+        return any(thinking)
 
     def seat(self, people: Sequence[Person]) -> None:
         self.people = list(people)
+        self.keyboard = Keyboard(keys for person in people for keys in person.controls.keys_by_action)
         self.loop.seat([*self.drivers, *(Driver(p.port, np.array([p.seat]), p, ActMode.EXPLOIT) for p in people)])
 
-    def handle(self, event: pygame.Event) -> bool:
-        """Gives the people a key or the mouse. Returns whether it was a key that one of them uses."""
-        if event.type in (pygame.KEYDOWN, pygame.KEYUP):
-            users = [person for person in self.people if person.uses(event.key)]
-            for person in users:
-                (person.press if event.type == pygame.KEYDOWN else person.release)(event.key)
-            return bool(users)
-        if (
-            event.type in _MOUSE_EVENTS
-            and getattr(event, "button", 1) == 1
-            and (point := self.to_world(0, event.pos)) is not None
-        ):
-            clicked = event.type == pygame.MOUSEBUTTONDOWN
+    def handle(self, event: pygame.event.Event, *, paused: bool = False) -> bool:
+        """Gives the people a key or the mouse, and returns whether it was a key that one of them uses.
+
+        While the game is `paused`, what is held is noted, and a press is no move.
+        """
+        if event.type in (pygame.KEYDOWN, pygame.KEYUP) and (key := self.keyboard.meant_by(event)):
+            press, is_down = Press(key), event.type == pygame.KEYDOWN
+            for person in (person for person in self.people if person.uses(key)):
+                if is_down and not paused:
+                    person.press(press)
+                person.hold(key, is_down)
+            return True
+        if event.type in _MOUSE_EVENTS and getattr(event, "button", 1) == 1:
+            (x, y), clicked = self.to_world(0, event.pos), event.type == pygame.MOUSEBUTTONDOWN and not paused
+            press = Press(click=Mouse(x, y, held=True, clicked=True))
             for person in self.people:
-                person.point(point.x, point.y, clicked or bool(getattr(event, "buttons", [False])[0]), clicked)
+                person.point(x, y, clicked or bool(getattr(event, "buttons", [False])[0]), is_new_press=clicked)
+                if clicked:
+                    person.press(press)
         return False
 
     def act(self, actions: Mapping[str, Any]) -> None:
         """Sets the first person's action fields, by name, for the next decision."""
         if not self.people:
             raise UsageError("Nobody has taken a seat in this match.")
-        self.people[0].given |= self.people[0].controls.encode(actions)
+        self.people[0].given.append(self.people[0].controls.encode(actions))
 
     def advance(self, seconds: float) -> None:
         """By the ticks that fall in that time."""
@@ -99,6 +110,8 @@ class Match:
         self.before_step()
         self.loop.tick()
         self.ticks += 1
+        for person in self.people:
+            person.after_tick(self.env.ended[0])
         if self.recording:
             self.recording.add_tick(self._has_restarted, [(person.brain, person.seat) for person in self.people])
         self._has_restarted = False
@@ -114,6 +127,8 @@ class Match:
             if self.recording:
                 self.recording.before_restart()
             self.loop.reset()
+            for person in self.people:
+                person.forget_presses()
             self._has_restarted = True
             self.after_jump()
 
@@ -143,9 +158,23 @@ class Match:
         place = self.place_of(world)
         return pygame.Vector2(to_pixel(x, y)) * place.width / self.painter.world_size[0] + place.topleft
 
-    def to_world(self, world: int, position: tuple[float, float]) -> pygame.Vector2 | None:
-        origin, across, up = (self.to_screen(world, *point) for point in [(0, 0), (1, 0), (0, 1)])
-        if origin is None or across is None or up is None or not (across - origin).cross(up - origin):
-            return None
-        point: Any = np.linalg.solve(np.array([across - origin, up - origin]).T, np.array(position - origin)).tolist()
-        return pygame.Vector2(point)
+    def to_world(self, world: int, position: tuple[float, float]) -> pygame.Vector2:
+        """Returns the game's coordinates of a point on the screen. Without `app.to_pixel`, those are its pixels."""
+        place, (origin, axes) = self.place_of(world), self.axes()
+        pixel = (np.array(position) - place.topleft) * self.painter.world_size[0] / max(1, place.width)
+        # Rounding keeps a click on the very edge of a cell from falling into the one before.
+        return pygame.Vector2(np.linalg.lstsq(axes.T, pixel - origin)[0].round(9).tolist())
+
+    def axes(self) -> tuple[Doubles, Doubles]:
+        """Returns the pixel at which the game draws its origin, and in two rows those that a step in x and y add."""
+        if not (to_pixel := isinstance(self.env, Worlds) and self.env.app.to_pixel):
+            return np.zeros(2), np.eye(2)
+        origin = np.array(to_pixel(0, 0), float)
+
+        def axis(x: int, y: int) -> Doubles:
+            for length in 1, _FAR, _FAR**2:
+                if np.abs(step := np.array(to_pixel(length * x, length * y)) - origin).max() >= _FAR:
+                    return step / length  # type: ignore[no-any-return]
+            return np.array(to_pixel(x, y)) - origin  # type: ignore[no-any-return]
+
+        return origin, np.array([axis(1, 0), axis(0, 1)])

@@ -163,8 +163,11 @@ class Overlay:
     def _draw_grid(self, part: Part, numbers: Any) -> None:
         self._heading(f"Sees: {part.name}")
         layers = numbers.reshape(-1, *part.shape[-2:])[:4]
-        # A game's grids are [x, y] with y up, and an imported picture is [row, column].
-        layers = layers[:, :, ::-1] if isinstance(self._env, Worlds) else layers.transpose(0, 2, 1)
+        # A game's grids are [x, y], and are drawn the way round that it draws. An imported picture is [row, column].
+        axes = self._match.axes()[1] if isinstance(self._env, Worlds) else np.eye(2)[::-1]
+        if abs(axes[0, 1]) > abs(axes[0, 0]):
+            layers, axes = layers.transpose(0, 2, 1), axes[::-1]
+        layers = layers[:, :: -1 if axes[0, 0] < 0 else 1, :: -1 if axes[1, 1] < 0 else 1]
         zoom = min(90, self._area.width / len(layers) - 6) / max(layers.shape[1:])
         place = self._take(int(zoom * layers.shape[2]))
         shades = np.nan_to_num(np.abs(layers) / (np.abs(layers).max() or 1))[..., None]

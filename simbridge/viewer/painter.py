@@ -14,6 +14,7 @@ from simbridge.core.errors import GameError
 from simbridge.core.protocols import BatchedEnv
 from simbridge.viewer import style
 from simbridge.viewer.drawing import Drawing
+from simbridge.viewer.screen import require_pygame_ce
 from simbridge.viewer.text import draw_text
 
 _GRID_SIZE = 1280, 800
@@ -24,6 +25,7 @@ class Painter:
     """With `labels`, the worlds stand in one row, each under its own."""
 
     def __init__(self, env: BatchedEnv, labels: Sequence[str] = ()) -> None:
+        require_pygame_ce()
         pygame.font.init()
         self._env, self._labels = env, labels
         self.drawing = Drawing(env) if isinstance(env, Worlds) else None

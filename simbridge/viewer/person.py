@@ -1,7 +1,8 @@
 """A person at the keyboard and mouse, as an actor."""
 
-import dataclasses
 import itertools
+from collections import deque
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,85 +10,127 @@ from numpy.typing import ArrayLike
 from simbridge.brains.brain import Mouse
 from simbridge.core.arrays import Floats
 from simbridge.core.protocols import ActMode, BatchedEnv
-from simbridge.viewer.controls import controls_for
+from simbridge.viewer.controls import Move, controls_for
+
+
+@dataclass
+class Press:
+    """A key going down, or a click. People who take turns share it, and it goes to those whose turn is next."""
+
+    key: int | None = None
+    click: Mouse | None = None
+    is_seen: bool = False
+    is_used: bool = False
+    """Whether it has made a move, which it does for one person at most."""
 
 
 class Person:
-    """A key counts while it is held, and for one decision if it was tapped since the last. In turns, only taps do."""
+    """Presses wait in line, and each counts for one decision. Outside games of turns, a held key counts too."""
 
     def __init__(self, env: BatchedEnv, brain: str, seat: int, number: int | None = None) -> None:
         self.brain, self.seat, self.number, self.port = brain, seat, number, env.brains[brain]
         self.controls = controls_for(env, brain, seat, number)
-        self.given: dict[int, float] = {}
-        """Numbers by column, from a program, for the next decision."""
+        self.given: list[Move] = []
+        """Moves from a program, for the next decision."""
         self._counts = [len(branch.labels) for branch in self.port.action_mapper.spec.branches]
         self._mask_starts = list(itertools.accumulate(self._counts, initial=0))
-        self._action = np.array([resting or 0 for resting in self.controls.resting], np.float32)
+        self._action = np.zeros(self.port.action_mapper.spec.width, np.float32)
+        self._presses: deque[Press] = deque()
         self._held: list[int] = []
-        self._tapped: list[int] = []
-        self._mouse = Mouse(0, 0)
-        self._keyed_columns = set(range(len(self._action)))
-        """Those that the mouse leaves alone until it moves again."""
+        self._mouse: Mouse | None = None
+        self._keyed_columns: set[int] = set()
+        """The columns that the pointer leaves alone until it moves again."""
+        self._move: Move = {}
+        """What has been chosen for the decision at hand."""
 
-    def uses(self, key: int) -> bool:
+    def uses(self, key: int | None) -> bool:
         return any(binding.key == key for binding in self.controls.bindings)
 
-    def press(self, key: int) -> None:
-        if self._is_listening:
-            self._held.append(key)
-            self._tapped.append(key)
-            self._keyed_columns |= {binding.column for binding in self.controls.bindings if binding.key == key}
+    def press(self, press: Press) -> None:
+        is_a_repeat = press.key in self._held and not self.controls.in_turns
+        if self.controls.is_in_play() and not is_a_repeat and (press.key or self.controls.follow_mouse):
+            self._presses.append(press)
 
-    def release(self, key: int) -> None:
-        self._held = [held for held in self._held if held != key]
+    def hold(self, key: int, is_down: bool) -> None:
+        self._held = [held for held in self._held if held != key] + [key] * is_down
 
-    def point(self, x: float, y: float, held: bool, clicked: bool) -> None:
-        self._mouse = Mouse(x, y, held, self._is_listening and (clicked or self._mouse.clicked))
+    def point(self, x: float, y: float, held: bool, *, is_new_press: bool = False) -> None:
+        if self.controls.in_turns and not is_new_press:  # a button that has made its move must be pressed again
+            held = held and self._mouse is not None and self._mouse.held
+        self._mouse = Mouse(x, y, held)
         self._keyed_columns.clear()
 
-    def forget_taps(self) -> None:
-        self._tapped.clear()
-        self._mouse, self.given = dataclasses.replace(self._mouse, clicked=False), {}
+    def after_tick(self, episode_is_over: bool) -> None:
+        self._presses = deque(press for press in self._presses if not press.is_seen)
+        if episode_is_over or self.port.terminated[self.seat]:
+            self.forget_presses()
+
+    def forget_presses(self) -> None:
+        """Drops what was meant for a life or an episode that is over."""
+        self._presses.clear()
+        self.given, self._move = [], {}
 
     @property
     def is_thinking(self) -> bool:
         """Whether it is this person's turn, and no legal move has been chosen yet."""
-        if not (self.controls.in_turns and self.port.deciding[self.seat]) or self._wishes():
+        if not (self.controls.in_turns and self.port.deciding[self.seat]):
             return False
-        self.forget_taps()
-        return True
+        self._move = self._move or self._next_move()
+        return not self._move
 
     def act_batch(
         self, observations: ArrayLike, mode: ActMode, *, slots: ArrayLike | None = None, masks: ArrayLike | None = None
     ) -> Floats:
-        resting = {column: number for column, number in enumerate(self.controls.resting) if number is not None}
-        for column, number in (resting | self._wishes()).items():
+        for column, number in (self.controls.resting() | (self._move or self._next_move())).items():
             self._action[column] = number
-        self.forget_taps()
+        self._move = {}
         for column, count in enumerate(self._counts):
-            if not self._is_legal(column, self._action[column]):
-                self._action[column] = next(choice for choice in range(count) if self._is_legal(column, choice))
+            if not self._is_legal({column: self._action[column]}):  # the game needs some choice, and none was made
+                self._action[column] = next(choice for choice in range(count) if self._is_legal({column: choice}))
         return self._action[None].copy()
 
-    @property
-    def _is_listening(self) -> bool:
-        return not self.controls.in_turns or bool(self.port.deciding[self.seat])
+    def _next_move(self) -> Move:
+        """A program wins over presses, presses over held keys, and keys over the pointer."""
+        move = {column: number for given in filter(self._is_legal, self.given) for column, number in given.items()}
+        self.given, has_clicked = [], False
+        while self._presses and not (move and self.controls.in_turns):
+            if (press := self._presses[0]).click and has_clicked:
+                break
+            wish = {} if press.is_used else self._pointed(press.click) if press.click else self._keyed(press.key)
+            if move and (not wish or wish.keys() & move.keys()):  # it is judged once the move before has been made
+                break
+            move |= wish
+            has_clicked |= bool(wish and press.click)
+            self._keyed_columns.update(wish if press.key else ())
+            press.is_seen, press.is_used = True, press.is_used or bool(wish)
+            self._presses.popleft()
+        if self.controls.in_turns:
+            move = move or self._hovered()
+            if move and self._mouse:
+                self._mouse = replace(self._mouse, held=False)
+            return move
+        waiting = {press.key for press in self._presses}
+        for key in reversed(self._held):
+            if key not in waiting:
+                move = self._keyed(key) | move
+        return move if has_clicked or None in waiting else self._hovered() | move
 
-    def _wishes(self) -> dict[int, float]:
-        """The legal ones, by column. Keys win over the mouse, and later keys over earlier."""
-        controls = self.controls
-        pointed = controls.encode((controls.follow_mouse and controls.follow_mouse(self._mouse)) or {})
-        wishes = [wish for wish in pointed.items() if wish[0] not in self._keyed_columns]
-        keys = self._tapped if controls.in_turns else self._held + self._tapped
-        wishes += [
-            (binding.column, binding.number()) for key in keys for binding in controls.bindings if binding.key == key
-        ]
-        return {column: number for column, number in [*wishes, *self.given.items()] if self._is_legal(column, number)}
+    def _keyed(self, key: int | None) -> Move:
+        move = {binding.column: binding.number() for binding in self.controls.bindings if binding.key == key}
+        return move if self._is_legal(move) else {}
 
-    def _is_legal(self, column: int, number: float) -> bool:
+    def _pointed(self, mouse: Mouse | None) -> Move:
+        move = self.controls.follow_mouse(mouse) if mouse and self.controls.follow_mouse else {}
+        return move if self._is_legal(move) else {}
+
+    def _hovered(self) -> Move:
+        move = self._pointed(self._mouse)
+        return {column: number for column, number in move.items() if column not in self._keyed_columns}
+
+    def _is_legal(self, move: Move) -> bool:
+        """A move is legal or not as a whole, since what is left of it would be another move."""
         masks = self.port.masks
-        return (
-            masks is None
-            or column >= len(self._counts)
-            or bool(masks[self.seat, self._mask_starts[column] + int(number)])
+        return not np.isnan(list(move.values())).any() and all(
+            masks is None or column >= len(self._counts) or masks[self.seat, self._mask_starts[column] + int(number)]
+            for column, number in move.items()
         )

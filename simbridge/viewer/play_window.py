@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
 import pygame
 
@@ -13,7 +14,6 @@ from simbridge.viewer.person import Person
 from simbridge.viewer.text import draw_text
 from simbridge.viewer.window import Window
 
-_START_KEYS = pygame.K_SPACE, pygame.K_RETURN, pygame.K_p
 _SECONDS_TO_READ = 0.6  # a key that was meant for the game must not skip its end
 _CURVE_HEIGHT = 196
 
@@ -30,6 +30,18 @@ class LearningCurve:
 class PlayWindow(Window):
     """`seats` are those that a person can switch to. While a banner is up, the game stands still behind it."""
 
+    KEYS = MappingProxyType(
+        {
+            "start": (pygame.K_SPACE, pygame.K_RETURN),
+            "pause": (pygame.K_p, pygame.K_F1),
+            "restart": (pygame.K_r, pygame.K_F2),
+            "switch": (pygame.K_TAB, pygame.K_F3),
+            "hand over": (pygame.K_h, pygame.K_F4),
+            "inspect": (pygame.K_o, pygame.K_F5),
+            "quit": (pygame.K_ESCAPE, pygame.K_F10),
+        }
+    )
+
     def __init__(
         self, match: Match, minds: Mapping[str, Policy], seats: Sequence[tuple[str, int]],
         curve: LearningCurve | None = None, each_frame: Callable[[], object] = lambda: None,
@@ -41,25 +53,25 @@ class PlayWindow(Window):
         self._last_frame: pygame.Surface
         self._begin_episode()
 
-    def handle(self, event: pygame.Event) -> None:
-        key = event.key if event.type == pygame.KEYDOWN else None
+    def handle(self, event: pygame.event.Event) -> None:
+        command = self.command_in(event)
         button = event.button if event.type == pygame.MOUSEBUTTONDOWN else None
-        if self._banner and (key in _START_KEYS or button == pygame.BUTTON_LEFT):
+        if self._banner and (command in ("start", "pause") or button == pygame.BUTTON_LEFT):
             if self._screen is not GameOver or self._banner_seconds >= _SECONDS_TO_READ:
                 self._take_down_banner()
-        elif self.match.handle(event):
+        elif self.match.handle(event, paused=bool(self._banner)):
             return
-        elif key == pygame.K_p:
+        elif command == "pause":
             self._show_banner("Paused", "go on")
-        elif key == pygame.K_r:
+        elif command == "restart":
             self.match.restart()
             self._begin_episode()
             self._take_down_banner()
-        elif key == pygame.K_h:
+        elif command == "hand over":
             self.match.seat([] if self.match.people else self._seated_again([(p.brain, p.seat) for p in self._people]))
-        elif key == pygame.K_TAB:
+        elif command == "switch":
             self._switch_sides()
-        elif key == pygame.K_o:
+        elif command == "inspect":
             self.overlay.choose_next()
         elif button == pygame.BUTTON_RIGHT:
             self.overlay.click(event.pos)
@@ -109,14 +121,15 @@ class PlayWindow(Window):
         for number, person in enumerate(self.match.people, 1):
             hints += [
                 ("", f"Player {number}:" if len(self._people) > 1 else f"You: {self._name_of(person)}"),
-                *person.controls.hints,
+                *((self._labels_of(keys), meaning) for keys, meaning in person.controls.hints),
             ]
         style.draw_hints(screen, hints or [("", "The brain is playing for you")], first_row, style.BRIGHT)
-        hand = "H", "hand to the brain" if self.match.people else "take back"
-        sides = [("TAB", "switch sides")] * (len(self._seats) > 1)
-        style.draw_hints(
-            screen, [("P", "pause"), ("R", "restart"), *sides, hand, ("O", "see inside"), ("ESC", "quit")], second_row
-        )
+        meanings = {"pause": "pause", "restart": "restart"} | ({"switch": "switch sides"} if self._seats[1:] else {})
+        meanings["hand over"] = "hand to the brain" if self.match.people else "take back"
+        style.draw_hints(screen, self.hints_for(meanings | {"inspect": "see inside", "quit": "quit"}), second_row)
+
+    def _labels_of(self, keys: Sequence[int]) -> str:
+        return " ".join(filter(None, map(self.label_of, keys))) if keys else "MOUSE"
 
     def _name_of(self, person: Person) -> str:
         return f"{person.brain} {person.seat}" if person.port.per_world > 1 else person.brain
@@ -129,8 +142,6 @@ class PlayWindow(Window):
         if self._screen is GameOver:
             self.match.after_jump()
         self._banner, self._screen, self._banner_seconds = None, None, 0.0
-        for person in self.match.people:
-            person.forget_taps()
 
     def _begin_episode(self) -> None:
         self._reward, self._winners = 0.0, set[tuple[str, int]]()

@@ -6,10 +6,22 @@ import sys
 
 import pygame
 
-from simbridge.core.errors import NoDisplayError
+from simbridge.core.errors import NoDisplayError, UsageError
+
+
+def require_pygame_ce() -> None:
+    """Only drawing checks this, so that a game whose file imports pygame still trains with either."""
+    if not getattr(pygame, "IS_CE", False):
+        raise UsageError(
+            "Drawing needs pygame-ce, and the package pygame has been installed in its place. Mend it with:\n"
+            "  pip uninstall -y pygame pygame-ce\n"
+            "  pip install pygame-ce\n"
+            "Programs written for pygame run on pygame-ce unchanged."
+        )
 
 
 def require_display(command: str) -> None:
+    require_pygame_ce()
     # Asked to look for a display that is not there, SDL prints errors of its own.
     visible = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")))
     try:

@@ -1,6 +1,7 @@
 """The window in which people watch."""
 
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 
 import pygame
 
@@ -19,6 +20,10 @@ _JUMP_SECONDS = 5
 class WatchWindow(Window):
     """`news` is called in every frame, and gives a few words to show, such as which checkpoint is playing."""
 
+    KEYS = MappingProxyType(
+        {"pause": (pygame.K_SPACE, pygame.K_p), "inspect": (pygame.K_o,), "quit": (pygame.K_ESCAPE,)}
+    )
+
     def __init__(
         self, match: Match, minds: Mapping[str, Policy], timeline: Timeline, news: Callable[[], str] = str
     ) -> None:
@@ -28,11 +33,11 @@ class WatchWindow(Window):
         self._track = pygame.Rect(0, 0, 1, 1)
         self._dragged_to: int | None = None
 
-    def handle(self, event: pygame.Event) -> None:
+    def handle(self, event: pygame.event.Event) -> None:
         timeline = self._timeline
         if event.type == pygame.KEYDOWN:
             jump = round(_JUMP_SECONDS * self.match.env.tick_rate)
-            if event.key in (pygame.K_SPACE, pygame.K_p):
+            if self.command_in(event) == "pause":
                 self._is_paused = not self._is_paused
             elif event.key in (pygame.K_UP, pygame.K_DOWN):
                 self._speed = min(max(self._speed + (1 if event.key == pygame.K_UP else -1), 0), len(_SPEEDS) - 1)
@@ -49,7 +54,7 @@ class WatchWindow(Window):
                     pygame.K_HOME: 0,
                 }
                 self._seek(targets.get(event.key, len(timeline.tape)))
-            elif event.key == pygame.K_o:
+            elif self.command_in(event) == "inspect":
                 self.overlay.choose_next()
         elif event.type == pygame.MOUSEBUTTONDOWN and self._track.inflate(16, 22).collidepoint(event.pos):
             self._dragged_to = event.pos[0]

@@ -4,6 +4,7 @@ import contextlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from typing import ClassVar
 
 import pygame
 
@@ -19,6 +20,9 @@ _SLOWEST_FRAME_RATE = 60
 
 class Window(ABC):
     """`each_frame` runs first in every frame, as for fetching a newer policy."""
+
+    KEYS: ClassVar[Mapping[str, tuple[int, ...]]]
+    """Each of the window's own commands, with its keys. The later ones are for games that use the earlier."""
 
     def __init__(
         self, match: Match, minds: Mapping[str, Policy], each_frame: Callable[[], object] = lambda: None
@@ -64,8 +68,25 @@ class Window(ABC):
         if self.overlay.chosen:
             self.overlay.draw(screen, panel)
 
+    def command_in(self, event: pygame.event.Event) -> str | None:
+        """Returns the command whose key this event presses, whether or not the game uses that key too."""
+        commands = {key: command for command, keys in self.KEYS.items() for key in keys}
+        key = self.match.keyboard.meant_by(event, commands) if event.type == pygame.KEYDOWN else None
+        return commands.get(key or 0)
+
+    def label_of(self, key: int) -> str | None:
+        return self.match.keyboard.label_of(key, [key for keys in self.KEYS.values() for key in keys])
+
+    def hints_for(self, meanings: Mapping[str, str]) -> style.Hints:
+        """Names, for each of these commands, its first key that the game leaves free."""
+        hints = []
+        for command, meaning in meanings.items():
+            free = [key for key in self.KEYS[command] if not any(person.uses(key) for person in self.match.people)]
+            hints += [(label, meaning) for label in map(self.label_of, free) if label][:1]
+        return hints
+
     @abstractmethod
-    def handle(self, event: pygame.Event) -> None: ...
+    def handle(self, event: pygame.event.Event) -> None: ...
 
     @abstractmethod
     def advance(self, seconds: float) -> None: ...
@@ -76,9 +97,9 @@ class Window(ABC):
     @abstractmethod
     def paint_bar(self, screen: pygame.Surface, first_row: pygame.Rect, second_row: pygame.Rect) -> None: ...
 
-    def _handle_event(self, event: pygame.Event) -> bool:
+    def _handle_event(self, event: pygame.event.Event) -> bool:
         """Returns whether to go on."""
-        if event.type == pygame.QUIT or (event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE):
+        if event.type == pygame.QUIT or (self.command_in(event) == "quit" and not self.match.keyboard.meant_by(event)):
             return False
         self.handle(event)
         return True

@@ -311,3 +311,12 @@ def test_a_recording_that_is_broken_off_inside_a_tick_still_plays(tmp_path):
         match.env.step()
         raise KeyboardInterrupt
     assert len(Replay(tmp_path / "match").tape_for(simbridge.make_env("pong"))) == 70
+
+
+@pytest.mark.parametrize("learners", [{"enemy": "script"}, {}])
+def test_a_scripted_enemy_does_not_keep_the_player_from_being_cloned(learners, tmp_path, caplog):
+    replay = simbridge.record("arena", tmp_path / "match", seconds=5, seed=0, control={"enemy": "script"})
+    options = {"control": learners, "overrides": {"eval.episodes": 0}, "progress": False}
+    simbridge.train("arena", imitate=[replay], steps=1, num_envs=4, out=tmp_path / "run", **options)
+    assert "Cloned player from 75 decisions" in caplog.text
+    assert ("Cloned enemy" in caplog.text) == (not learners)

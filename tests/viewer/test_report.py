@@ -43,3 +43,29 @@ def test_the_report_opens_in_a_browser(cli, tmp_path):
     assert document.count('src="data:image/gif') == 2
     assert document.count('id="band"') == document.count("<svg")
     assert not re.findall(r'(?:src|href)="(?!data:|#)', document)
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"),
+    [
+        ("", "draws nothing"),
+        ("raise SystemExit(3)", "3"),
+        (
+            "import simbridge\nplain = game\ndef game(app):\n    plain(app)\n"
+            "    app.add_systems(simbridge.Render, draw)\ndef draw():\n    {}['<b>']",
+            "KeyError",
+        ),
+    ],
+)
+def test_a_report_says_why_it_has_no_clip_and_takes_metrics_that_are_null(ending, reason, cli, tmp_path):
+    source = "from simbridge import load_game\ndef game(app):\n    load_game('cartpole')(app)\n"
+    source += "    app.schedules[__import__('simbridge').Render].clear()\n"
+    (file := tmp_path / "mine.py").write_text(source, "utf-8")
+    run = simbridge.train(file, steps=2000, out=tmp_path / "run", progress=False, overrides={"eval.episodes": 0})
+    file.write_text(source + ending, "utf-8")
+    with (run.run / "metrics.jsonl").open("a", encoding="utf-8") as metrics:
+        metrics.write('{"steps": 9000, "seconds": null, "brains": {"cart": {"mean_return": null}}}\n')
+    cli("report", "run")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert re.search(f"No clip: [^<]*{reason}", page)
+    assert "brains.cart.mean_return" in page
