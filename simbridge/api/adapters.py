@@ -1,13 +1,15 @@
 """Our games under other libraries' interfaces."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from simbridge.api.games import GameLike
 from simbridge.api.players import Control, refuse_unknown_brains
 from simbridge.api.subject import Subject
 from simbridge.brains.brain import brains_of
 from simbridge.brains.worlds import Worlds
+from simbridge.bridges.copying import Copyable
 from simbridge.bridges.one_seat import OneSeat
 from simbridge.bridges.to_gymnasium import GameEnv, GameVectorEnv
 from simbridge.core.errors import GameError, UsageError, require_extra, unknown
@@ -17,7 +19,23 @@ if TYPE_CHECKING:
     from simbridge.bridges.to_pettingzoo import GameParallelEnv
     from simbridge.bridges.to_sb3 import GameVecEnv
 
+P = ParamSpec("P")
+C = TypeVar("C", bound=Copyable)
 
+
+def _copyable(make: Callable[P, C]) -> Callable[P, C]:
+    """Has each environment remember the call that made it."""
+
+    @functools.wraps(make)
+    def remembering(*arguments: P.args, **keywords: P.kwargs) -> C:
+        env = make(*arguments, **keywords)
+        env.rebuild = functools.partial(remembering, *arguments, **keywords)
+        return env
+
+    return remembering
+
+
+@_copyable
 def gym_env(game: GameLike, *, render_mode: str | None = None, **options: Any) -> GameEnv:
     """One seat of a game as a Gymnasium `Env`.
 
@@ -27,16 +45,19 @@ def gym_env(game: GameLike, *, render_mode: str | None = None, **options: Any) -
     return GameEnv(_one_seat(game, 1, render_mode, **options), render_mode)
 
 
+@_copyable
 def vector_env(
     game: GameLike,
     num_envs: int = 1,
     *,
     render_mode: str | None = None,
     autoreset_mode: Any = "NextStep",
+    max_episode_steps: int | None = None,
     **options: Any,
 ) -> GameVectorEnv:
     """The same seat in many worlds, as a Gymnasium `VectorEnv`. It also takes `threads`."""
-    return GameVectorEnv(_one_seat(game, num_envs, render_mode, **options), render_mode, autoreset_mode)
+    seat = _one_seat(game, num_envs, render_mode, **options)
+    return GameVectorEnv(seat, render_mode, autoreset_mode, max_episode_steps)
 
 
 def sb3_vec_env(game: GameLike, num_envs: int = 1, **options: Any) -> "GameVecEnv":
@@ -47,6 +68,7 @@ def sb3_vec_env(game: GameLike, num_envs: int = 1, **options: Any) -> "GameVecEn
     return GameVecEnv(vector_env(game, num_envs, autoreset_mode="SameStep", **options))
 
 
+@_copyable
 def parallel_env(
     game: GameLike,
     *,

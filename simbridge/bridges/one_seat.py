@@ -1,5 +1,6 @@
 """Compiled worlds as one of their agents sees them: a step lasts from one of its decisions to the next."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from simbridge.bridges import spaces
 from simbridge.core.arrays import Flags, Floats
 from simbridge.core.errors import GameError, UsageError
 from simbridge.core.specs import ActionSpec
+from simbridge.core.state import State
+from simbridge.ecs.resources import Rng
 from simbridge.training.driver import Driver
 from simbridge.training.loop import MOST_IDLE_TICKS, AgentEnvLoop
 
@@ -64,13 +67,24 @@ class OneSeat:
             self.world_ended |= self.worlds.ended
             waiting &= ~(self._deciding | self.terminated | self.truncated)
 
-    def restart(self, chosen: Flags, seed: int | None = None) -> None:
-        """Starts new episodes, and plays them up to the seat's first decision."""
+    def cut_short(self, chosen: Flags) -> None:
+        """Takes what these worlds show now as the last of their episodes, for a time limit from outside the game."""
+        self.final_observations[chosen] = self.observations[chosen]
+        if self.masks is not None and self.final_masks is not None:
+            self.final_masks[chosen] = self.masks[chosen]
+
+    def restart(self, chosen: Flags, seed: int | None = None, own_seeds: Sequence[int | None] = ()) -> None:
+        """Starts new episodes, and plays them up to the seat's first decision.
+
+        From `seed`, each world gets a stream of its own. With one of `own_seeds`, it starts as a lone world would.
+        """
         if seed is None:
             self.worlds.restart(chosen)
         else:
             self.worlds.reset(seed, chosen.nonzero()[0])
             self._loop.reseed_players(seed)
+        if own_seeds:
+            self._seed_each({world: own for world, own in enumerate(own_seeds) if own is not None and chosen[world]})
         for driver in self._others:
             driver.leave(chosen.nonzero()[0])
         for _ in () if self._is_steady else range(MOST_IDLE_TICKS):
@@ -79,6 +93,29 @@ class OneSeat:
             self._tick(waiting)
         if not self._is_steady:
             raise GameError(f"The seat was not asked for a decision in {MOST_IDLE_TICKS:,} ticks. Is it ever filled?")
+
+    def snapshot(self) -> State:
+        players: list[Any] = [driver.actor for driver in self._others]
+        rest = {"players": [player.state() for player in players], "world_ended": self.world_ended}
+        return {"worlds": self.worlds.snapshot(), **copy.deepcopy(rest)}
+
+    def restore(self, snapshot: State) -> None:
+        self.worlds.restore(snapshot["worlds"])
+        self.world_ended[:] = snapshot["world_ended"]
+        players: list[Any] = [driver.actor for driver in self._others]
+        for player, state in zip(players, snapshot["players"], strict=True):
+            player.restore(state)
+
+    def _seed_each(self, seeds: dict[int, int]) -> None:
+        for world, seed in seeds.items():
+            self.worlds.reset(seed, [world])
+        if seeds:
+            # A stream is also keyed by its world's number, so each starts over as the first world.
+            seeded, keys = np.array(list(seeds)), self.worlds.layout.tables[Rng].columns
+            for name, value in ("world", 0), ("episode", -1):
+                self.worlds.memory.write(keys[name], seeded, value)
+            self.worlds.restart(np.isin(np.arange(self.worlds.num_envs), seeded))
+            self._loop.reseed_players(next(iter(seeds.values())))
 
     def _tick(self, running: Flags | None) -> None:
         for driver in self._others:

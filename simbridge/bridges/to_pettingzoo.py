@@ -8,24 +8,27 @@ from pettingzoo import ParallelEnv
 from simbridge.brains.brain import brains_of
 from simbridge.brains.worlds import Worlds
 from simbridge.bridges import spaces
+from simbridge.bridges.copying import Copyable
+from simbridge.bridges.frames import Frames
 from simbridge.bridges.one_seat import make_legal
-from simbridge.bridges.rendering import Rendering
 from simbridge.core.errors import GameError, UsageError, unknown
 from simbridge.core.forms import MASK_KEY
 
 
-class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
+class GameParallelEnv(Copyable, ParallelEnv):  # type: ignore[misc]
     """Each seat is an agent, named BRAIN_SEAT. A step runs until someone decides, and ignores the others' actions.
 
     PettingZoo lets no agent come back. So a seat that can be filled again lasts the whole episode, and sees zeros
     while it is empty. Those are the seats of a pool with room to spare or, with `respawning`, of every pool.
     """
 
+    _REBUILT = "worlds", "_seats", "_frames"
+
     def __init__(self, worlds: Worlds, render_mode: str | None = None, respawning: bool = False) -> None:
         self.worlds, self.render_mode, app = worlds, render_mode, worlds.app
         periods = [port.action_mapper.spec.period for port in worlds.brains.values()]
-        self._rendering = Rendering(worlds, render_mode, min(periods))
-        self.metadata = {**self._rendering.metadata, "name": app.title, "is_parallelizable": True}
+        self._simulation, self._frames = worlds, Frames(worlds, render_mode, min(periods))
+        self.metadata = {**self._frames.metadata, "name": app.title, "is_parallelizable": True}
         self._seats = {
             f"{name}_{seat}": (port, seat) for name, port in worlds.brains.items() for seat in range(port.per_world)
         }
@@ -38,7 +41,18 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
         self.action_spaces = {
             agent: spaces.action_space(port.action_mapper.spec) for agent, (port, _) in self._seats.items()
         }
+        self._unseen = {agent: np.zeros(space.shape, np.float32) for agent, space in self.observation_spaces.items()}
+        self._seen = self._unseen
+        self.state_space = spaces.observation_space(len(self.state()))
         self._alive: set[str] = set()
+        self._is_seeded = False
+
+    def __setstate__(self, state: Any) -> None:
+        """A copy finishes the episode at hand as the original would, and then goes its own way.
+
+        SuperSuit makes its environments by copying one, and does not seed them.
+        """
+        super().__setstate__(state)
         self._is_seeded = False
 
     def observation_space(self, agent: str) -> Any:
@@ -54,10 +68,9 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
         self._ticks = 0
         self.agents, self._is_seeded = list(self.possible_agents), True
         self._alive = {agent for agent, (port, seat) in self._seats.items() if port.deciding[seat]}
-        self._rendering.show()
-        return {agent: self._observation(agent) for agent in self.agents}, {
-            agent: self._info(agent) for agent in self.agents
-        }
+        self._frames.after_reset(np.ones(1, np.bool_))
+        self._seen = {agent: self._observation(agent) for agent in self.agents}
+        return dict(self._seen), {agent: self._info(agent) for agent in self.agents}
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         if not self.agents:
@@ -73,6 +86,7 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
             has_news = self.worlds.ended[0] or any(port.deciding.any() or port.terminated.any() for port in ports)
         is_over, present = bool(self.worlds.ended[0]), self.agents
         timed_out = self._ticks == self.worlds.time_limit
+        metrics = {name: values.item() for name, values in self.worlds.metrics.items() if is_over}
         observations, terminations, truncations, infos = {}, {}, {}, {}
         for agent, (port, seat) in self._seats.items():
             life_ended = bool(port.terminated[seat] or port.truncated[seat])
@@ -89,6 +103,7 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
                 )
                 truncations[agent] = is_over and not terminations[agent]
                 infos[agent] = self._info(agent) | {
+                    **metrics,
                     "illegal_action": agent in illegal,
                     "life_ended": life_ended,
                     "won": bool(port.won[seat]),
@@ -96,15 +111,21 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
             if life_ended:
                 self._alive.discard(agent)
         self.agents = [agent for agent in present if not (terminations[agent] or truncations[agent])]
-        self._rendering.show()
+        self._seen = self._unseen | observations
+        if self.render_mode:
+            self._frames.after_step(self.worlds.ended)
         return observations, rewards, terminations, truncations, infos
 
+    def state(self) -> Any:
+        """Returns every possible agent's latest observation, end to end, with zeros for those who are gone."""
+        return np.concatenate(list(self._seen.values()))
+
     def render(self) -> Any:
-        pictures = self._rendering.pictures(self.worlds.ended)
+        pictures = self._frames.render(self.worlds.ended)
         return pictures and pictures[0]
 
     def close(self) -> None:
-        self._rendering.close()
+        self._frames.close()
 
     def _take(self, actions: dict[str, Any]) -> set[str]:
         for agent in actions.keys() - self._seats.keys():

@@ -1,6 +1,7 @@
 """Our games under other libraries' interfaces, held to those libraries' own checkers."""
 
 import copy
+import pickle
 import warnings
 
 import gymnasium
@@ -14,7 +15,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecMonitor
 
 import simbridge
-from simbridge import Commands, Episode, GameError, Query
+from simbridge import Commands, Episode, GameError, Query, Rng
 from simbridge.api.registry import installed_games
 from tiny import Agent, game, mind
 
@@ -139,7 +140,8 @@ def test_sb3_is_told_of_a_time_out():
     envs = simbridge.sb3_vec_env(counter(), 2)
     envs.reset()
     seen, _, dones, infos = [envs.step(np.zeros(2)) for _ in range(3)][-1]
-    assert (seen[0], dones[0], infos[0]) == ([0], True, {"terminal_observation": [3], "TimeLimit.truncated": True})
+    assert (seen[0], dones[0]) == ([0], True)
+    assert infos[0] == {"won": False, "terminal_observation": [3], "TimeLimit.truncated": True}
 
 
 def test_a_parallel_agent_ends_when_it_dies_unless_its_seat_can_be_filled_again():
@@ -191,6 +193,155 @@ def test_a_seed_fixes_a_random_opponent_too():
     assert opponents_place(1) == opponents_place(1) != opponents_place(2)
 
 
-def test_a_copy_is_refused_since_it_would_step_the_original():
-    with pytest.raises(simbridge.UsageError, match="snapshot"):
-        copy.deepcopy(simbridge.gym_env("cartpole"))
+def toss(agent: Agent, rng: Rng, episode: Episode):
+    agent.number += 1
+    if rng.chance(0.3):
+        agent.won = agent.choice == 1
+        episode.end()
+
+
+def tosses(agent: Agent) -> float:
+    return agent.number
+
+
+def tossing(app):
+    game(toss, spawn=[Agent()], plugins=[mind()])(app)
+    app.add_metric(tosses)
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_every_end_says_whether_it_was_won(mode):
+    envs, ends = simbridge.vector_env(tossing, 3, autoreset_mode=mode), 0
+    envs.reset(seed=0)
+    for _ in range(40):
+        seen, _, over, _, info = envs.step([0, 0, 1])
+        final = info.get("final_info", info)
+        assert ("won" in final) == over.any()
+        if over.any():
+            assert final["_won"].tolist() == final["_tosses"].tolist() == over.tolist()
+            assert final["won"].tolist() == [False, False, over[2]]
+            for world in over.nonzero()[0]:
+                assert final["tosses"][world] == info.get("final_obs", seen)[world][0]
+            ends += 1
+    assert ends > 15
+
+
+def test_sb3s_monitor_and_pettingzoo_get_wins_and_metrics():
+    envs = VecMonitor(simbridge.sb3_vec_env(tossing, 2), info_keywords=("won", "tosses"))
+    envs.seed(0)
+    envs.reset()
+    steps = [envs.step(np.array([0, 1]))[3] for _ in range(30)]
+    ends = [(world, info["episode"]) for infos in steps for world, info in enumerate(infos) if "episode" in info]
+    assert {(world, end["won"], end["tosses"] - end["l"]) for world, end in ends} == {(0, False, 0), (1, True, 0)}
+    env, infos = simbridge.parallel_env(tossing), []
+    env.reset(seed=0)
+    while env.agents:
+        infos.append(env.step({"agent_0": 1})[4]["agent_0"])
+    assert (infos[-1]["won"], infos[-1]["tosses"]) == (True, len(infos))
+
+
+@pytest.mark.parametrize("make", [simbridge.gym_env, simbridge.vector_env])
+def test_episodes_follow_np_random(make):
+    def starts(generator=None, *, resets_before=0):
+        env = make("cartpole")
+        for _ in range(resets_before):
+            env.reset()
+        env.np_random.random()
+        if generator is not None:
+            env.np_random = np.random.default_rng(generator)
+        return [env.reset()[0].tolist() for _ in range(2)]
+
+    assert starts() != starts()
+    assert starts(1) == starts(1, resets_before=2) != starts(2)
+    env = make("cartpole")
+    assert np.array_equal(env.reset()[0], env.reset(seed=env.np_random_seed)[0])
+
+
+@pytest.mark.parametrize("name", ["cartpole", "snake"])
+def test_a_list_of_seeds_and_a_step_limit_act_as_in_gymnasiums_own_vector(name):
+    ours, theirs = (
+        gymnasium.make_vec(f"simbridge:simbridge/{name}-v0", 3, mode, max_episode_steps=9)
+        for mode in ("vector_entry_point", "sync")
+    )
+    first = ours.reset(seed=[7, 8, 7])[0]
+    assert np.array_equal(first, theirs.reset(seed=[7, 8, 7])[0])
+    assert np.array_equal(first[0], first[2])
+    ours.action_space.seed(0)
+    time_outs = 0
+    for _ in range(50):
+        step, expected = ours.step(actions := ours.action_space.sample()), theirs.step(actions)
+        assert all(map(np.array_equal, step[:4], expected[:4]))
+        assert np.array_equal(step[4].get("action_mask"), expected[4].get("action_mask"))
+        time_outs += step[3].sum()
+    assert time_outs > 3
+    with pytest.raises(simbridge.UsageError, match="each of the 3 worlds"):
+        ours.reset(seed=[1, 2])
+
+
+def test_to_sb3_each_world_is_an_environment_of_its_own():
+    envs = simbridge.sb3_vec_env(counter(), 3)
+    envs.reset()
+    envs.step(np.zeros(3))
+    assert envs.env_method("reset", indices=1) == [([0], {})]
+    assert envs.step(np.zeros(3))[0].ravel().tolist() == [2, 1, 2]
+    assert envs.get_attr("action_space", [0, 2]) == [gymnasium.spaces.Discrete(2)] * 2
+    assert np.stack(envs.env_method("action_masks", indices=[0, 2])).shape == (2, 2)
+    assert envs.get_attr("action_masks", 0)[0]().tolist() == [True, True]
+    assert not envs.has_attr("level")
+    envs.set_attr("level", 1)
+    envs.set_attr("level", 2, indices=-1)
+    assert envs.get_attr("level") == [1, 1, 2]
+    carts = simbridge.sb3_vec_env("cartpole", 3)
+    carts.reset()
+    alone = simbridge.gym_env("cartpole").reset(seed=4)[0]
+    assert np.array_equal(carts.env_method("reset", seed=4, indices=2)[0][0], alone)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@pytest.mark.parametrize(("make", "action"), [(simbridge.gym_env, 1), (simbridge.vector_env, [1])])
+def test_a_copy_goes_on_as_the_original_does_and_apart_from_it(make, action, duplicate):
+    env = make("pong", control={"paddle": "random"})
+    env.reset(seed=0)
+    env.step(action)
+    first, second = ([one.step(action)[0].tolist() for _ in range(30)] for one in [duplicate(env), env])
+    assert first == second
+
+
+def test_copies_of_a_parallel_env_play_episodes_of_their_own():
+    env = simbridge.parallel_env("pong")
+    env.reset(seed=0)
+    copies = [pickle.loads(pickle.dumps(env)) for _ in range(2)]
+
+    def states(one):
+        return [(one.step(dict.fromkeys(one.agents, 1)), one.state().tolist())[1] for _ in range(60)]
+
+    assert states(copies[0]) == states(env)
+    for one in copies:
+        one.reset()
+    assert states(copies[0]) != states(copies[1])
+
+
+def test_the_state_is_every_agents_observation():
+    env = simbridge.parallel_env(game(count, spawn=[Agent(), Agent(number=10)], plugins=[mind()], time_limit=2))
+    env.reset()
+    states = [env.state(), *((env.step(dict.fromkeys(env.agents, 0)), env.state())[1] for _ in range(2))]
+    assert np.array(states).tolist() == [[0, 10], [1, 11], [2, 12]]
+    assert all(map(env.state_space.contains, states))
+
+
+@pytest.mark.parametrize(
+    ("make", "action", "first"),
+    [
+        (lambda **mode: gymnasium.make("simbridge:simbridge/cartpole-v0", **mode), 1, lambda frames: frames),
+        (lambda **mode: simbridge.vector_env("cartpole", 2, **mode), [1, 0], lambda frames: frames[0]),
+        (lambda **mode: simbridge.parallel_env("cartpole", **mode), {"cart_0": 1}, lambda frames: frames),
+    ],
+)
+def test_rgb_array_list_gives_the_frames_since_the_last_reset_or_render(make, action, first):
+    listing, plain, expected = make(render_mode="rgb_array_list"), make(render_mode="rgb_array"), []
+    listing.reset(seed=1)
+    for call in [lambda env: env.reset(seed=0), *[lambda env: env.step(action)] * 3]:
+        call(listing), call(plain)
+        expected.append(first(plain.render()))
+    assert np.array_equal(first(listing.render()), expected)
+    assert first(listing.render()) == []
