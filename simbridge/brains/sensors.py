@@ -4,15 +4,17 @@ import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from simbridge.core.encoder import parts_returned_by
 from simbridge.core.errors import GameError, UsageError
 from simbridge.core.specs import Part
-from simbridge.ecs.app import App
+from simbridge.ecs.app import App, several
 from simbridge.ecs.components import Kind
 from simbridge.ecs.schedule import System
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Sensor:
     """A sensor that fills an array: `Sensor(see_board, (6, 7))`, where `see_board` takes `out: Array[float]`.
 
@@ -21,16 +23,21 @@ class Sensor:
 
     function: System | tuple[System, ...]
     shape: tuple[int, ...]
-    name: str = ""
-    rays: tuple[tuple[float, float], ...] = ()
+    name: str
+    rays: tuple[tuple[float, float], ...]
     """For the overlay: the angle and length of each ray, whose closeness is in the first row."""
-    fills_all: bool = False
+    fills_all: bool
     """Says that it always writes every number, so that they need not start as zeros."""
 
-    def __post_init__(self) -> None:
-        layered = isinstance(self.function, tuple)
-        if not self.shape or min(self.shape) < 1 or (layered and (len(self.functions),) != self.shape[:-1][:1]):
-            raise GameError(f"A Sensor needs a shape of sizes above 0 that fits its functions, not {self.shape}.")
+    def __init__(
+        self, function: System | tuple[System, ...], shape: int | Sequence[int], name: str = "",
+        rays: tuple[tuple[float, float], ...] = (), fills_all: bool = False,
+    ) -> None:  # fmt: skip
+        sizes = several(shape)
+        are_sizes = sizes and all(isinstance(size, int | np.integer) and size > 0 for size in sizes)
+        if not are_sizes or (isinstance(function, tuple) and (len(function),) != sizes[:-1][:1]):
+            raise GameError(f"A Sensor needs a shape of whole sizes above 0 that fits its functions, not {shape!r}.")
+        vars(self).update(function=function, shape=tuple(map(int, sizes)), name=name, rays=rays, fills_all=fills_all)
 
     @property
     def functions(self) -> tuple[System, ...]:

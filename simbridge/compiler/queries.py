@@ -9,8 +9,10 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, models, overload, register_model
 
 from simbridge.compiler import handles
-from simbridge.compiler.handles import INT, CursorType, EventsType, Method, Place, QueryType, unpack
-from simbridge.ecs.parameters import Events, Query
+from simbridge.compiler.handles import INT, CursorType, EntityType, EventsType, Method, Place, QueryType, unpack
+from simbridge.ecs.binding import is_always_full
+from simbridge.ecs.parameters import NO_SUCH_ENTITY, Events
+from simbridge.ecs.stages import IndexedSelection
 from simbridge.jit.compile import GAME, helper
 
 
@@ -32,8 +34,10 @@ def _start_query(context: Any, builder: Any, signature: Any, arguments: Any) -> 
 
 @lower_builtin("getiter", EventsType)
 def _start_events(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    place = unpack(builder, arguments[0])
-    counters = (handles.load(builder, signature.args[0].view, name, place) for name in ("_read", "_stop"))
+    events = signature.args[0]
+    counters = (
+        context.get_getattr(events, name)(context, builder, events, arguments[0], name) for name in ("_read", "_stop")
+    )
     return _cursor(builder, arguments[0], *counters)
 
 
@@ -98,6 +102,23 @@ def _size(_: Any, query: QueryType) -> Any:
     return types.int64(query), lambda *_: INT(query.selection.size)
 
 
+@intrinsic
+def _yields(_: Any, query: QueryType, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entity = _row(builder, query, unpack(builder, arguments[0]), arguments[1])
+        return handles.matches(builder, query.selection, entity)
+
+    return types.boolean(query, types.int64), emit
+
+
+@intrinsic
+def _index_of(_: Any, query: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return unpack(builder, arguments[0]).at(query.selection.index.spans[0].first_id).pack(builder)
+
+    return EntityType(query.schema, query.selection.index)(query), emit
+
+
 @infer_getattr
 class _Attributes(AttributeTemplate):
     key = QueryType
@@ -107,14 +128,60 @@ class _Attributes(AttributeTemplate):
         return method and Method(self.context.resolve_value_type(method), query)
 
 
-_count_entities, _count_events = helper(Query.__len__, GAME), helper(Events.__len__, GAME)
-_entity_at = helper(Query.__getitem__, GAME)
+def _count(source: Any) -> int:
+    count = 0
+    for _ in source:
+        count += 1
+    return count
+
+
+def _count_once(source: Any) -> Any:
+    index = _index_of(source)
+    if index.count < 0:
+        index.count = _count(source)
+    return index.count
+
+
+def _find_by_counting(source: Any, place: int) -> Any:
+    if place < 0:
+        place += _count(source)
+    for entity in source:
+        if place == 0:
+            return entity
+        place -= 1
+    raise IndexError(NO_SUCH_ENTITY)
+
+
+def _find_in_full(source: Any, place: int) -> Any:
+    return source._nth(_from_start(place, source._size()))
+
+
+def _find_in_index(source: Any, place: int) -> Any:
+    index = _index_of(source)
+    if not index.listed:
+        count = 0
+        for row in range(source._size()):
+            index.rows[count] = row
+            count += _yields(source, row)
+        index.count, index.listed = count, True
+    return source._nth(index.rows[_from_start(place, index.count)])
+
+
+def _from_start(place: int, count: int) -> int:
+    if not -count <= place < count:
+        raise IndexError(NO_SUCH_ENTITY)
+    return place + count if place < 0 else place
 
 
 @overload(len, strict=False)
 def _length(source: Any) -> Any:
-    count = {QueryType: _count_entities, EventsType: _count_events}.get(type(source))
-    return count and (lambda source: count(source))
+    if not isinstance(source, QueryType | EventsType):
+        return None
+    if isinstance(source, EventsType):
+        count = helper(Events.__len__, GAME)
+    else:
+        count = helper(_count_once if isinstance(source.selection, IndexedSelection) else _count, GAME)
+    return lambda source: count(source)
 
 
 @overload(bool, strict=False)
@@ -129,6 +196,10 @@ def _emptiness(source: Any) -> Any:
 
 @overload(operator.getitem, strict=False)
 def _index(source: Any, index: Any) -> Any:
-    if isinstance(source, QueryType) and isinstance(index, types.Integer):
-        return lambda source, index: _entity_at(source, index)
-    return None
+    if not (isinstance(source, QueryType) and isinstance(index, types.Integer)):
+        return None
+    if isinstance(source.selection, IndexedSelection):
+        find = helper(_find_in_index, GAME)
+    else:
+        find = helper(_find_in_full if is_always_full(source.selection) else _find_by_counting, GAME)
+    return lambda source, index: find(source, index)

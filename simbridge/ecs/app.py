@@ -1,12 +1,14 @@
 """The app collects what a game's plugins declare. It holds no world, and runs nothing."""
 
 import copy
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
 from simbridge.core.errors import GameError, UsageError, unknown
+from simbridge.core.figures import RESERVED_FIGURES
 from simbridge.ecs.components import Component, Event, Kind, Resource, Settings, declarations, is_a
 from simbridge.ecs.fields import Size
 from simbridge.ecs.schedule import Group, Label, Schedule, System
@@ -138,7 +140,7 @@ class App:
         return low
 
     def add_event(self, event: type[Event], capacity: Size = 16) -> None:
-        """`capacity` is the most that a world sends in one tick."""
+        """`capacity` is the most that a world sends in one tick, and the most that may wait for a `run_if`."""
         if not is_a(event, Event):
             raise GameError(f"app.add_event takes an Event class, not {event!r}.")
         self.events[event] = capacity
@@ -164,7 +166,17 @@ class App:
         """Reports, under the function's name, the number that it returns after each tick."""
         if over_episode not in ("sum", "mean", "last"):
             raise GameError(unknown("way to report a metric", over_episode, ("sum", "mean", "last")))
-        self.metrics[measure.__name__] = Metric(measure, over_episode)
+        if not inspect.isfunction(measure):
+            raise GameError(f"app.add_metric takes a function, without calling it, but got {measure!r}.")
+        name = measure.__name__
+        if name in RESERVED_FIGURES:
+            raise GameError(f"A metric cannot be called `{name}`, which simbridge reports itself. Rename the function.")
+        if name in self.metrics:
+            raise GameError(
+                f"The game has two metrics called `{name}`. A metric takes its function's name, "
+                "so give each a function with a name of its own."
+            )
+        self.metrics[name] = Metric(measure, over_episode)
 
     def capacity(self, component: type[Component]) -> int:
         """The most entities with this component that a world can hold, as declared so far."""

@@ -1,20 +1,26 @@
 """Reads a system's signature as its query, and makes a stage of it."""
 
+import dis
 import inspect
+import itertools
 import typing
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from simbridge.core.errors import GameError
-from simbridge.ecs.columns import Column, Selection, Table, View, constant
+from simbridge.ecs.app import several
+from simbridge.ecs.columns import CONSTANT, Column, Selection, Table, View, constant
 from simbridge.ecs.components import ALIVE, Component, Event, Kind, Resource, Settings, is_a
 from simbridge.ecs.fields import Array, Field
 from simbridge.ecs.layout import Layout
-from simbridge.ecs.parameters import Batch, Events, Query, With, Without
-from simbridge.ecs.resources import Commands
+from simbridge.ecs.parameters import Batch, Events, Query, WaitingEvents, With, Without
+from simbridge.ecs.resources import Commands, Episode
 from simbridge.ecs.schedule import Group, Schedule, System, in_order
-from simbridge.ecs.stages import Cells, One, Parameter, PythonStage, Ring, Stage
+from simbridge.ecs.stages import Cells, IndexedSelection, One, Parameter, PythonStage, Ring, Stage
+
+_FEW_TO_COUNT = 32  # rows, among which counting from the first is about as quick as an index
+_PLAIN_USES = ("GET_ITER", "LOAD_ATTR", "TO_BOOL", "UNARY_NOT", "POP_JUMP_IF_FALSE", "POP_JUMP_IF_TRUE")
 
 
 def stages_of(layout: Layout, schedule: Schedule) -> list[Stage | PythonStage]:
@@ -24,16 +30,17 @@ def stages_of(layout: Layout, schedule: Schedule) -> list[Stage | PythonStage]:
         if any(typing.get_origin(hint) is Batch for hint in hints.values()):
             stages.append(_python_stage(layout, system, group))
             continue
-        stage = conditional(layout, bind(layout, system, may_command=True), group)
-        parameters = list(stage.parameters)
-        for index, ring in enumerate(parameters):
-            if isinstance(ring, Ring) and schedule is Schedule.UPDATE:
-                table = layout.tables[ring.events.cls]
-                names = [f"{end} {len(table.columns)}" for end in ("read", "stop")]
-                cursor = [layout.store(table, name, Field(int), per_world=True) for name in names]
-                parameters[index] = _ring(layout, table, *cursor)
-                stages.append(Stage(_take_new_events, (parameters[index],)))
-        stages.append(replace(stage, parameters=tuple(parameters)))
+        stage = bind(layout, system, may_command=True)
+        if schedule is not Schedule.UPDATE:
+            stages.append(conditional(layout, stage, group))
+            continue
+        # Each reader takes its new events just before it is asked or run, so a failed condition leaves them waiting.
+        steps: list[Stage] = []
+        for number, reader in enumerate([*(bind(layout, condition) for condition in group.run_if), stage]):
+            taking, reader = _with_own_cursors(layout, reader, may_wait=number > 0)
+            (steps if number else stages).extend(taking)
+            steps.append(reader)
+        stages.append(replace(steps[-1], when=(*steps[:-1], *stage.when)))
     return stages
 
 
@@ -66,7 +73,11 @@ def bind(
                 parameters.append(One(selection.parts[0]))
                 when += _presence_tests(selection)
             else:
-                parameters.append(_parameter(layout, hint))
+                parameter = _parameter(layout, hint)
+                if isinstance(parameter, Selection) and _needs_index(layout, parameter, system, name):
+                    parameter = _indexed(layout, parameter)
+                    when.append(Stage(forget_index, (One(parameter.index),)))
+                parameters.append(parameter)
         except GameError as error:
             raise GameError(f"{place_of(system)}, parameter `{name}`: {error}") from None
     return Stage(system, tuple(parameters), each, tuple(when))
@@ -168,9 +179,56 @@ def _python_stage(layout: Layout, system: System, group: Group) -> PythonStage:
     return PythonStage(system, tuple(tables))
 
 
-def _ring(layout: Layout, table: Table, read: Column, stop: Column) -> Ring:
+def _needs_index(layout: Layout, selection: Selection, system: System, name: str) -> bool:
+    """Whether finding an entity by its place would be slow, and the system may do more than loop over the query."""
+    if layout.sealed or selection.size <= _FEW_TO_COUNT or is_always_full(selection):
+        return False
+    return name in system.__code__.co_cellvars or any(
+        "LOAD_FAST" in step.opname and name in several(step.argval) and following.opname not in _PLAIN_USES
+        for step, following in itertools.pairwise(dis.get_instructions(system))
+    )
+
+
+def is_always_full(selection: Selection) -> bool:
+    """Whether a query yields every one of its rows, whatever happens in the game."""
+    return all(column.array == CONSTANT for span in selection.filter.spans for column in span.columns.values())
+
+
+def _indexed(layout: Layout, selection: Selection) -> IndexedSelection:
+    table = layout.tables[Episode]
+    fields = {"count": Field(int), "listed": Field(bool), "rows": Field(int, (selection.size,))}
+    columns = {
+        name: layout.store(table, f"index {name} {len(table.columns)}", field, restored=False)
+        for name, field in fields.items()
+    }
+    return IndexedSelection(selection.parts, selection.filter, table.view(**columns))
+
+
+def forget_index(index: Any) -> bool:
+    """Clears a query's index. It is a condition that always holds, so that it runs just before each call."""
+    index.count, index.listed = -1, False
+    return True
+
+
+def _with_own_cursors(layout: Layout, stage: Stage, may_wait: bool) -> tuple[list[Stage], Stage]:
+    """Gives a stage its own place in each stream of events. Returns the stages that advance those places, and it."""
+    taking, parameters = [], list(stage.parameters)
+    for index, ring in enumerate(parameters):
+        if isinstance(ring, Ring):
+            table = layout.tables[ring.events.cls]
+            names = [f"{end} {len(table.columns)}" for end in ("read", "stop")]
+            read, stop = (layout.store(table, name, Field(int), per_world=True) for name in names)
+            taking.append(
+                Stage(_take_waiting_events if may_wait else _take_new_events, (_ring(layout, table, read, stop),))
+            )
+            parameters[index] = _ring(layout, table, read, stop, may_wait)
+    return taking, replace(stage, parameters=tuple(parameters))
+
+
+def _ring(layout: Layout, table: Table, read: Column, stop: Column, may_wait: bool = False) -> Ring:
     counters = {name: table.columns[name] for name in ("_sent", "_sent_before_tick")}
-    view = table.view(Events, _read=read, _stop=stop, _capacity=constant(table.rows // 2), **counters)
+    cls, start = (WaitingEvents, {"_oldest": read}) if may_wait else (Events, {"_read": read})
+    view = table.view(cls, **start, _stop=stop, _capacity=constant(table.rows // 2), **counters)
     return Ring(view, layout.view(table.cls))
 
 
@@ -180,3 +238,9 @@ def _exists(entity: Any) -> bool:
 
 def _take_new_events(events: Any) -> None:
     events._read, events._stop = events._stop, events._sent
+
+
+def _take_waiting_events(events: Any) -> bool:
+    """Takes new events as a condition that always holds, and so only once the conditions before it have held."""
+    _take_new_events(events)
+    return True

@@ -3,6 +3,8 @@
 # The first overload that fits a query is the one meant, though later ones overlap it.
 # mypy: disable-error-code="overload-overlap, overload-cannot-match"
 
+import functools
+import operator
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, overload
 
@@ -16,6 +18,8 @@ F = TypeVar("F")
 G = TypeVar("G")
 E = TypeVar("E", bound=Event)
 Parts = TypeVarTuple("Parts")
+
+NO_SUCH_ENTITY = "the query has no entity at this index"
 
 
 class With(Generic[F]):
@@ -53,20 +57,18 @@ class Query(Generic[*Parts]):
             """The entity with this `entity_id`, if it lives and matches."""
 
     def __len__(self) -> int:
-        count = 0
-        for _ in self:
-            count += 1
-        return count
+        return len(self._entities)
 
     def __getitem__(self: "Query[A]", index: int) -> A:
-        """Counts from the first entity each time, so a loop is faster."""
-        if index < 0:
-            index += len(self)
-        for entity in self:
-            if index == 0:
-                return entity
-            index -= 1
-        raise IndexError("the query has no entity at this index")
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(NO_SUCH_ENTITY)
+        found: A = self._entities[index]
+        return found
+
+    @functools.cached_property
+    def _entities(self) -> list[Any]:
+        """A query lasts for one call of a system, during which no entity joins or leaves it."""
+        return list(iter(self))
 
 
 class Events(Generic[E]):
@@ -92,6 +94,23 @@ class Events(Generic[E]):
             raise OverflowError("too many events in one tick: raise app.add_event's capacity, or contacts_per_body")
         self._numbered(self._sent)._assign(event)
         self._sent += 1
+
+
+class WaitingEvents(Events[E]):
+    """Events as a system with a `run_if` sees them: all that were sent since it last ran."""
+
+    if TYPE_CHECKING:
+        _oldest: int
+
+    @property
+    def _read(self) -> int:  # type: ignore[override]
+        # Checked on reading, since a system that only sends has lost nothing.
+        if self._sent_before_tick - self._oldest > self._capacity:
+            raise OverflowError(
+                "more events waited for this system's run_if than there is room for: raise app.add_event's capacity "
+                "(or contacts_per_body), or drop the run_if and return early to ignore them"
+            )
+        return self._oldest
 
 
 class Batch(Generic[A]):

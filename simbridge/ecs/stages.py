@@ -28,6 +28,14 @@ class Ring:
 
 
 @dataclass(frozen=True)
+class IndexedSelection(Selection):
+    """A query with working memory, in which `len` and `[i]` note what they find for the rest of the system's call."""
+
+    index: View
+    """It has the `count` of entities, which is -1 until known, and their `rows` once they are `listed`."""
+
+
+@dataclass(frozen=True)
 class Cells:
     """The visited row's cell of an array column."""
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from simbridge.ecs.binding import bind, event_counters
+from simbridge.ecs.binding import bind, event_counters, forget_index
 from simbridge.ecs.columns import IN_TILE, Column, Table, constant
 from simbridge.ecs.components import ALIVE, BORN, CANCELLED, DYING, FREE, Kind, Settings, field_owners
 from simbridge.ecs.fields import Field
@@ -63,7 +63,8 @@ class Upkeep:
             ticks = table.columns["tick"] if metric.over_episode == "mean" else constant(1)
             if metric.over_episode == "last":
                 # With its entity gone by the end, a metric keeps the last value that it had.
-                (each_tick if measuring.when else at_end).append(measuring)
+                may_be_skipped = any(condition.function is not forget_index for condition in measuring.when)
+                (each_tick if may_be_skipped else at_end).append(measuring)
                 total = latest
             else:
                 each_tick += [measuring, for_each(table, _add_up, latest=latest, total=total)]

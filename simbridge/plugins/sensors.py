@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from simbridge.brains.sensors import Sensor, SensorRecipe
 from simbridge.core.errors import GameError, unknown
 from simbridge.ecs.app import App
 from simbridge.ecs.components import ALIVE, Component, Kind, Resource, field_owners
-from simbridge.ecs.fields import Array
+from simbridge.ecs.fields import Array, ArrayShape
 from simbridge.ecs.parameters import Query
 from simbridge.ecs.schedule import System
 from simbridge.plugins.spatial import Heading, Shape, rotated
@@ -21,12 +21,16 @@ Layer = type[Component] | tuple[type[Resource], str]
 
 def fields(*names: str) -> SensorRecipe:
     """Some of the entity's own fields."""
-    copy = _copier(names)
 
-    def own_fields(me: Brain, out: Array[float]) -> None:
-        copy(me, out, 0)
+    def make(_: App, kind: type[Kind]) -> Sensor:
+        copy = _copier(kind, names, 0)
 
-    return _recipe(names, lambda *_: Sensor(own_fields, (len(names),), "+".join(names)))
+        def own_fields(me: Brain, out: Array[float]) -> None:
+            copy(me, out)
+
+        return Sensor(own_fields, len(names), "+".join(names))
+
+    return _recipe(names, make)
 
 
 def one_hot(name: str, choices: int | Iterable[int]) -> SensorRecipe:
@@ -61,7 +65,7 @@ def nearest(
     """
     _require_fields(component, ["x", "y", *extra, *(["vx", "vy"] * velocity)])
     first_extra = 4 + 2 * velocity
-    width, wanted, copy = first_extra + len(extra), where or _anyone, _copier(extra)
+    width, wanted, copy = first_extra + len(extra), where or _anyone, _copier(component, extra, first_extra)
     add_velocity = _add_velocity if velocity else _add_nothing
 
     def make(_: App, kind: type[Kind]) -> Sensor:
@@ -82,7 +86,7 @@ def nearest(
                 row[0], row[1] = 1.0, gap
                 row[2], row[3] = rotated(other.x - me.x, other.y - me.y, cos, -sin)
                 add_velocity(other, row, cos, sin)
-                copy(other, row, first_extra)
+                copy(other, row)
 
         function = _taking(nearest_others, me=kind, others=_query(component), out=Array[float])
         return Sensor(function, (k, width), f"nearest {component.__name__}")
@@ -229,25 +233,27 @@ def _query(cls: type) -> Any:
     return Query.__class_getitem__(cls)  # type: ignore[attr-defined]
 
 
-def _copier(names: Sequence[str]) -> Callable[[Any, Any, int], None]:
-    """Compiled code cannot loop over names, so this is a chain of functions that each copy one field."""
-    if not names:
-        return lambda entity, out, start: None
-    name, copy_rest = names[0], _copier(names[1:])
-
-    def copy(entity: Any, out: Any, start: int) -> None:
-        out[start] = getattr(entity, name)
-        copy_rest(entity, out, start + 1)
-
-    return copy
+def _copier(cls: type, names: Sequence[str], start: int) -> Callable[[Any, Any], None]:
+    """Makes a function that copies an entity's named fields into an array, from the index `start` on."""
+    for name in names:
+        if isinstance(getattr(cls, name, None), ArrayShape):
+            raise GameError(f"{cls.__name__}.{name} is an array. Show it with a Sensor of your own, or with grid.")
+    lines = [f"out[{index}] = entity.{name}" for index, name in enumerate(names, start)]
+    return _written_out("copy_fields", "entity, out", [*lines, "return"], {})
 
 
-def _classifier(classes: Sequence[type[Component]], number: int = 1) -> Callable[[Any], int]:
-    """Gives the number, from 1, of the first class that an entity has. 0 if it has none."""
-    if not classes:
-        return lambda entity: 0
-    first, classify_rest = classes[0], _classifier(classes[1:], number + 1)
-    return lambda entity: number if entity.has(first) else classify_rest(entity)
+def _classifier(classes: Sequence[type[Component]]) -> Callable[[Any], int]:
+    """Makes a function that gives the number, from 1, of the first class that an entity has, or 0 if it has none."""
+    named = {f"class_{number}": cls for number, cls in enumerate(classes, 1)}
+    lines = [f"if entity.has({name}): return {number}" for number, name in enumerate(named, 1)]
+    return _written_out("classify", "entity", [*lines, "return 0"], named)
+
+
+def _written_out(name: str, parameters: str, lines: Sequence[str], known: dict[str, Any]) -> Callable[..., Any]:
+    """Makes a function from lines of source, since compiled code cannot loop over names or classes."""
+    scope = {"__name__": __name__, **known}
+    exec("\n    ".join([f"def {name}({parameters}):", *lines]), scope)
+    return cast(Callable[..., Any], scope[name])
 
 
 def _facing_of(kind: type[Kind]) -> Callable[[Any], tuple[float, float]]:

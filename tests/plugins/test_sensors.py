@@ -13,6 +13,7 @@ from simbridge import (
     Kind,
     Query,
     Resource,
+    Sensor,
     Shape,
     Velocity,
     Worlds,
@@ -108,3 +109,17 @@ def test_a_missing_field_is_named():
         seen(fields("geer"))
     with pytest.raises(GameError, match="field of Crate 'vx'"):
         nearest(Crate, 1, velocity=True)
+
+
+def test_fields_shows_hundreds_of_fields_in_order():
+    names = [f"stat{number}" for number in range(200)]
+    hero = type("Hero", (Kind, Brain), {"__annotations__": {"move": int, **dict.fromkeys(names, float)}})
+    mind = brain(hero, sensor=fields(*reversed(names)), actions={"move": 2})
+    worlds = Worlds(game(spawn=[hero(**{name: number for number, name in enumerate(names)})], plugins=[mind]))
+    assert worlds.port().observations[0].tolist() == list(range(199, -1, -1))
+
+
+def test_a_bare_number_is_a_shape():
+    assert [Sensor(print, shape).shape for shape in (124, np.int64(3), [2, 3])] == [(124,), (3,), (2, 3)]
+    with pytest.raises(GameError, match="whole sizes above 0"):
+        Sensor(print, 2.5)
