@@ -9,10 +9,11 @@ import functools
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+import types
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from simbridge.jit import tables
 
 # numba has its own implementations of what these packages export.
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "numba", "llvmlite"}
+_LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())  # From Python 3.15, `lazy import` leaves one in the globals.
 
 
 class Twofold:
@@ -34,11 +36,14 @@ class Twofold:
 
 
 def fingerprint(*values: object) -> str:
-    """A hash of the values and of all the code, constants and tables that they reach. Line numbers don't count."""
+    """Hashes the values, and all the code, constants and tables that they reach. Line numbers don't count.
+
+    Of a class or an object that a function reaches, only the attributes that it names count. Of any other, all do.
+    """
     digest = hashlib.sha256()
-    seen: dict[object, int] = {}
+    seen: dict[object, tuple[int, object]] = {}
     for value in values:
-        for token in _tokens(value, frozenset(), seen):
+        for token in _tokens(value, None, seen):
             digest.update(len(token).to_bytes(8, "little") + token)
     return digest.hexdigest()[:24]
 
@@ -51,7 +56,8 @@ def names_used(code: CodeType) -> frozenset[str]:
 
 def globals_used(function: FunctionType) -> dict[str, Any]:
     scope = function.__globals__
-    return {name: scope[name] for name in sorted(names_used(function.__code__)) if name in scope}
+    used = {name: scope[name] for name in sorted(names_used(function.__code__)) if name in scope}
+    return {name: value.resolve() if isinstance(value, _LAZY_IMPORT) else value for name, value in used.items()}
 
 
 def cells_used(function: FunctionType) -> dict[str, Any]:
@@ -111,34 +117,39 @@ def _is_library(value: object) -> bool:
 @functools.cache
 def _shadows_library(package: str) -> bool:
     """A game's own `random.py` or `queue.py` is still the game's code."""
-    file = getattr(sys.modules.get(package), "__file__", None)
-    homes = (sys.base_prefix, sys.prefix, str(Path(np.__file__).parents[1]))
-    return package in sys.stdlib_module_names and file is not None and not file.startswith(homes)
+    file = Path(getattr(sys.modules.get(package), "__file__", None) or "")
+    if package not in sys.stdlib_module_names or file.suffix != ".py":
+        return False
+    # Symbolic links may give the standard library several paths, none of them under `sys.prefix`, as with Homebrew.
+    return not file.resolve().is_relative_to(Path(inspect.__file__).resolve().parent)
 
 
-def _tokens(value: Any, names: frozenset[str], seen: dict[object, int]) -> Iterator[bytes]:
+def _tokens(value: Any, names: frozenset[str] | None, seen: dict[object, tuple[int, object]]) -> Iterator[bytes]:
+    """Yields bytes that describe a value. `names` are those in the code that reads it, or None if that is not known."""
     helper = as_helper(value)
-    if helper or is_namespace(value):
+    if helper or is_namespace(value) or isinstance(value, enum.EnumType):
         key = helper or (id(value), names)
         if key in seen:
-            yield b"again %d" % seen[key]
+            yield b"again %d" % seen[key][0]
             return
-        seen[key] = len(seen)
+        seen[key] = len(seen), value  # While the value is held, no other object can get its id.
     if helper:
         defaults = helper.__defaults__, helper.__kwdefaults__
         parts = helper.__code__, globals_used(helper), cells_used(helper), defaults
         yield from _tokens(parts, names_used(helper.__code__), seen)
     elif is_namespace(value):
-        yield from _tokens(attributes_used(value, names), names, seen)
+        yield from _tokens(_stored_attributes(value) if names is None else attributes_used(value, names), names, seen)
     elif isinstance(value, CodeType):
         yield value.co_code + value.co_exceptiontable
-        yield from _tokens((value.co_consts, value.co_names, value.co_varnames, value.co_argcount), names, seen)
+        starred = value.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+        arguments = value.co_varnames, value.co_argcount, value.co_kwonlyargcount, starred
+        yield from _tokens((value.co_consts, value.co_names, arguments), names, seen)
     elif isinstance(value, np.ndarray) and value.nbytes >= tables.LARGE:
         yield tables.link(value).symbol.encode()
-    elif isinstance(value, np.ndarray):
-        yield f"{value.dtype} {value.shape}".encode()
+    elif isinstance(value, np.ndarray | np.generic):
+        yield f"{type(value).__name__} {value.dtype} {value.shape}".encode()
         yield value.tobytes()
-    elif isinstance(value, dict):
+    elif isinstance(value, Mapping):
         yield from _tokens(tuple(value.items()), names, seen)
     elif isinstance(value, tuple | list):
         yield f"{len(value)} {getattr(value, '_fields', '')}".encode()
@@ -147,9 +158,18 @@ def _tokens(value: Any, names: frozenset[str], seen: dict[object, int]) -> Itera
     elif isinstance(value, set | frozenset):
         yield repr(sorted(map(repr, value))).encode()
     elif isinstance(value, enum.EnumType):
-        yield repr([(name, member.value) for name, member in value.__members__.items()]).encode()  # type: ignore[var-annotated]
+        members: Mapping[str, enum.Enum] = value.__members__
+        values = {name: member.value for name, member in members.items()}
+        yield from _tokens((issubclass(value, int), issubclass(value, enum.Flag), values), names, seen)
+    elif isinstance(value, enum.Enum):
+        yield from _tokens((type(value).__name__, type(value), value.value), names, seen)
     elif isinstance(value, type) and issubclass(value, tuple):
-        yield repr((value.__name__, getattr(value, "_fields", None))).encode()
+        parts_of_class = value.__name__, getattr(value, "_fields", None), getattr(value, "_field_defaults", None)
+        yield from _tokens(parts_of_class, names, seen)
+    elif isinstance(value, property):
+        yield from _tokens(("property", value.fget, value.fset), names, seen)
+    elif isinstance(value, staticmethod | classmethod | MethodType):
+        yield from _tokens((type(value).__name__, value.__func__), names, seen)
     elif hasattr(value, "_defn"):
         # An intrinsic writes LLVM code in ordinary Python, so its whole file counts.
         yield f"{value._defn.__qualname__} {source_hash(value._defn.__code__.co_filename)}".encode()
@@ -159,7 +179,17 @@ def _tokens(value: Any, names: frozenset[str], seen: dict[object, int]) -> Itera
     elif isinstance(value, ModuleType) or (callable(value) and not isinstance(value, Type)):
         yield f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', type(value))}".encode()
     else:
-        yield repr(value).encode()
+        # A subclass's own `repr` may leave the value out.
+        plain: Any = next((kind for kind in (bool, int, float, complex, str) if isinstance(value, kind)), type(value))
+        yield plain.__repr__(value).encode()
+
+
+def _stored_attributes(namespace: object) -> dict[str, Any]:
+    """Returns the attributes that a class or an object holds or inherits, without running any of its code."""
+    names = [name for name in dir(namespace) if not name.startswith("__")]
+    found = {name: inspect.getattr_static(namespace, name, None) for name in names}
+    slots = [name for name in names if inspect.ismemberdescriptor(found[name])]
+    return found | attributes_used(namespace, frozenset(slots))
 
 
 @functools.cache
