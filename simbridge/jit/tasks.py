@@ -33,16 +33,20 @@ class TaskKernel:
 
     def bind(self, arguments: tuple[Any, ...], otherwise: Callable[[int], object]) -> "Task":
         """`otherwise` gets any status but 0. The task goes on using these very arrays."""
-        kept = np.empty(MOST_WORDS, np.int64)
-        return Task(self._kernel.call(kept.ctypes.data, arguments), kept, arguments, otherwise)
+        return Task(self._kernel, arguments, otherwise)
 
 
 class Task:
     """A kernel with its arguments."""
 
-    def __init__(self, code: int, kept: Indices, arguments: Any, otherwise: Callable[[int], object]) -> None:
-        self.addresses, self.otherwise = (code, kept.ctypes.data), otherwise
-        self._owned = kept, arguments
+    def __init__(self, kernel: Kernel[Any, int], arguments: Any, otherwise: Callable[[int], object]) -> None:
+        self._kernel, self._kept, self.otherwise = kernel, np.empty(MOST_WORDS, np.int64), otherwise
+        self.rebind(arguments)
+
+    def rebind(self, arguments: Any) -> None:
+        """Replaces the arguments with others of the same types. Routines that hold the task use them from now on."""
+        place = self._kept.ctypes.data
+        self.addresses, self._arguments = (self._kernel.call(place, arguments), place), arguments
 
     def __call__(self) -> None:
         Routine([self]).run(1)

@@ -8,12 +8,24 @@ nobody has started, so one that is late or descheduled holds nobody up:
         if part >= 0:
             ...
             finish(board)
-    wait(board, phase)
+    if not wait(board, phase):
+        return
 """
+
+from collections.abc import Callable
+from typing import Any
 
 from simbridge.core.arrays import Indices
 from simbridge.jit import atomics
 from simbridge.jit.compile import Kernel
+from simbridge.jit.threads import Shared
+
+_ABANDONED = 2**62  # as the count of finished parts, it ends every wait
+
+
+def shared_in_phases(work: Callable[..., int]) -> Shared:
+    """Decorates `work(thread, parts, board, *arguments)` as `Shared` does, so that an error ends all threads' waits."""
+    return Shared(work, on_error=_abandon)
 
 
 def new_board(parts: int) -> Indices:
@@ -33,5 +45,13 @@ def finish(board: Indices) -> None:
 
 
 @Kernel
-def wait(board: Indices, phase: int) -> None:
+def wait(board: Indices, phase: int) -> bool:
+    """Waits until all parts of the phase are finished. Returns false if a thread has raised an error instead."""
     atomics.wait_for(board[-1], (phase + 1) * (len(board) - 1))
+    return bool(atomics.read(board[-1]) < _ABANDONED)
+
+
+def _abandon(parts: int, arguments: Any) -> None:
+    finished = arguments[0][parts]
+    while not atomics.swap(finished, atomics.read(finished), _ABANDONED):
+        pass

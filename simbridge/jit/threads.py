@@ -4,6 +4,7 @@ Not numba's `prange`, which swallows errors, resets torch's thread count and die
 """
 
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable
@@ -12,8 +13,9 @@ from typing import Any
 from simbridge.core.arrays import Indices
 from simbridge.core.errors import UsageError
 from simbridge.jit import atomics
-from simbridge.jit.addresses import call_at, checked, code_of, on_stack
+from simbridge.jit.addresses import FAULT, call_at, checked, code_of, on_stack
 from simbridge.jit.compile import Kernel, not_inlined
+from simbridge.jit.quota import cpu_quota
 from simbridge.jit.reach import Twofold
 
 MAX_THREADS = 1024
@@ -27,9 +29,10 @@ _hiring = threading.Lock()
 
 
 def thread_count(requested: int | None) -> int:
-    """The number of threads to use: by default one for each core that this process may run on."""
+    """Returns the number of threads to use: by default one for each core that this process may keep busy."""
     if requested is None:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return math.ceil(min(cores, cpu_quota(), MAX_THREADS))
     if not 1 <= requested <= MAX_THREADS:
         raise UsageError(f"threads must be from 1 to {MAX_THREADS}, not {requested}.")
     return requested
@@ -47,8 +50,9 @@ def crew_for(parts: int) -> Indices:
     with _hiring:
         for mailbox in _mailboxes[: parts - 1]:
             if not mailbox[_LOCK]:
-                mailbox[_LOCK] = atomics.new_held_lock()
+                # Compiling comes first, so that Ctrl-C during it leaves no mailbox that seems to have a thread.
                 serve = _serve.compiled_for(mailbox)
+                mailbox[_LOCK] = atomics.new_held_lock()
                 threading.Thread(target=serve, args=(mailbox,), name="simbridge-worker", daemon=True).start()
     return _mailboxes[: parts - 1]
 
@@ -57,16 +61,25 @@ class Shared(Twofold):
     """Decorates `work(part, parts, *arguments)`. Compiled code calls it as `work(crew, arguments)`.
 
     Each thread of the crew then gets a part, and the caller gets the first. The result is the OR of theirs.
-    In Python there is one part.
+    In Python there is one part. Parts that wait for each other need `on_error(parts, arguments)`, which a thread calls
+    if its part raises, to release the others.
     """
 
-    def __init__(self, work: Callable[..., int]) -> None:
+    def __init__(self, work: Callable[..., int], on_error: Any = None) -> None:
         def do_part(part: int, given: Any) -> int:
             return work(part, given[0], *given[1])
 
+        def do_part_or_release(part: int, given: Any) -> int:
+            result: int = call_at(code_of(do_part, given), on_stack(given), part)
+            if result == FAULT:
+                on_error(given[0], given[1])
+            return result
+
+        entry = do_part if on_error is None else do_part_or_release
+
         def share(crew: Indices, arguments: Any) -> int:
             given = len(crew) + 1, arguments
-            return checked(_spread(crew, code_of(do_part, given), on_stack(given)))
+            return checked(_spread(crew, code_of(entry, given), on_stack(given)))
 
         self._work, self.function = work, share
 

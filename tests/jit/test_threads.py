@@ -1,9 +1,12 @@
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from simbridge.jit import teamwork, threads
+from simbridge.jit.quota import cpu_quota
 from simbridge.jit.tasks import Routine, TaskKernel
 from simbridge.jit.threads import Shared, crew_for, share_of
 
@@ -64,3 +67,65 @@ def test_a_routine_ends_with_the_first_round_that_needs_python():
     assert (heard, first.item(), second.item()) == ([(7, 5, 4)], 105, 105)
     assert Routine([tasks[0], lambda: heard.append("python"), tasks[1]]).run(100) == 1
     assert (heard[1:], first.item(), second.item()) == (["python"], 106, 106)
+
+
+@teamwork.shared_in_phases
+def count_in_phases(thread, parts, board, counts, unlucky):
+    for phase in range(len(counts)):
+        for turn in range(parts):
+            part = teamwork.claim(board, phase, (thread + turn) % parts)
+            if part >= 0:
+                if phase == 500 and part == unlucky:
+                    raise ValueError
+                counts[phase, part] += 1
+                teamwork.finish(board)
+        if not teamwork.wait(board, phase):
+            break
+    return 0
+
+
+@TaskKernel
+def count_phases(crew, board, counts, unlucky):
+    return count_in_phases(crew, (board, counts, unlucky))
+
+
+@pytest.mark.parametrize("unlucky", range(3))
+def test_an_error_in_one_phase_releases_the_threads_that_wait_for_it(unlucky):
+    counts = np.zeros((600, 3), np.int64)
+    with pytest.raises(RuntimeError):
+        count_phases.call(crew_for(3), teamwork.new_board(3), counts, unlucky)
+    assert counts[:500].all()
+    assert not counts[501:].any()
+    count_phases.call(crew_for(3), teamwork.new_board(3), counts, -1)
+    assert counts[501:].tolist() == [[1, 1, 1]] * 99
+
+
+def version_1(folder, microseconds):
+    return {f"{folder}/cpu.cfs_quota_us": f"{microseconds}\n", f"{folder}/cpu.cfs_period_us": "100000\n"}
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/\n", {"cpu.max": "150000 100000\n"}, 1.5),
+        ("0::/\n", {"cpu.max": "max 100000\n"}, math.inf),
+        ("0::/pods/mine\n", {"pods/cpu.max": "100000 50000\n", "pods/mine/cpu.max": "800000 100000\n"}, 2),
+        ("5:memory:/other\n4:cpu,cpuacct:/docker/mine\n0::/\n", version_1("cpu,cpuacct", 300_000), 3),
+        ("4:cpu:/job\n", version_1("cpu", -1) | version_1("cpu/job", 50_000), 0.5),
+        ("4:cpu:/\n3:cpuset:/job\n", version_1("cpu", -1) | version_1("cpu/job", 50_000), math.inf),
+        (None, {}, math.inf),
+    ],
+)
+def test_the_cpu_quota_is_the_tightest_of_the_groups_that_hold_the_process(groups, files, cores, tmp_path):
+    texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (texts | ({"proc/self/cgroup": groups} if groups else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text, "utf-8")
+    assert cpu_quota(tmp_path) == cores
+
+
+@pytest.mark.parametrize(("quota", "count"), [(0.2, 1), (2.5, 3), (100, 64), (math.inf, 64)])
+def test_the_default_thread_count_keeps_within_the_quota(quota, count, monkeypatch):
+    monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(threads, "cpu_quota", lambda: quota)
+    assert (threads.thread_count(None), threads.thread_count(7)) == (count, 7)
