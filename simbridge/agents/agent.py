@@ -109,10 +109,15 @@ class Agent(ABC):
         """The steps that act for a port's seats and that observe, as tasks where they can be.
 
         `act` and `observe` do the same through `act_batch` and `observe_batch`, and take over what a task refuses.
-        The tasks hold until anything else is asked of the agent.
+        The tasks hold until anything else is asked of the agent. There are none if a method that they would stand in
+        for has been overridden.
         """
-        methods = {name: getattr(self, name) for name in ("act_batch", "observe_batch")}
-        is_plain = all(getattr(own, "__func__", None) is getattr(Agent, name) for name, own in methods.items())
+        is_plain = (
+            _has_methods_of(self, Agent, "act_batch", "observe_batch")
+            and _has_methods_of(self, _owner_of(self, "_bound"), "_decide", "_learn_from")
+            and _has_methods_of(self.policy, _owner_of(self.policy, "sampling"), "sample_into")
+            and _has_methods_of(self.buffer, _owner_of(self.buffer, "closing"), "close")
+        )
         if not (is_plain and self.is_train and self.policy.network.is_compiled):
             return [act], [observe]
         self.policy.checked(port.observations, port.masks)
@@ -178,3 +183,12 @@ class Agent(ABC):
     @abstractmethod
     def _learn_from(self, batch: Experiences, ticks: int) -> None:
         """Closes the decisions, and updates if that is due."""
+
+
+def _owner_of(instance: object, method: str) -> type:
+    return next(cls for cls in type(instance).__mro__ if method in vars(cls))
+
+
+def _has_methods_of(instance: object, cls: type, *methods: str) -> bool:
+    """Returns whether neither a subclass of `cls` nor the instance itself overrides any of the methods."""
+    return all(getattr(getattr(instance, name), "__func__", None) is getattr(cls, name) for name in methods)

@@ -14,7 +14,7 @@ from simbridge.core.experience import TimeStep
 from simbridge.jit.compile import Kernel
 from simbridge.networks import mlp
 from simbridge.networks.mlp import Tiles
-from simbridge.networks.normalizer import absorb
+from simbridge.networks.normalizer import absorb, absorb_returns
 from simbridge.networks.optimizer import Optimizer, Pace, stepping_on
 
 f32 = np.float32
@@ -44,7 +44,7 @@ def clone(policy: Policy, steps: Sequence[TimeStep], gamma: float, seed: int) ->
     returns = _discounted_returns(steps, gamma)
     if not absorb.call(policy.observation_normalizer, observations, NO_ROWS, policy.config.normalize):
         raise policy.not_finite(observations, np.array([step.slot for step in steps]))
-    absorb.call(policy.return_normalizer, returns[:, None].copy(), NO_ROWS, True)
+    absorb_returns(policy.return_normalizer, returns)
     shift, scale = policy.return_normalizer.transform[:, 0]
 
     order, random = np.arange(len(steps)), np.random.default_rng(seed)
@@ -82,7 +82,7 @@ def _add_gradient(
     rows = examples.order[start:stop]
     outputs, gradient = mlp.forward(networks[0], examples.observations, rows, examples.transform, NO_ACTIONS, True)
     _tile_loss(examples, rows, outputs, gradient, weight, totals)
-    mlp.backward(networks[0], len(rows), parameter_gradient)
+    mlp.backward(networks[0], len(rows), weight, parameter_gradient)
 
 
 @Kernel

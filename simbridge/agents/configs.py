@@ -72,12 +72,13 @@ class PpoConfig(AgentConfig, frozen=True, kw_only=True):
 
 class ReplayConfig(AgentConfig, frozen=True, kw_only=True):
     _limits: ClassVar[Limits] = {
-        **AgentConfig._limits, "buffer_size": (1, 2**31), "learning_starts": COUNT, "updates_per_tick": (0, 1e4),
+        **AgentConfig._limits, "buffer_size": (0, 2**31), "learning_starts": COUNT, "updates_per_tick": (0, 1e4),
         "n_step": (1, 1000), "tau": (1e-9, 1), "target_every": _SIZE, "priority_exponent": SHARE,
         "importance_exponent": SHARE,
     }  # fmt: skip
 
-    buffer_size: int = 300_000
+    buffer_size: int = 0
+    """The most transitions that are kept. 0 means 300,000, or fewer if their observations would take over 2 GB."""
     learning_starts: int = 1000
     """The steps of random play before the first update."""
     updates_per_tick: float = 1.0
@@ -91,6 +92,11 @@ class ReplayConfig(AgentConfig, frozen=True, kw_only=True):
     """Above 0, transitions are drawn in proportion to this power of their error."""
     importance_exponent: float = 0.5
     """How much of the bias of that is corrected, from none to 1."""
+
+    def capacity_for(self, observation_size: int) -> int:
+        """Returns the replay buffer's capacity. It is the same on every machine, so that a run can resume on any."""
+        bytes_each = 2 * 4 * observation_size  # an observation and the next one, in float32
+        return self.buffer_size or max(1, min(300_000, 2 * 10**9 // bytes_each))
 
 
 class DqnConfig(ReplayConfig, frozen=True, kw_only=True):

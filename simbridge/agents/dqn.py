@@ -88,7 +88,7 @@ def add_gradient(
     _set_goals(lesson, later, judge, start, stop)
     values, gradient = mlp.forward(online, table.observations, rows, transform, NO_ACTIONS, True)
     _huber_loss(lesson, values, gradient, start, stop, weight, totals)
-    mlp.backward(online, stop - start, parameter_gradient)
+    mlp.backward(online, stop - start, weight, parameter_gradient)
 
 
 @Kernel

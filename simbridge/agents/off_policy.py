@@ -25,6 +25,7 @@ from simbridge.networks.optimizer import Pace
 _MOST_SAMPLES_AT_ONCE = 2**16
 # In a smaller unit an episode's end is an error far past the Huber loss's bend, and is hardly learnt from.
 _REWARDS_IN_A_UNIT = 10
+_NEGLIGIBLE_REWARD = 1e-36  # float32 could not hold the scale of a much smaller one
 
 
 class OffPolicyAgent(Agent):
@@ -40,8 +41,8 @@ class OffPolicyAgent(Agent):
         super().__init__(policy)
         self.config, spec = config, policy.action_mapper.spec
         self.buffer = ReplayBuffer(
-            config.buffer_size, policy.encoder.size, spec.width, priority_exponent=config.priority_exponent,
-            importance_exponent=config.importance_exponent, seed=seed,
+            config.capacity_for(policy.encoder.size), policy.encoder.size, spec.width,
+            priority_exponent=config.priority_exponent, importance_exponent=config.importance_exponent, seed=seed,
         )  # fmt: skip
         self.buffer.name_of = policy.encoder.spec.name_of
         self._updates_a_tick = config.updates_per_tick / spec.period
@@ -133,7 +134,7 @@ class OffPolicyAgent(Agent):
         sample, edges = self._samples[count]
         buffer.sample_into(sample, config.gamma, config.n_step)
         table, normalizers = buffer.transitions, (policy.observation_normalizer, policy.return_normalizer)
-        _study.call(
+        change = _study.call(
             table.observations,
             table.rewards,
             self._studied.get(buffer, 0),
@@ -142,6 +143,9 @@ class OffPolicyAgent(Agent):
             policy.config.normalize,
         )
         self._studied[buffer] = buffer.added
+        if change != 1:  # The critics keep their estimates when their unit grows (PopArt: van Hasselt et al., 2016).
+            for array in *self.critics.output_layers(), *self.targets.output_layers():
+                array *= change
 
         self._rate = config.learning_rate_at(self._clock)
         pace = Pace(self._rate, float(config.max_grad_norm), float(config.tau), config.target_every)
@@ -196,15 +200,21 @@ def _study(
     normalizer: Normalizer,
     returns: Normalizer,
     normalize: bool,
-) -> None:
-    """Has the normalisers see the transitions with these numbers. The first of the returns' moments is the largest."""
-    capacity = len(rewards)
+) -> float:
+    """Has the normalisers see the transitions with these numbers. Returns the factor by which the values' scale fell.
+
+    The first of the returns' moments is the largest reward. Until there is one, values have no unit to change.
+    """
+    capacity, largest_before = len(rewards), returns.moments[0, 0]
     start = max(start, stop - capacity)
     while start < stop:
         first = start % capacity
         last = min(capacity, first + stop - start)
         absorb(normalizer, observations[first:last], NO_ROWS, normalize)
         for row in range(first, last):
-            returns.moments[0, 0] = max(returns.moments[0, 0], abs(rewards[row]))
+            if abs(rewards[row]) > max(returns.moments[0, 0], _NEGLIGIBLE_REWARD):
+                returns.moments[0, 0] = abs(rewards[row])
         start += last - first
-    returns.transform[1, 0] = 1 / (_REWARDS_IN_A_UNIT * (returns.moments[0, 0] if returns.moments[0, 0] > 1e-20 else 1))
+    largest = returns.moments[0, 0]
+    returns.transform[1, 0] = 1 / (_REWARDS_IN_A_UNIT * (largest if largest else 1))
+    return float(largest_before / largest) if largest_before else 1.0

@@ -21,7 +21,7 @@ from simbridge.agents.ppo_loss import (
 from simbridge.agents.rollout import Gae, RolloutBuffer
 from simbridge.agents.sharing import Sharing
 from simbridge.agents.slots import NO_COUNTER, Selection
-from simbridge.core.arrays import NO_ROWS, Flags, Floats, Indices
+from simbridge.core.arrays import Flags, Floats, Indices
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.experience import Experiences
 from simbridge.core.mappers import ActionMapper
@@ -30,7 +30,7 @@ from simbridge.core.seeds import seed_words
 from simbridge.core.state import State, copy_arrays
 from simbridge.jit.tasks import Step
 from simbridge.networks.config import NetworkLike
-from simbridge.networks.normalizer import absorb, new_normalizer
+from simbridge.networks.normalizer import absorb_returns, has_data, new_normalizer
 from simbridge.networks.optimizer import Optimizer, Pace
 
 
@@ -161,11 +161,13 @@ class PpoAgent(Agent):
     def _update(self, sizes: list[int]) -> None:
         """`sizes` are those of the whole team's rollouts."""
         config, policy, buffer, size = self.config, self.policy, self.buffer, self.buffer.size
-        if policy.critic_is_apart:  # it is quicker on all the rows at once than tick by tick
+        if not self._knows_reward_unit:
+            buffer.closed.values[:size] = 0
+        elif policy.critic_is_apart:  # it is quicker on all the rows at once than tick by tick
             seen, slots = buffer.closed.observations[:size], buffer.outcomes.slots[:size]
             buffer.closed.values[:size] = policy.values_of(seen, slots, transform=self._unchanged)
         self.phases.finalize_rollout(buffer, Gae(self._bootstrap, config.gamma, config.gae_lambda))
-        absorb.call(policy.return_normalizer, buffer.outcomes.returns[:size, None].copy(), NO_ROWS, True)
+        absorb_returns(policy.return_normalizer, buffer.outcomes.returns[:size])
         if self._sharing:
             self._sharing.merge_normalizers()
         targets = Targets(np.empty(size, np.float32), np.empty(size, np.float32))
@@ -174,7 +176,9 @@ class PpoAgent(Agent):
         # Even minibatches: a small remainder would get a whole step for a few noisy samples.
         per_epoch = min(-(-max(sizes) // config.batch_size), *sizes)
         edges = np.arange(0, (per_epoch * config.n_epochs + 1) * size, size) // per_epoch
-        coefficients = Coefficients(float(config.clip_range), float(config.value_coef), float(config.entropy_coef))
+        # With no reward to weigh against it, Adam would follow the entropy alone, and widen a Gaussian without end.
+        entropy_coef = config.entropy_coef if self._knows_reward_unit else 0
+        coefficients = Coefficients(float(config.clip_range), float(config.value_coef), float(entropy_coef))
         rollout = Rollout(policy.head, buffer.closed, self._unchanged, targets, self._shuffled_epochs(), coefficients)
         rate = config.learning_rate_at(self.schedule_clock() - sum(sizes))
         self.phases.open_update()
@@ -185,8 +189,14 @@ class PpoAgent(Agent):
         if not is_finite:
             raise self._not_finite()
 
+    @property
+    def _knows_reward_unit(self) -> bool:
+        """Until the first reward the critic's outputs have no unit, and count as zero. They might drown the rewards."""
+        return has_data(self.policy.return_normalizer)
+
     def _bootstrap(self, rows: Floats) -> Floats:
-        return self.policy.values_of(rows, self.buffer.outcomes.slots[self.buffer.cuts.rows[: len(rows)]])
+        values = self.policy.values_of(rows, self.buffer.outcomes.slots[self.buffer.cuts.rows[: len(rows)]])
+        return values if self._knows_reward_unit else np.zeros_like(values)
 
     def _shuffled_epochs(self) -> Indices:
         """The rows of one epoch after another. A recurrent network's stay together in sequences."""

@@ -53,7 +53,7 @@ def make_targets(outcomes: Outcomes, return_normalizer: Normalizer, targets: Tar
     shift, scale = return_normalizer.transform[0, 0], return_normalizer.transform[1, 0]
     mean, variance = _mean_and_variance(advantages)
     # A lone sample has nothing to be compared with, so it keeps its sign.
-    centre, weight = (mean, 1 / (math.sqrt(variance) + 1e-8)) if size > 1 else (0.0, float(scale))
+    centre, weight = (mean, 1 / (math.sqrt(variance) + 1e-8 / scale)) if size > 1 else (0.0, float(scale))
     for row in range(size):
         targets.advantages[row] = (advantages[row] - centre) * weight
         targets.returns[row] = (returns[row] - shift) * scale
@@ -116,7 +116,7 @@ def add_gradient(
         networks[0], rollout.decisions.observations, rows, rollout.unchanged, NO_ACTIONS, True
     )
     _tile_loss(rollout, rows, outputs, gradient, weight, totals)
-    mlp.backward(networks[0], len(rows), parameter_gradient)
+    mlp.backward(networks[0], len(rows), weight, parameter_gradient)
 
 
 @Kernel

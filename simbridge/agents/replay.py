@@ -32,7 +32,8 @@ from simbridge.jit.compile import Kernel
 from simbridge.jit.tasks import Step, Task, TaskKernel
 from simbridge.networks.blocks import prefetch
 
-_BAD_OBSERVATION = 2**32
+_NO_ROOM, _REFUSED, _BAD_OBSERVATION = 1, 2, 2**32
+_FIRST_BYTES = 2**24
 
 
 class Transitions(NamedTuple):
@@ -69,6 +70,7 @@ class ReplayBuffer(SlotBuffer):
     """Draws uniformly or, with a `priority_exponent` above 0, by the size of each transition's latest error.
 
     It holds single steps and links each to its slot's next, so it serves any discount and any n-step return.
+    It takes memory as it fills.
     """
 
     def __init__(
@@ -82,10 +84,14 @@ class ReplayBuffer(SlotBuffer):
             raise UsageError("A ReplayBuffer's exponents are from 0 to 1.")
         super().__init__(observation_size, action_width)
         seen, masks, actions, numbers, _ = self.open
-        empty = Transitions(seen, actions, numbers, self.is_open, seen, masks, self.last_rows)
-        require_memory(capacity * row_size(*empty), f"A replay buffer of {capacity:,} transitions")
+        self.transitions = Transitions(seen, actions, numbers, self.is_open, seen, masks, self.last_rows)
+        """Its arrays are replaced by longer ones until they have `capacity` rows."""
+        try:
+            require_memory(capacity * row_size(*self.transitions), f"A replay buffer of {capacity:,} transitions")
+        except UsageError as error:
+            raise UsageError(f"{error} Lower dqn.buffer_size or sac.buffer_size, or leave it unset.") from None
         self.capacity = capacity
-        self.transitions = lengthened(empty, capacity)
+        self._reserve(1 + _FIRST_BYTES // row_size(*self.transitions))
         self._added = np.zeros(1, np.int64)
         self.is_prioritised = priority_exponent > 0
         self._exponents = float(priority_exponent), float(importance_exponent)
@@ -131,17 +137,29 @@ class ReplayBuffer(SlotBuffer):
         given = self._rows_of(batch)
         if batch.next_masks.shape[1] != self.transitions.masks.shape[1]:
             self._fit_masks(batch)
-        refused = _close.call(*self._tables(), counter, *given) - 1
-        if refused >= _BAD_OBSERVATION:
-            row, column = divmod(refused - _BAD_OBSERVATION, batch.next_observations.shape[1])
+        self._reserve(self.added + len(batch.slots))
+        status = _close.call(*self._tables(), counter, *given)
+        if status >= _BAD_OBSERVATION:
+            row, column = divmod(status - _BAD_OBSERVATION, batch.next_observations.shape[1])
             rows = batch.final_observations if batch.truncated[row] else batch.next_observations
             raise NonFiniteError.in_observation(self.name_of(column), int(batch.slots[row]), rows[row, column])
-        if refused != NONE_REFUSED:
-            raise self._refusal(batch, refused)
+        if status:
+            raise self._refusal(batch, status - _REFUSED)
 
     def closing(self, selection: Selection, batch: Experiences, counter: Indices, refused: Step) -> Task:
         """`close`, as a task."""
-        return _close.bind((*self._tables(), counter, selection, batch.arrays()), lambda _: refused())
+        given = counter, selection, batch.arrays()
+
+        def take_over(status: int) -> None:
+            if status == _NO_ROOM:
+                self._reserve(self.added + len(selection.slots))
+                task.rebind((*self._tables(), *given))
+                task()
+            else:
+                refused()
+
+        task = _close.bind((*self._tables(), *given), take_over)
+        return task
 
     def hold_masks(self, width: int) -> None:
         super().hold_masks(width)
@@ -195,10 +213,19 @@ class ReplayBuffer(SlotBuffer):
         if stored != own or 0 < self.open.masks.shape[1] != table["masks"].shape[1]:
             raise RunError(f"The saved buffer's capacity, sizes and priorities are {stored}, and this one's {own}.")
         self._added[0], self._samples_drawn = state["added"], state["samples_drawn"]
+        self._reserve(self.added)
         super().restore(state)
 
+    def _reserve(self, rows: int) -> None:
+        """Makes room for that many transitions, and for half as many again as there was, up to the capacity."""
+        held = len(self.transitions.rewards)
+        if held < min(rows, self.capacity):
+            length = max(rows, held + held // 2)
+            # The old arrays and the new exist together for a moment, so the last move is made while they are small.
+            self.transitions = lengthened(self.transitions, length if 2 * length < self.capacity else self.capacity)
+
     def _tables(self) -> tuple[Any, ...]:
-        return self.open, self.transitions, self._priorities, self.is_open, self.last_rows, self._added
+        return self.open, self.transitions, self._priorities, self.is_open, self.last_rows, self._added, self.capacity
 
     def _fit_masks(self, batch: Experiences) -> None:
         known, given = self.transitions.masks.shape[1], batch.next_masks.shape[1]
@@ -214,22 +241,24 @@ class ReplayBuffer(SlotBuffer):
 @TaskKernel
 def _close(
     open_: Decisions, table: Transitions, tree: Doubles, is_open: Flags, last_rows: Indices, count: Indices,
-    counter: Indices, selection: Selection, batch: tuple[Any, ...],
+    capacity: int, counter: Indices, selection: Selection, batch: tuple[Any, ...],
 ) -> int:  # fmt: skip
-    """If anything is refused, nothing changes, and the status is 1 more than its position.
+    """If anything is refused, nothing changes, and its position is added to the status.
 
     `last_rows` holds numbers that never wrap, so that one which has been overwritten is known.
     """
     rewards, terminated, truncated, next_observations, final_observations, next_masks, final_masks = batch
-    (capacity, size), (slots, sources), added = table.observations.shape, selected(selection), count[0]
+    (held, size), (slots, sources), added = table.observations.shape, selected(selection), count[0]
+    if held < min(added + len(slots), capacity):
+        return _NO_ROOM
     for i in range(len(slots)):
         following = (final_observations if truncated[sources[i]] else next_observations)[sources[i]]
         for k in range(0 if terminated[sources[i]] else size):
             if not math.isfinite(following[k]):
-                return int(1 + _BAD_OBSERVATION + i * size + k)
+                return int(_BAD_OBSERVATION + i * size + k)
     refused = close_slots(is_open, slots, sources, rewards)
     if refused != NONE_REFUSED:
-        return 1 + refused
+        return _REFUSED + refused
     for i in range(len(slots)):
         slot, source, row, earlier = slots[i], sources[i], (added + i) % capacity, last_rows[slots[i]]
         has_ended, is_cut = terminated[source], truncated[source]

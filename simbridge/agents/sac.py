@@ -23,6 +23,7 @@ from simbridge.networks import mlp
 from simbridge.networks.config import NetworkLike
 from simbridge.networks.mlp import Tiles
 from simbridge.networks.network import Blueprint, Output, build_network, join
+from simbridge.networks.normalizer import has_data
 from simbridge.networks.optimizer import Optimizer, stepping_on
 
 f32 = np.float32
@@ -94,7 +95,12 @@ class SacAgent(OffPolicyAgent):
         policy, config, scale = self.policy, self.config, self._value_scale()
         if len(sample.rows) > self._scratch.shape[1]:
             self._scratch = np.zeros((4, len(sample.rows), len(policy.head.bounds)), np.float32)
-        fixed = -1.0 if isinstance(config.entropy_coef, str) else config.entropy_coef * scale / config.reward_scale
+        if isinstance(config.entropy_coef, str):
+            fixed = -1.0
+        elif has_data(policy.return_normalizer):
+            fixed = config.entropy_coef * scale / config.reward_scale
+        else:  # Until the first reward, a coefficient in the rewards' unit cannot be put into the critics'.
+            fixed = _FIRST_ENTROPY_COEF * bool(config.entropy_coef)
         return Lesson(
             buffer.transitions, sample, policy.head.bounds, policy.observation_normalizer.transform, scale, fixed,
             self._parameters, float(config.target_entropy), self._keys, self.updates, self._scratch,
@@ -131,7 +137,7 @@ def add_gradient(
     _set_goals(lesson, values, start, stop)
     values, gradient = mlp.forward(critics, table.observations, rows, transform, actions, True)
     _critic_loss(lesson, values, gradient, start, stop, weight, totals)
-    mlp.backward(critics, stop - start, parameter_gradient)
+    mlp.backward(critics, stop - start, weight, parameter_gradient)
 
     outputs, actor_gradient = mlp.forward(actor, table.observations, rows, transform, NO_ACTIONS, True)
     _draw_actions(lesson, outputs, start, stop, 1)
@@ -139,7 +145,7 @@ def add_gradient(
     _lower_the_lowest(values, gradient, stop - start, weight, totals)
     mlp.action_gradient(critics, pulls)
     _actor_loss(lesson, outputs, actor_gradient, start, stop, weight, parameter_gradient, totals)
-    mlp.backward(actor, stop - start, parameter_gradient)
+    mlp.backward(actor, stop - start, weight, parameter_gradient)
 
 
 @Kernel

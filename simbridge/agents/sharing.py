@@ -5,7 +5,7 @@ import numpy as np
 from simbridge.agents.policy import Policy
 from simbridge.core.arrays import Floats
 from simbridge.core.protocols import Team
-from simbridge.networks.normalizer import set_moments
+from simbridge.networks.normalizer import keep_invertible, set_moments
 
 
 class Sharing:
@@ -40,3 +40,4 @@ class Sharing:
                 shift = news[1] / total
                 agreed[:] = total, old_mean + shift, ((old_count * old_variance + news[2]) / total - shift**2).clip(0)
                 set_moments(normalizer, agreed)
+        keep_invertible(self._normalizers[1])

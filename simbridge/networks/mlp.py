@@ -93,6 +93,7 @@ class Mlp:
             output_row += len(tower)
             self.depths.append(len(self.layers))
 
+        self.output_prefixes = tuple(f"layers.{depth - 1}." for depth in self.depths)
         self.parameters: Floats = aligned_zeros((self._size,), np.float32)
         self._storage = self.parameters
         self.parameters[: len(constants)] = constants
@@ -112,6 +113,9 @@ class Mlp:
         for index, layer in enumerate(self.layers):
             arrays[f"layers.{index}.weight"], arrays[f"layers.{index}.bias"] = self.weights_and_bias(layer)
         return arrays
+
+    def output_layers(self) -> list[NDArray[Any]]:
+        return [array for name, array in self.arrays().items() if name.startswith(self.output_prefixes)]
 
     def own_statistics(self) -> list[NDArray[Any]]:
         return []
@@ -173,8 +177,11 @@ def forward(
 
 
 @Method
-def backward(tiles: Tiles, samples: int, parameter_gradient: Floats) -> None:
-    """Adds to `parameter_gradient` what follows from the outputs' gradient."""
+def backward(tiles: Tiles, samples: int, weight: np.float32, parameter_gradient: Floats) -> None:
+    """Adds to `parameter_gradient` what follows from the outputs' gradient.
+
+    `weight` is each sample's share of its minibatch. Only a torch module's own loss needs it.
+    """
     _pass_back(tiles, _width(samples), parameter_gradient)
 
 

@@ -47,6 +47,9 @@ class Network(Protocol):
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Views of all that it has learnt, by name."""
 
+    def output_layers(self) -> list[NDArray[Any]]:
+        """Returns views of the weights and biases of the last linear layers, or none if those are not known."""
+
     def move_to(self, storage: Floats, start: int) -> None:
         """Keeps its parameters there from now on."""
 

@@ -1,15 +1,20 @@
-"""Running means and deviations, for observations and for returns."""
+"""Running means and deviations, for observations and for returns.
+
+No constant here has a unit, so numbers that are all multiplied by some factor are normalised to the same results.
+"""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from simbridge.core.arrays import Doubles, Floats, Indices
+from simbridge.core.arrays import NO_ROWS, Doubles, Floats, Indices
 from simbridge.jit.compile import Kernel
 from simbridge.networks.config import NetworkConfig
 
 _COUNT, _MEAN, _VARIANCE, _SUM, _SQUARES = range(5)
+_ROUNDING = 2.0**-21  # A deviation below this share of the mean is a few steps of float32, and so may be only noise.
+_LARGEST_SCALE = 1e36  # float32 still holds it
 
 
 class Normalizer(NamedTuple):
@@ -73,6 +78,24 @@ def absorb(normalizer: Normalizer, table: Floats, rows: Indices, learn: bool) ->
     return True
 
 
+def absorb_returns(normalizer: Normalizer, returns: Floats) -> None:
+    """Adds returns to the statistics, from the first that is not zero on. Zeros say nothing of the rewards' unit."""
+    if has_data(normalizer) or returns.any():
+        absorb.call(normalizer, returns[:, None].copy(), NO_ROWS, True)
+        keep_invertible(normalizer)
+
+
+def keep_invertible(normalizer: Normalizer) -> None:
+    """Sets a scale that is never zero, so that a critic's outputs can be turned back into returns."""
+    if has_data(normalizer):
+        deviation = math.hypot(math.sqrt(normalizer.moments[_VARIANCE, 0]), _ROUNDING * normalizer.moments[_MEAN, 0])
+        normalizer.transform[1, 0] = 1 / max(deviation, 1 / _LARGEST_SCALE)
+
+
+def has_data(normalizer: Normalizer) -> bool:
+    return bool(normalizer.moments[_COUNT, 0])
+
+
 def set_moments(normalizer: Normalizer, moments: Doubles) -> None:
     normalizer.moments[: len(moments)] = moments
     _derive_transform(normalizer)
@@ -80,6 +103,9 @@ def set_moments(normalizer: Normalizer, moments: Doubles) -> None:
 
 @Kernel
 def _derive_transform(normalizer: Normalizer) -> None:
+    """The scale is one over the deviation. It fades to zero for a number that varies by no more than its rounding."""
     for k in range(normalizer.transform.shape[1]):
-        normalizer.transform[0, k] = normalizer.moments[_MEAN, k]
-        normalizer.transform[1, k] = 1.0 / math.sqrt(normalizer.moments[_VARIANCE, k] + 1e-8)
+        mean, variance = normalizer.moments[_MEAN, k], normalizer.moments[_VARIANCE, k]
+        scale = math.sqrt(variance) / (variance + (_ROUNDING * mean) ** 2)
+        normalizer.transform[0, k] = mean
+        normalizer.transform[1, k] = min(scale, _LARGEST_SCALE) if variance > 0 else 0.0

@@ -8,11 +8,12 @@ import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 
 from simbridge.core.arrays import CACHE_LINE, Doubles, Floats, Indices, aligned_zeros
+from simbridge.core.errors import UsageError
 from simbridge.core.state import State, copy_arrays
 from simbridge.jit import teamwork
 from simbridge.jit.compile import Kernel
 from simbridge.jit.reach import Twofold
-from simbridge.jit.threads import Shared, crew_for
+from simbridge.jit.threads import crew_for
 from simbridge.networks.adam import Adam, apply_gradients, follow, new_adam, sum_gradients
 from simbridge.networks.blocks import LANES
 from simbridge.networks.mlp import TILE, Tiles, for_thread
@@ -25,7 +26,7 @@ to the next argument, and their metrics to the last.
 
 _GRADIENT, _SUM, _APPLY = _STAGES = range(3)
 _STAGE_COUNT = len(_STAGES)
-_NORM = CACHE_LINE // 8 - 1  # the column of the totals that no loss uses
+_LINE = CACHE_LINE // 8
 _WORK_FOR_A_THREAD = 100_000  # samples times parameters, that outweigh handing them over
 _NO_TARGETS = np.zeros(0, np.float32)
 
@@ -40,11 +41,14 @@ class Pace(NamedTuple):
 
 
 class Optimizer:
-    """`targets` trails the start of `parameters`."""
+    """Runs Adam on the loss that `steps` was made for, which adds up at most `metric_count` metrics.
+
+    `targets` are the target networks' parameters, which trail the first of `parameters`.
+    """
 
     def __init__(
         self, steps: Kernel[Any, None], networks: Sequence[Network], parameters: Floats, threads: int,
-        targets: Floats = _NO_TARGETS,
+        targets: Floats = _NO_TARGETS, metric_count: int = 64,
     ) -> None:  # fmt: skip
         self.steps = 0
         self.share_gradient: Callable[[Floats], None] | None = None
@@ -54,7 +58,9 @@ class Optimizer:
         self._tiles = tuple(network.tiles(self._threads) for network in networks)
         self.adam = new_adam(parameters, targets, self._threads)
         self._board = teamwork.new_board(self._threads)
-        self._totals = aligned_zeros((self._threads, CACHE_LINE // 8), np.float64)
+        self._metric_count = metric_count
+        self._totals = aligned_zeros((self._threads, (metric_count // _LINE + 1) * _LINE), np.float64)
+        """A row for each part: the sums of the loss's metrics and, in the last column, of the gradient's norm."""
         self._samples = self._minibatches = 0
 
     def take_steps(self, data: Any, edges: Indices, pace: Pace) -> bool:
@@ -79,12 +85,14 @@ class Optimizer:
                 self.share_gradient(total)
                 self._run(1, data, edges, pace, phase + _SUM, phase + _STAGE_COUNT)
         self.steps += self._minibatches
-        return math.isfinite(self._totals.item(_NORM))
+        return math.isfinite(self._totals.item(0, -1))
 
     def means(self, names: Sequence[str]) -> dict[str, float]:
-        """Of the loss's metrics, and the gradient's norm, over the latest steps."""
+        """Returns the means of the loss's metrics, and of the gradient's norm, over the latest steps."""
+        if len(names) > self._metric_count:
+            raise UsageError(f"This loss has {len(names)} metrics. Make its Optimizer with metric_count={len(names)}.")
         sums = dict(zip(names, self._totals.sum(axis=0).tolist(), strict=False))
-        norm = self._totals.item(_NORM) / self._minibatches
+        norm = self._totals.item(0, -1) / self._minibatches
         return {name: total / self._samples for name, total in sums.items()} | {"gradient_norm": norm}
 
     def state(self) -> State:
@@ -103,7 +111,7 @@ class Optimizer:
 def stepping_on(add_gradient: TileLoss) -> Kernel[Any, None]:
     """The kernel that an `Optimizer` needs for a loss. With torch networks, Python runs the same function."""
 
-    @Shared
+    @teamwork.shared_in_phases
     def take_part(
         thread: int, parts: int, whole_board: Indices, networks: tuple[Tiles, ...], data: Any, edges: Indices,
         pace: Pace, adam: Adam, steps_before: int, totals: Doubles, first_phase: int, last_phase: int,
@@ -129,13 +137,12 @@ def stepping_on(add_gradient: TileLoss) -> Kernel[Any, None]:
                 elif stage == _SUM:
                     sum_gradients(adam, part, parts)
                 else:
-                    totals[part, _NORM] += apply_gradients(
-                        adam, part, parts, step, pace.learning_rate, pace.max_grad_norm
-                    )
+                    totals[part, -1] += apply_gradients(adam, part, parts, step, pace.learning_rate, pace.max_grad_norm)
                     if step % pace.target_every == 0:
                         follow(adam, part, parts, pace.target_share)
                 teamwork.finish(board)
-            teamwork.wait(board, phase - first_phase)
+            if not teamwork.wait(board, phase - first_phase):
+                break
         return 0
 
     def take_steps(crew: Indices, work: Any) -> None:

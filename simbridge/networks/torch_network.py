@@ -36,6 +36,8 @@ class TorchNetwork:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed[0] if seed else 0)
             self.module: nn.Module = MlpModule(mlp) if mlp else _build(blueprint, config)
+        heads = () if config.factory else tuple(f"networks.{k}.head." for k in range(blueprint.copies))
+        self._output_prefixes = mlp.output_prefixes if mlp else heads
         self.memory_size: int = getattr(self.module, "memory_size", 0)
         self.most_samples = 2**31 if self.memory_size else 4096
         self.metrics: Mapping[str, float] = {}
@@ -61,6 +63,9 @@ class TorchNetwork:
         pieces = np.split(self.parameters, np.cumsum([shape.numel() for shape in shapes.values()])[:-1])
         learnt = {name: piece.reshape(shape) for (name, shape), piece in zip(shapes.items(), pieces, strict=True)}
         return learnt | self._statistics
+
+    def output_layers(self) -> list[NDArray[Any]]:
+        return [array for name, array in self.arrays().items() if name.startswith(self._output_prefixes)]
 
     def own_statistics(self) -> list[NDArray[Any]]:
         return list(self._statistics.values())
@@ -93,12 +98,12 @@ class TorchNetwork:
         self._gradient = np.zeros_like(outputs)
         return outputs, self._gradient
 
-    def backward(self, samples: int, parameter_gradient: Floats) -> None:
+    def backward(self, samples: int, weight: np.float32, parameter_gradient: Floats) -> None:
         total = self._loss()
         for module in self._with_own_loss:
             loss, metrics = module.own_loss()  # type: ignore[operator]
-            self.metrics = {name: torch.as_tensor(value).item() for name, value in metrics.items()}
-            total = total + loss
+            self.metrics = {**self.metrics, **{name: torch.as_tensor(value).item() for name, value in metrics.items()}}
+            total = total + loss * (samples * float(weight))  # A large minibatch takes several passes, which share it.
         self.module.zero_grad()
         total.backward()  # type: ignore[no-untyped-call]
         pieces = [torch.zeros_like(own) if own.grad is None else own.grad for own in self.module.parameters()]

@@ -1,8 +1,27 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
+import simbridge
 from probing import agent_for
-from simbridge import ActMode, AgentEnvLoop, Experiences, NonFiniteError, RandomActor, ReplayBuffer, UsageError, testing
+from simbridge import (
+    ActMode,
+    AgentEnvLoop,
+    ContinuousActionMapper,
+    DiscreteActionMapper,
+    DqnAgent,
+    DqnConfig,
+    Experiences,
+    NetworkConfig,
+    NonFiniteError,
+    ObservationEncoder,
+    RandomActor,
+    ReplayBuffer,
+    SacAgent,
+    UsageError,
+    testing,
+)
 
 
 def add(buffer, rewards, terminated=False, truncated=False, slots=None):
@@ -85,5 +104,47 @@ def test_a_buffer_that_does_not_fit_is_refused():
     buffer.add([0], [7], Experiences([0], [[0]], [False], [False]))
     with pytest.raises(UsageError, match="not one of the choices 0 to 1"):
         agent.opt(buffer)
-    with pytest.raises(UsageError, match="GB of memory"):
+    with pytest.raises(UsageError, match=r"GB of memory.*Lower dqn.buffer_size"):
         ReplayBuffer(10**9, 10**4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "mapper"), [(DqnAgent, DiscreteActionMapper(3)), (SacAgent, ContinuousActionMapper((0, 1)))]
+)
+def test_the_default_buffer_for_pictures_starts_small_and_ends_at_two_gigabytes(kind, mapper):
+    size = 4 * 84 * 84
+    tracemalloc.start()  # NumPy reports what it asks for, whether or not the pages are ever touched
+    try:
+        agent = kind(ObservationEncoder(size), mapper, network=NetworkConfig(hidden=()), threads=1)
+        asked = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert asked < 2e8  # most of which is the networks' working memory
+    assert agent.buffer.capacity * 8 * size == pytest.approx(2e9, rel=0.01)
+    assert kind(ObservationEncoder(4), mapper, threads=1).buffer.capacity == 300_000
+
+
+def test_a_buffer_keeps_its_rows_as_it_grows_and_is_loaded(monkeypatch, tmp_path):
+    monkeypatch.setattr("simbridge.agents.replay._FIRST_BYTES", 0)
+    buffer, loaded = ReplayBuffer(1000, 1), ReplayBuffer(1000, 1)
+    for reward in range(0, 100, 2):
+        add(buffer, [reward, reward + 1])
+    loaded.load(*buffer.save(tmp_path / "buffer"))
+    for table in buffer.transitions, loaded.transitions:
+        assert 100 <= len(table.rewards) <= 150
+        assert table.observations[:100, 0].tolist() == list(range(100))
+        assert table.next_rows[:100].tolist() == [*range(2, 100), -1, -1]
+
+
+def test_training_is_the_same_whether_or_not_the_buffer_has_to_grow(monkeypatch, tmp_path):
+    def weights(name):
+        env = simbridge.make_env("cartpole", 8, threads=1)
+        config = DqnConfig(buffer_size=700, learning_starts=50, batch_size=32, priority_exponent=0.5)
+        agent = DqnAgent(env.port().encoder, env.port().action_mapper, config, threads=1)
+        with simbridge.TrainingSession(agent, tmp_path / name, steps=1000) as session:
+            session.train(env)
+        return agent.updates, agent.critics.parameters.tolist()
+
+    roomy = weights("roomy")
+    monkeypatch.setattr("simbridge.agents.replay._FIRST_BYTES", 0)
+    assert weights("growing") == roomy
