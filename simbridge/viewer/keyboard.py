@@ -99,7 +99,7 @@ class Keyboard:
 def _name_of(key: int) -> str:
     if key == pygame.K_ESCAPE:
         return "ESC"
-    name = chr(key) if key in _LATIN else pygame.key.name(key) or chr(key)
+    name = chr(key) if key in _LATIN else pygame.key.name(key).replace(" ", "-") or chr(key)
     return name.upper() if len(name.upper()) == len(name) else name
 
 

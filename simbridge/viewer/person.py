@@ -38,6 +38,7 @@ class Person:
         self._presses: deque[Press] = deque()
         self._held: list[int] = []
         self._mouse: Mouse | None = None
+        self._last_legal_place: Mouse | None = None
         self._keyed_columns: set[int] = set()
         """The columns that the pointer leaves alone until it moves again."""
         self._move: Move = {}
@@ -119,12 +120,17 @@ class Person:
         move = {binding.column: binding.number() for binding in self.controls.bindings if binding.key == key}
         return move if self._is_legal(move) else {}
 
-    def _pointed(self, mouse: Mouse | None) -> Move:
-        move = self.controls.follow_mouse(mouse) if mouse and self.controls.follow_mouse else {}
-        return move if self._is_legal(move) else {}
+    def _pointed(self, mouse: Mouse | None, otherwise: Mouse | None = None) -> Move:
+        if not (mouse and self.controls.follow_mouse):
+            return {}
+        if not self._is_legal(move := self.controls.follow_mouse(mouse)):
+            return self._pointed(otherwise)
+        self._last_legal_place = Mouse(mouse.x, mouse.y)
+        return move
 
     def _hovered(self) -> Move:
-        move = self._pointed(self._mouse)
+        """Over something illegal, the pointer counts as not having gone there."""
+        move = self._pointed(self._mouse, None if self.controls.in_turns else self._last_legal_place)
         return {column: number for column, number in move.items() if column not in self._keyed_columns}
 
     def _is_legal(self, move: Move) -> bool:

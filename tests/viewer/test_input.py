@@ -115,6 +115,16 @@ def test_an_illegal_press_does_nothing(timing, nothing):
     assert moves(match, 2) == [(4, 1), nothing]
 
 
+def follow(me: Builder, mouse: Mouse):
+    return {"cell": int(mouse.x)}
+
+
+def test_a_pointer_that_is_followed_stays_where_it_was_last_allowed():
+    match = open_site(mouse=follow, period=5)
+    click(match, 5, TAKEN)
+    assert moves(match, 3) == [(5, 0)] * 3
+
+
 def test_a_held_key_waits_its_turn_and_then_holds():
     match = open_site(period=5)
     tap(match, pygame.K_1, pygame.K_2)
