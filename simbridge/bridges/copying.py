@@ -1,14 +1,16 @@
 """Lets an environment over compiled worlds be copied and pickled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+from simbridge.brains.worlds import Worlds
 from simbridge.core.state import State
 
 
 class Copyable:
     """Machine code holds the addresses of the worlds' arrays, so a copy is built anew and then given their state."""
 
+    worlds: Worlds
     rebuild: Callable[[], Any]
     """Makes another environment from the same arguments."""
     _REBUILT: ClassVar[tuple[str, ...]]
@@ -18,8 +20,13 @@ class Copyable:
 
     def __reduce__(self) -> tuple[Any, ...]:
         attributes = {name: value for name, value in vars(self).items() if name not in (*self._REBUILT, "_simulation")}
-        return self.rebuild, (), (attributes, self._simulation.snapshot())
+        # A snapshot leaves the settings out, and changing them is the way to learn what they are.
+        settings = self.worlds.configure(self.worlds.app.settings)
+        self.worlds.configure(settings)
+        return self.rebuild, (), (attributes, settings, self._simulation.snapshot())
 
-    def __setstate__(self, state: tuple[dict[str, Any], State]) -> None:
-        vars(self).update(state[0])
-        self._simulation.restore(state[1])
+    def __setstate__(self, state: tuple[dict[str, Any], Mapping[str, Any], State]) -> None:
+        attributes, settings, snapshot = state
+        vars(self).update(attributes)
+        self.worlds.configure(settings)
+        self._simulation.restore(snapshot)

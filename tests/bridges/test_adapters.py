@@ -15,7 +15,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecMonitor
 
 import simbridge
-from simbridge import Commands, Episode, GameError, Query, Rng
+from simbridge import Commands, Episode, GameError, Query, Rng, Settings
 from simbridge.api.registry import installed_games
 from tiny import Agent, game, mind
 
@@ -305,6 +305,20 @@ def test_a_copy_goes_on_as_the_original_does_and_apart_from_it(make, action, dup
     env.step(action)
     first, second = ([one.step(action)[0].tolist() for _ in range(30)] for one in [duplicate(env), env])
     assert first == second
+
+
+class Rules(Settings):
+    gain: float = 1.0
+
+
+def gain(agent: Agent, rules: Rules):
+    agent.number += rules.gain
+
+
+def test_a_copy_keeps_settings_that_were_changed():
+    env = simbridge.gym_env(game(gain, spawn=[Agent()], plugins=[mind(), lambda app: app.add_settings(Rules)]))
+    env.worlds.configure({"gain": 5})
+    assert [(one.reset(), one.step(0)[0].item())[1] for one in [copy.deepcopy(env), env]] == [5, 5]
 
 
 def test_copies_of_a_parallel_env_play_episodes_of_their_own():
