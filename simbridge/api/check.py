@@ -1,22 +1,38 @@
-"""Plays a game for a while, and reports what would spoil training."""
+"""Plays a game for a while, and reports what would spoil training or watching."""
 
+import itertools
+import math
 import time
-from collections.abc import Iterator, Mapping
+import traceback
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from simbridge.api.games import GameLike
+from simbridge.api.players import lineups_in
 from simbridge.api.subject import Subject
 from simbridge.brains.worlds import Worlds
-from simbridge.core.errors import TickError
-from simbridge.core.protocols import ActMode
-from simbridge.ecs.columns import Column
+from simbridge.bridges.pictures import NoPictureError
+from simbridge.core.errors import SimbridgeError, TickError
+from simbridge.core.protocols import ActMode, BatchedEnv
+from simbridge.core.returned import EnvError
+from simbridge.ecs.schedule import GameOver, Render, Title
 from simbridge.training.actors import RandomActor
+from simbridge.training.lineup import LEARN
 
 WORLDS, FEWEST_TICKS, MOST_TICKS = 128, 300, 50_000
+IMPORTED_WORLDS, SECONDS_AN_IMPORTED_SURVEY = 8, 20.0
 COMPARED_TICKS, SECONDS_A_COMPARISON = 1000, 5.0
+MOST_FRAMES, SECONDS_OF_DRAWING = 1000, 2.0
+
+Extremes = Mapping[str, tuple[Any, Any]]
+"""By brain, the lowest and the highest value of each number of its observation."""
+Snapshots = Iterator[Mapping[str, Any]]
+"""After each tick, what to compare, by name."""
 
 
 @dataclass
@@ -28,31 +44,54 @@ class Findings:
 
 
 def check(game: GameLike, *, overrides: Mapping[str, Any] | None = None) -> Findings:
-    """Even worlds play at random. Odd ones follow the scripts, where there are any."""
-    subject, findings = Subject.named(game, None, overrides), Findings()
+    """Plays a game and draws it off screen. Even worlds play at random, and odd ones follow any scripts."""
+    findings = Findings()
     try:
-        _survey(Worlds(subject.app(), WORLDS), findings)
-        rerun = _compare(Worlds(subject.app(), 2), Worlds(subject.app(), WORLDS))
-        _note(
-            findings,
-            rerun,
-            "Two runs with one seed",
-            "Take all randomness from `rng: Rng`, and keep all state in fields.",
-        )
-        if rerun[1] is None:
-            uncompiled = _compare(Worlds(subject.app(), 2), Worlds(subject.app(), 2, debug=True))
-            _note(
-                findings,
-                uncompiled,
-                "Compiled and uncompiled runs",
-                "Look for whole numbers that pass 64 bits, or for outside state.",
-            )
-    except TickError as error:
+        subject = Subject.named(game, None, overrides)
+        control = subject.game.outline(subject.settings).control
+        learners = [name for name, own in control.items() if any(LEARN in lineup for lineup in lineups_in(own))]
+        (_check_compiled if subject.game.is_compiled else _check_imported)(subject, learners, findings)
+    except (TickError, EnvError) as error:
         findings.problems.append(str(error))
+    except SimbridgeError:
+        raise
+    except Exception as error:  # from the game's own Python
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        findings.problems.append(
+            f"{place.name} raised {type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+        )
     return findings
 
 
-def _ticks(worlds: Worlds) -> Iterator[int]:
+def _check_compiled(subject: Subject, learners: Collection[str], findings: Findings) -> None:
+    _survey(Worlds(subject.app(), WORLDS), learners, findings)
+    rerun = _compare(_cells(Worlds(subject.app(), 2)), _cells(Worlds(subject.app(), WORLDS)))
+    advice = "Take all randomness from `rng: Rng`, and keep all state in fields."
+    _note(findings, rerun, "Two runs with one seed", advice)
+    if rerun[1] is None:
+        uncompiled = _compare(_cells(Worlds(subject.app(), 2)), _cells(Worlds(subject.app(), 2, debug=True)))
+        advice = "Look for whole numbers that pass 64 bits, or for outside state."
+        _note(findings, uncompiled, "Compiled and uncompiled runs", advice)
+    if (app := subject.app(drawing=True)).schedules[Render]:
+        _draw(Worlds(app, 1), findings)
+
+
+def _check_imported(subject: Subject, learners: Collection[str], findings: Findings) -> None:
+    with ExitStack() as closing:  # closing one copy may shut down what all share, so they close together
+
+        def opened(count: int, drawing: bool = False) -> BatchedEnv:
+            count = min(count, subject.game.most_worlds)
+            return closing.enter_context(subject.game.open(subject.settings, count, 0, debug=True, drawing=drawing))
+
+        env = opened(IMPORTED_WORLDS)
+        _compare_with_spaces(env, _survey(env, learners, findings, SECONDS_AN_IMPORTED_SURVEY), findings)
+        first_run = list(_for_a_while(_outcomes(opened(2))))
+        advice = "Draw from self.np_random, `random` or `np.random`, and don't seed those from the clock or with None."
+        _note(findings, _compare(iter(first_run), _outcomes(opened(2))), "Two runs with one seed", advice)
+        _draw(opened(1, drawing=True), findings)
+
+
+def _ticks(worlds: BatchedEnv) -> Iterator[int]:
     """The first two worlds get the same actions however many there are."""
     actors = {
         name: [RandomActor(port.action_mapper.spec, seed) for seed in (0, 1)] for name, port in worlds.brains.items()
@@ -70,8 +109,9 @@ def _ticks(worlds: Worlds) -> Iterator[int]:
         yield tick
 
 
-def _survey(worlds: Worlds, findings: Findings) -> None:
-    ports = worlds.brains
+def _survey(worlds: BatchedEnv, learners: Collection[str], findings: Findings, seconds: float = math.inf) -> Extremes:
+    ports, deadline, is_compiled = worlds.brains, time.perf_counter() + seconds, isinstance(worlds, Worlds)
+    time_limit = worlds.time_limit or math.inf
     lowest = {name: np.full(port.encoder.size, np.inf) for name, port in ports.items()}
     highest = {name: np.full(port.encoder.size, -np.inf) for name, port in ports.items()}
     rewarded: set[str] = set()
@@ -89,56 +129,126 @@ def _survey(worlds: Worlds, findings: Findings) -> None:
             if not np.isfinite(port.rewards).all():
                 spoilt.setdefault(name, "reward")
             rewarded |= {name} if port.rewards.any() else set()
-        terminated |= tick < worlds.app.time_limit and bool(worlds.ended.any())
+        terminated |= tick < time_limit and bool(worlds.ended.any())
         finished |= worlds.ended
-        if spoilt or (finished.all() and tick >= FEWEST_TICKS):
+        may_yet_be_rewarded = not (is_compiled or rewarded.issuperset(learners))  # it has far fewer worlds
+        if spoilt or (finished.all() and tick >= FEWEST_TICKS and not may_yet_be_rewarded):
+            break
+        if time.perf_counter() > deadline:
             break
     if spoilt:
         findings.problems += [
             f"The {what} of the brain {name!r} is not finite at tick {tick}." for name, what in spoilt.items()
         ]
-        return
+        return {}
 
     before = len(findings.problems)
     for name, port in ports.items():
         constant = np.flatnonzero(lowest[name] == highest[name]).tolist()
         if np.isinf(lowest[name]).all():
             findings.problems.append(f"The brain {name!r} never decides.")
+        elif name not in learners:
+            continue
         elif len(constant) == port.encoder.size:
             findings.problems.append(f"The whole observation of the brain {name!r} is constant.")
         elif constant:
             shown = ", ".join(map(port.encoder.spec.name_of, constant[:6])) + ", …" * (len(constant) > 6)
             findings.warnings.append(f"The brain {name!r} sees {len(constant)} constant number(s): {shown}.")
-        if name not in rewarded:
-            findings.problems.append(f"The brain {name!r} never gets a reward, in {tick:,} ticks of {WORLDS} worlds.")
+        if name in learners and name not in rewarded:
+            played = f"{tick:,} ticks of {worlds.num_envs} worlds"
+            findings.problems.append(f"The brain {name!r} never gets a reward, in {played}.")
     if not finished.any():
-        findings.problems.append(f"Episodes never end, in {tick:,} ticks. Call episode.end(), or lower app.time_limit.")
-    elif not terminated and worlds.app.time_limit > 1:
+        advice = "Call episode.end(), or lower app.time_limit." if is_compiled else "End them, or set a time limit."
+        findings.problems.append(f"Episodes never end, in {tick:,} ticks. {advice}")
+    elif not terminated and time_limit > 1:
         findings.warnings.append("Episodes never end before the time limit.")
     if len(findings.problems) == before:
         findings.passed.append(f"Observations vary and are finite, rewards come and episodes end, in {tick:,} ticks.")
+    return {name: (lowest[name], highest[name]) for name in ports}
 
 
-def _compare(small: Worlds, other: Worlds) -> tuple[int, str | None]:
-    """For how many ticks the first two worlds were compared, and the first column that differed."""
-    deadline, both = time.perf_counter() + SECONDS_A_COMPARISON, np.arange(2)
-    columns = _columns(small)
-    for tick, _ in zip(_ticks(small), _ticks(other), strict=True):
-        for name, column in columns.items():
-            if not np.array_equal(small.memory.cells(column, both), other.memory.cells(column, both), equal_nan=True):
+def _compare_with_spaces(env: BatchedEnv, extremes: Extremes, findings: Findings) -> None:
+    from simbridge.bridges import spaces  # it loads Gymnasium
+
+    for name, space in getattr(env, "observation_spaces", {}).items():
+        encoder: Any = env.brains[name].encoder
+        if texts := [".".join(map(str, path)) for path, part in spaces.parts_of(space) if spaces.is_text(part)]:
+            findings.warnings.append(f"The brain {name!r} does not see the text in: {', '.join(texts)}.")
+        if name in extremes:
+            (lowest, highest), (low, high) = extremes[name], spaces.encoded_bounds(space, encoder)
+            if len(outside := np.flatnonzero((lowest < low) | (highest > high))):
+                k = outside[0]
+                findings.warnings.append(
+                    f"The brain {name!r} sees {len(outside)} number(s) outside its space: {encoder.spec.name_of(k)} "
+                    f"went from {lowest[k]:g} to {highest[k]:g}, and its bounds are {low[k]:g} and {high[k]:g}."
+                )
+
+
+def _draw(env: BatchedEnv, findings: Findings) -> None:
+    """Draws every tick of the first episode, and a compiled game's title and game-over screens."""
+    from simbridge.viewer.painter import Painter  # it loads pygame
+
+    try:
+        painter, deadline = Painter(env), time.perf_counter() + SECONDS_OF_DRAWING
+        painter.frame()
+        if drawing := painter.drawing:
+            drawing.draw(0, Title)
+        frames = 1
+        for tick in _ticks(env):
+            if env.ended[0] or (not drawing and time.perf_counter() > deadline):
+                break
+            if tick < MOST_FRAMES and time.perf_counter() < deadline:
+                painter.frame()
+                frames += 1
+        if drawing:
+            drawing.frame.verdict = "Score 0"
+            with drawing.as_of(final=True):
+                drawing.draw(0)
+                drawing.draw(0, GameOver)
+    except NoPictureError as error:
+        findings.warnings.append(str(error))
+    except SimbridgeError as error:
+        findings.problems.append(str(error))
+    else:
+        findings.passed.append(f"It draws without an error, over {frames:,} frames.")
+
+
+def _compare(first: Snapshots, second: Snapshots) -> tuple[int, str | None]:
+    """Returns for how many ticks the two runs were compared, and the first array that differed."""
+    for tick, (own, other) in enumerate(zip(_for_a_while(first), second, strict=False), 1):
+        for name in own:
+            if not np.array_equal(own[name], other[name], equal_nan=True):
                 return tick, name
-        if tick == COMPARED_TICKS or time.perf_counter() > deadline:
-            break
     return tick, None
 
 
-def _columns(worlds: Worlds) -> dict[str, Column]:
-    tables = worlds.layout.tables.values()
+def _for_a_while(snapshots: Snapshots) -> Snapshots:
+    deadline = time.perf_counter() + SECONDS_A_COMPARISON
+    for snapshot in itertools.islice(snapshots, COMPARED_TICKS):
+        yield snapshot
+        if time.perf_counter() > deadline:
+            return
+
+
+def _cells(worlds: Worlds) -> Snapshots:
+    """Plays, and yields every column of the first two worlds."""
+    tables, both = worlds.layout.tables.values(), np.arange(2)
     columns = {f"{table.cls.__name__}.{name}": column for table in tables for name, column in table.columns.items()}
     for name, slots in worlds.slots.items():
         columns[f"the observation of {name!r}"] = slots.columns["observations"]
         columns[f"the reward of {name!r}"] = slots.columns["rewards"]
-    return columns
+    for _ in _ticks(worlds):
+        yield {name: worlds.memory.cells(column, both) for name, column in columns.items()}
+
+
+def _outcomes(env: BatchedEnv) -> Snapshots:
+    """Plays, and yields checksums of what each brain gets, since pictures would take too much memory to keep."""
+    for _ in _ticks(env):
+        yield {
+            f"the {what} of {name!r}": zlib.crc32(array.tobytes())
+            for name, port in env.brains.items()
+            for what, array in (("observation", port.observations[port.deciding]), ("reward", port.rewards))
+        }
 
 
 def _note(findings: Findings, outcome: tuple[int, str | None], subject: str, advice: str) -> None:

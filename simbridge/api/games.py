@@ -3,11 +3,11 @@
 import inspect
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simbridge.api.registry import installed_games
 from simbridge.brains.brain import brains_of
@@ -19,11 +19,17 @@ from simbridge.core.protocols import BatchedEnv
 from simbridge.ecs.app import App, Plugin
 from simbridge.training.layers import Layer, read_file
 
+if TYPE_CHECKING:
+    from simbridge.training.runs import Run
+
 GameLike = Any
 """A name or a path, a plugin, a `PythonGame`, a function that makes an environment, or a Gymnasium `VectorEnv`."""
 Settings = Mapping[str, Any]
 
 GYM, PETTINGZOO = "gym:", "pettingzoo:"
+_FACTORY_NAMES = "parallel_env", "env", "make_env"
+_SETTING_TYPES = "int", "float", "str", "bool", "list", "tuple", "dict"
+_ENV_PACKAGES = "gymnasium", "gym", "pettingzoo", "simbridge"
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,14 @@ class Game(ABC):
         self, settings: Settings, num_envs: int, seed: int, *, threads: int | None = None, debug: bool = False,
         drawing: bool = False,
     ) -> BatchedEnv: ...  # fmt: skip
+
+    def with_brains(self, names: Collection[str]) -> "Game":
+        """Returns the game with its agents grouped into these brains, as a stored run or replay has them."""
+        return self
+
+    def as_trained_in(self, run: "Run") -> "Game":
+        """Returns the game with its observations read, and its agents seated, as they were when the run was trained."""
+        return self
 
     def app(self, settings: Settings, *, drawing: bool = False) -> App:
         raise UsageError(f"This works on games written for simbridge, and {self.outline(settings).title} is imported.")
@@ -92,6 +106,8 @@ def find_game(game: GameLike) -> Game:
     if text.startswith((GYM, PETTINGZOO)):
         return _game_of(text, text)
     place, _, name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
+    if code.looks_like_a_path(text) and not place.endswith(".py"):
+        raise UsageError(f"There is no game {text}. A file is named as FILE.py, and a PettingZoo id as pettingzoo:ID.")
     if not place:
         raise UsageError(
             unknown("game", text, installed_games())
@@ -100,7 +116,7 @@ def find_game(game: GameLike) -> Game:
     module = code.module_at(place, "game")
     name = name or _usual_name(module, place)
     if not _is_game(found := getattr(module, name, None)):
-        raise UsageError(unknown(f"plugin in {place}", name, _candidates(module)))
+        raise UsageError(unknown(f"game in {place}", name, _candidates(module)))
     return _game_of(found, _source_of(found) or code.source_in(module, name) or text)
 
 
@@ -138,9 +154,10 @@ def _source_of(found: Any) -> str:
 
 def _usual_name(module: ModuleType, place: str) -> str:
     candidates = _candidates(module)
-    named = [name for name in ("game", Path(place).stem) if name in candidates]
+    named = [name for name in ("game", Path(place).stem, *_FACTORY_NAMES) if name in candidates]
     if not named and len(candidates) != 1:
-        found = f"several plugins ({', '.join(candidates)})" if candidates else "no function that takes `app: App`"
+        nothing = "no function that takes `app: App`, and no environment class"
+        found = f"several games ({', '.join(candidates)})" if candidates else nothing
         raise GameError(f"{place} has {found}. Name the game as {place}:NAME.")
     return (named or candidates)[0]
 
@@ -152,7 +169,25 @@ def _candidates(module: ModuleType) -> list[str]:
         parameters = list(inspect.signature(value).parameters.values())
         return len(parameters) == 1 and (parameters[0].annotation in (App, "App") or parameters[0].name == "app")
 
-    return [name for name, value in vars(module).items() if isinstance(value, PythonGame) or is_own_plugin(value)]
+    games = [name for name, value in vars(module).items() if isinstance(value, PythonGame) or is_own_plugin(value)]
+    return games or _environments_in(module)
+
+
+def _environments_in(module: ModuleType) -> list[str]:
+    """Lists the environment classes that the module defines, and any function with a factory's usual name."""
+    own = {name: value for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__}
+    classes = {
+        name: value
+        for name, value in own.items()
+        if isinstance(value, type) and hasattr(value, "reset") and hasattr(value, "step")
+        if not (inspect.isabstract(value) or any(base.__name__.endswith("Wrapper") for base in value.__mro__))
+    }
+    derived = [
+        name
+        for name, value in classes.items()
+        if any(base.__module__.partition(".")[0] in _ENV_PACKAGES for base in value.__mro__)
+    ]
+    return [name for name in _FACTORY_NAMES if inspect.isfunction(vars(module).get(name))] + (derived or list(classes))
 
 
 def _is_game(found: Any) -> bool:
@@ -160,6 +195,7 @@ def _is_game(found: Any) -> bool:
 
 
 def _takes_one_argument(function: Any) -> bool:
-    """A plugin needs its app. A function that makes an environment needs nothing."""
+    """A plugin needs its app. A function that makes an environment needs nothing, or settings of other types."""
     parameters = [] if isinstance(function, type) else inspect.signature(function).parameters.values()
-    return sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters) == 1
+    needed = [p for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return len(needed) == 1 and getattr(needed[0].annotation, "__name__", needed[0].annotation) not in _SETTING_TYPES

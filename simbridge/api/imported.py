@@ -1,26 +1,37 @@
 """Games that were not written for simbridge: Gymnasium's, PettingZoo's and plain Python ones."""
 
+import copy
 import functools
-import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
+import re
+import weakref
+from abc import abstractmethod
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, Self
 
 import gymnasium
 
+from simbridge.agents import checkpoint
+from simbridge.agents.policy import About
 from simbridge.api.games import GYM, PETTINGZOO, Game, Outline, Settings
-from simbridge.bridges.from_gymnasium import GymnasiumBatch
-from simbridge.bridges.from_pettingzoo import PettingZooBatch
-from simbridge.bridges.python_game import PythonGame, PythonGameBatch
-from simbridge.bridges.workers import WorkerBatch, is_slow
-from simbridge.core import code
-from simbridge.core.env import Env
-from simbridge.core.errors import UsageError, require_extra
+from simbridge.api.players import lineups_in
+from simbridge.bridges import making
+from simbridge.bridges.from_vector_env import VectorEnvBatch
+from simbridge.bridges.imported_batch import Traits, with_traits
+from simbridge.bridges.python_game import NPC, PythonGame, PythonGameBatch
+from simbridge.bridges.trial import PLAYER, Trial, run_trial
+from simbridge.bridges.workers import WorkerBatch, for_workers
+from simbridge.core.errors import UsageError
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import BatchedEnv
-from simbridge.core.seats import batched
+from simbridge.core.python_batch import PythonBatch
 from simbridge.jit.threads import thread_count
 from simbridge.training.layers import Layer
+from simbridge.training.runs import Run
 
+_SECONDS_FOR_WORKERS = 600e-6  # in a tick, to outweigh the messages
+_OVERHEAD_SECONDS = 30e-6  # of a tick, however many worlds it has
 MAX_WORLDS = 2**14
 
 _EVALUATION = {"eval": {"episodes": 16}}
@@ -36,31 +47,31 @@ DEFAULTS: Mapping[str, Layer] = {
 }
 """A step is dear here: few worlds, and more learning from each."""
 
-MakeBatch = Callable[[Settings, bool, int, int], BatchedEnv]
-"""From the settings, whether it will be drawn, the number of worlds and the place of the first."""
-
 
 class ImportedGame(Game):
     most_worlds = 32
+    _run: Run | None = None
+    _shares_a_brain = True
 
-    def __init__(
-        self, make: MakeBatch, title: str, source: str, tuned: Layer | None = None, in_workers: bool = False
-    ) -> None:
-        self._make, self._title, self.source, self._tuned, self._in_workers = (
-            make,
-            title,
-            source,
-            tuned or {},
-            in_workers,
-        )
+    def __init__(self, title: str, source: str, tuned: Layer | None = None) -> None:
+        self._title, self.source, self._tuned = title, source, tuned or {}
+
+    def with_brains(self, names: Collection[str]) -> Self:
+        game = copy.copy(self)
+        game._shares_a_brain = PLAYER in names
+        return game
+
+    def as_trained_in(self, run: Run) -> Self:
+        game = self.with_brains(run.config.brains)
+        game._run = run
+        return game
 
     def outline(self, settings: Settings) -> Outline:
-        with self._make(settings, False, 1, 0) as one:
-            own = {
-                name: _suiting(port, getattr(one, "max_cycles", one.time_limit)) for name, port in one.brains.items()
-            }
+        trial = self._trial(settings)
+        length, traits = getattr(trial.batch, "max_cycles", trial.batch.time_limit), self._traits(trial)
+        own = {name: _suiting(port, traits[name], length) for name, port in trial.batch.brains.items()}
         control = {name: table.pop("control", ("learn",)) for name, table in own.items()}
-        defaults = {algorithm: {**layer, "brains": own} for algorithm, layer in DEFAULTS.items()}
+        defaults = {algorithm: {**layer, **self._fixed(), "brains": own} for algorithm, layer in DEFAULTS.items()}
         return Outline(self._title, control, self._tuned, defaults=defaults)
 
     def open(
@@ -69,9 +80,8 @@ class ImportedGame(Game):
     ) -> BatchedEnv:  # fmt: skip
         if not 1 <= num_envs <= MAX_WORLDS:
             raise UsageError(f"An imported game takes from 1 to {MAX_WORLDS:,} worlds, not {num_envs:,}.")
-        make, workers = functools.partial(self._make, settings, drawing), min(thread_count(threads), num_envs)
-        in_workers = not (debug or drawing) and (self._in_workers or (workers > 1 and is_slow(make, num_envs)))
-        env = WorkerBatch(make, num_envs, workers) if in_workers else make(num_envs, 0)
+        most_workers = 0 if debug or drawing else min(thread_count(threads), num_envs)
+        env = self._batch(settings, num_envs, seed, most_workers, drawing)
         env.title = self._title
         try:
             env.start(seed)
@@ -80,103 +90,148 @@ class ImportedGame(Game):
             raise
         return env
 
+    @abstractmethod
+    def _trial(self, settings: Settings) -> Trial: ...
 
-class ReadyVectorEnv(Game):
+    @abstractmethod
+    def _batch(self, settings: Settings, num_envs: int, seed: int, most_workers: int, drawing: bool) -> PythonBatch: ...
+
+    def _fixed(self) -> Layer:
+        """Returns the training settings that the game itself decides."""
+        return {}
+
+    def _traits(self, trial: Trial) -> dict[str, Traits]:
+        traits, run = dict(trial.traits), self._run
+        for name in traits.keys() & run.trained_brains() if run else ():
+            assert run
+            file, seats = run.checkpoint_of(name), trial.batch.brains[name].per_world
+            traits[name] = replace(traits[name], form=About.of(checkpoint.read(file), file).observation.form)
+            # Format 1 gave each agent in a game of turns a side of its own, and its lineups need that many.
+            if max(map(len, lineups_in(run.config.brains[name].control))) > max(traits[name].sides, default=0) + 1:
+                traits[name] = replace(traits[name], sides=tuple(range(seats)))
+        return traits
+
+
+class FactoryGame(ImportedGame):
+    """A function that makes one environment. The first copy that it makes is played in a trial."""
+
+    def __init__(self, factory: making.Factory, title: str, source: str) -> None:
+        super().__init__(title, source)
+        self._factory = factory
+        self._trials: dict[str, Trial] = {}
+        # Closing a copy may shut down what all copies share, so a trial's copy stays open as long as the next batch.
+        self._spares: dict[str, tuple[list[Any], ExitStack]] = {}
+
+    def _trial(self, settings: Settings) -> Trial:
+        if (key := _key_of(settings)) not in self._trials:
+            with ExitStack() as closing:
+                envs = making.make_copies(self._factory, settings, False, 0, range(1), closing)
+                self._trials[key] = run_trial(functools.partial(making.batch_of, envs, 0))
+                self._spares[key] = envs, closing.pop_all()
+            weakref.finalize(self._trials[key], self._spares[key][1].close)
+        return (self._shares_a_brain and self._trials[key].shared) or self._trials[key]
+
+    def _batch(self, settings: Settings, num_envs: int, seed: int, most_workers: int, drawing: bool) -> PythonBatch:
+        trial = self._trial(settings)
+        traits, (spare, closing_spare) = self._traits(trial), self._spares.pop(_key_of(settings), ([], ExitStack()))
+        make = functools.partial(_batch_of_copies, self._factory, settings, drawing, seed, traits)
+        is_slow = (trial.seconds_a_tick - _OVERHEAD_SECONDS) * num_envs > _SECONDS_FOR_WORKERS
+        with closing_spare:
+            if spare and num_envs == 1 and not drawing:  # some environments can exist only one at a time
+                env = making.batch_of(spare, 0, traits)
+            elif most_workers > 1 and is_slow and (portable := for_workers(make)):
+                ports = {name: with_traits(port, traits[name], num_envs) for name, port in trial.batch.brains.items()}
+                env = WorkerBatch(portable, ports, trial.batch.time_limit, most_workers)
+            else:
+                env = make(num_envs, 0)
+            closing_spare.callback(env.closing.pop_all().close)
+            env.closing.push(closing_spare.pop_all())
+        return env
+
+
+class PlainGame(ImportedGame):
+    """A `PythonGame`, which declares all that a trial would find. It steps in workers wherever it can."""
+
+    def __init__(self, rules: PythonGame, source: str) -> None:
+        super().__init__(rules.title, source, rules.training)
+        self._rules = rules
+
+    def _trial(self, settings: Settings) -> Trial:
+        batch = _python_batch(self._rules, settings, False, 1, 0)
+        return Trial(batch, dict.fromkeys(batch.brains, Traits()))
+
+    def _batch(self, settings: Settings, num_envs: int, seed: int, most_workers: int, drawing: bool) -> PythonBatch:
+        make = functools.partial(_python_batch, self._rules, settings, drawing)
+        if most_workers and (portable := for_workers(make)):
+            return WorkerBatch(portable, {NPC: self._rules.port(num_envs)}, self._rules.time_limit, most_workers)
+        return make(num_envs, 0)
+
+
+class ReadyVectorEnv(ImportedGame):
     """There is only the one, so it fixes the number of worlds, and training has none to evaluate on."""
 
-    source = ""
-
     def __init__(self, envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
+        super().__init__(envs.spec.id if envs.spec else "environment", "")
         self._envs, self.most_worlds = envs, envs.num_envs
+        self._only_trial = run_trial(functools.partial(VectorEnvBatch, envs))
 
-    def outline(self, settings: Settings) -> Outline:
-        brains = {name: _suiting(port, 0) for name, port in GymnasiumBatch(self._envs).brains.items()}
-        own = {"num_envs": self._envs.num_envs, "eval": {"episodes": 0}, "brains": brains}
-        title = self._envs.spec.id if self._envs.spec else "environment"
-        return Outline(
-            title, {"agent": ("learn",)}, {}, defaults={name: {**layer, **own} for name, layer in DEFAULTS.items()}
-        )
+    def _trial(self, settings: Settings) -> Trial:
+        return self._only_trial
 
-    def open(self, settings: Settings, num_envs: int, seed: int, **_: Any) -> BatchedEnv:
+    def _batch(self, settings: Settings, num_envs: int, seed: int, most_workers: int, drawing: bool) -> PythonBatch:
         if settings or num_envs > self._envs.num_envs:
             raise UsageError(
                 "A VectorEnv is made already, so it takes no game settings and no num_envs. Pass a factory."
             )
-        env = GymnasiumBatch(self._envs)
-        env.start(seed)
-        return env
+        return VectorEnvBatch(self._envs, self._traits(self._only_trial))
+
+    def _fixed(self) -> Layer:
+        return {"num_envs": self._envs.num_envs, "eval": {"episodes": 0}}
 
 
 def imported_game(found: Any, source: str) -> Game:
     if isinstance(found, PythonGame):
-        return ImportedGame(
-            functools.partial(_python_batch, found), found.title, source, found.training, in_workers=True
-        )
+        return PlainGame(found, source)
     if isinstance(found, gymnasium.vector.VectorEnv):
         return ReadyVectorEnv(found)
+    if isinstance(found, str) and found.startswith(GYM):
+        return FactoryGame(making.gymnasium_factory(found.removeprefix(GYM)), found.rpartition(":")[2], source)
     if isinstance(found, str):
-        is_gym = found.startswith(GYM)
-        name = found.removeprefix(GYM if is_gym else PETTINGZOO)
-        factory = functools.partial(_make_gym, name) if is_gym else _pettingzoo_factory(name)
-        return ImportedGame(functools.partial(_batch, factory), name.rpartition(":" if is_gym else ".")[2], source)
+        name = found.removeprefix(PETTINGZOO)
+        return FactoryGame(making.pettingzoo_factory(name), re.split(r"[./\\:]", name.removesuffix(".py"))[-1], source)
     if not callable(found):
         raise UsageError(f"{found!r} is not a game. To train on an environment, pass a function that makes one.")
-    return ImportedGame(functools.partial(_batch, found), getattr(found, "__name__", "environment").strip("<>"), source)
+    return FactoryGame(found, getattr(found, "__name__", "environment").strip("<>"), source)
 
 
-def _suiting(port: BrainPort, episode_length: int) -> dict[str, Any]:
+def _suiting(port: BrainPort, traits: Traits, episode_length: int) -> dict[str, Any]:
     # Past the time limit a critic has nothing but its own guesses to learn from.
     gamma = {"gamma": round(1 - 1 / episode_length, 3)} if 1 < episode_length < 100 else {}
     settings: dict[str, Any] = {algorithm: dict(gamma) for algorithm in DEFAULTS}
-    if port.per_world > port.side_count:  # they all fill the same rollout
+    side_count = max(traits.sides, default=0) + 1
+    if port.per_world > side_count:  # they all fill the same rollout
         settings["ppo"]["n_steps"] = max(32, DEFAULTS["ppo"]["ppo"]["n_steps"] // port.per_world)
-    if port.side_count > 1:  # with little entropy, self-play narrows to a few openings and is lost outside them
+    if side_count > 1:  # with little entropy, self-play narrows to a few openings and is lost outside them
         settings["control"], settings["ppo"]["entropy_coef"] = ("learn", "learn,past", "learn,random"), 0.1
     if port.encoder.spec.form and port.encoder.spec.form.has_pictures:
         settings["network"] = {"kind": "conv", "activation": "relu", "hidden": [256]}
     return settings
 
 
-def _python_batch(game: PythonGame, settings: Settings, drawing: bool, count: int, first: int) -> BatchedEnv:
+def _python_batch(game: PythonGame, settings: Settings, drawing: bool, count: int, first: int) -> PythonBatch:
     return PythonGameBatch(game, count, first, settings, drawing)
 
 
-def _batch(factory: Callable[..., Any], settings: Settings, drawing: bool, count: int, first: int) -> BatchedEnv:
-    arguments = {**settings, **({"render_mode": "rgb_array"} if drawing else {})}
-    try:
-        envs = [factory(**arguments) for _ in range(count)]
-    except TypeError as error:
-        if not arguments:
-            raise
-        raise UsageError(
-            f"The environment cannot be made with {arguments}: {str(error).partition(' was raised')[0]}"
-        ) from None
-    if len(set(map(id, envs))) < count:
-        raise UsageError("The function must make a new environment at each call, and it gave the same one again.")
-    if isinstance(envs[0], gymnasium.Env):
-        return GymnasiumBatch.of(envs, first)
-    if isinstance(envs[0], Env):
-        return batched(envs, first)
-    if hasattr(envs[0], "possible_agents") or hasattr(envs[0], "agent_iter"):
-        return PettingZooBatch(envs, first)
-    raise UsageError(
-        f"Expected a Gymnasium, PettingZoo or simbridge Env, but the function made {type(envs[0]).__name__}."
-    )
+def _batch_of_copies(
+    factory: making.Factory, settings: Settings, drawing: bool, seed: int, traits: Mapping[str, Traits], count: int,
+    first: int,
+) -> PythonBatch:  # fmt: skip
+    with ExitStack() as closing:
+        envs = making.make_copies(factory, settings, drawing, seed, range(first, first + count), closing)
+        batch = making.batch_of(envs, first, traits)
+        batch.closing.push(closing.pop_all())
+    return batch
 
 
-def _make_gym(env_id: str, **settings: Any) -> gymnasium.Env[Any, Any]:
-    try:
-        return gymnasium.make(env_id, **settings)
-    except (gymnasium.error.Error, ModuleNotFoundError) as error:
-        raise UsageError(f"Gymnasium cannot make {env_id!r}: {error}") from None
-
-
-def _pettingzoo_factory(name: str) -> Callable[..., Any]:
-    require_extra("pettingzoo")
-    short = name.partition(".")[0] in ("atari", "butterfly", "classic", "sisl")
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # it prefers its registry to modules
-        module = code.module_at("pettingzoo." * short + name, "PettingZoo environment")
-    factory: Callable[..., Any] | None = getattr(module, "parallel_env", None) or getattr(module, "env", None)
-    if not callable(factory):
-        raise UsageError(f"The module {name} has neither a parallel_env nor an env function.")
-    return factory
+def _key_of(settings: Settings) -> str:
+    return repr(sorted(settings.items()))

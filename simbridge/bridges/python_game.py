@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from simbridge.bridges.pictures import NoPictureError, drawing_with
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import GameError, UsageError
 from simbridge.core.mappers import ActionMapper, Choices, DiscreteActionMapper
 from simbridge.core.port import BrainPort
+from simbridge.core.returned import MisfitError, as_reward
 from simbridge.core.seats import Seat, SeatedBatch, Seats
 
 if TYPE_CHECKING:
@@ -98,9 +100,10 @@ class Puppets:
         self.frames += 1
         alive = set(map(id, self._rules.npcs(self.game)))
         for key, (npc, seat) in list(self._seated.items()):
-            if (reward := self._rules.reward(self.game, npc)) is None:
-                raise GameError("A PythonGame's reward must return a number, and it returned None.")
-            seat.earned += reward
+            try:
+                seat.earned += as_reward(self._rules.reward(self.game, npc))
+            except MisfitError as error:
+                raise error.from_method("A PythonGame's `reward`") from None
             if key not in alive:
                 seat.end(None, terminated=True)
                 self._free.append(self._seated.pop(key)[1])
@@ -123,8 +126,9 @@ class PythonGameBatch(SeatedBatch):
 
     def paint(self, world: int, surface: Any) -> None:
         if self.rules.draw is None:
-            raise GameError(f"{self.rules.title} draws nothing. Give its PythonGame a `draw` function.")
-        self.rules.draw(self._games[world].puppets.game, surface)
+            raise NoPictureError(f"{self.rules.title} draws nothing. Give its PythonGame a `draw` function.")
+        with drawing_with(f"{self.rules.title}'s `draw`"):
+            self.rules.draw(self._games[world].puppets.game, surface)
 
 
 class _World:

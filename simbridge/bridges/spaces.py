@@ -1,19 +1,55 @@
 """Gymnasium's spaces to our forms, and our specs to its spaces."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 from gymnasium import spaces
 
 from simbridge.core.errors import UsageError
-from simbridge.core.forms import MASK_KEY, FormEncoder, FormMapper
+from simbridge.core.forms import MASK_KEY, FormEncoder, FormMapper, Path
+from simbridge.core.returned import described
 from simbridge.core.specs import ActionSpec, Form
 
 MAX_NUMBERS = 2**22
+_LARGEST = np.finfo(np.float32).max
 
 
 def encoder_of(space: spaces.Space[Any]) -> FormEncoder:
     return FormEncoder(_form(space, "observation"))
+
+
+def as_in_format_1(form: Form) -> Form:
+    """Returns the form with the channels where format 1 took them to be."""
+    if form.kind in ("numbers", "channels last"):
+        is_last = len(form.shape) == 3 and form.shape[2] < form.shape[0]
+        return msgspec.structs.replace(form, kind="channels last" if is_last else "numbers", channel_axes=1)
+    return msgspec.structs.replace(form, items=tuple(map(as_in_format_1, form.items)))
+
+
+def parts_of(space: spaces.Space[Any], path: Path = ()) -> Iterator[tuple[Path, spaces.Space[Any]]]:
+    """Yields each space inside any Dicts and Tuples, with the keys that lead to it."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key in space.spaces if isinstance(space, spaces.Dict) else range(len(space)):
+            yield from parts_of(space[key], (*path, key))  # type: ignore[index]
+    else:
+        yield path, space
+
+
+def encoded_bounds(space: spaces.Space[Any], encoder: FormEncoder) -> tuple[Any, Any]:
+    """Returns the lowest and the highest value that the space allows for each number of an encoded observation."""
+    parts, bounds = dict(parts_of(space)), np.repeat(np.array([[0], [1]], np.float32), encoder.size, axis=1)
+    for leaf, columns in encoder.leaves:
+        if isinstance(box := parts[leaf.path], spaces.Box):
+            leaf.encode_into(np.clip([box.low, box.high], -_LARGEST, _LARGEST, dtype=float), bounds[:, columns])
+    return bounds[0], bounds[1]
+
+
+def is_text(space: spaces.Space[Any]) -> bool:
+    """MiniGrid's missions are text too, in a space of their own."""
+    return all(part.dtype is not None and part.dtype.kind in "US" for _, part in parts_of(space))
 
 
 def mapper_of(space: spaces.Space[Any]) -> FormMapper:
@@ -21,8 +57,7 @@ def mapper_of(space: spaces.Space[Any]) -> FormMapper:
 
 
 def observation_space(size: int) -> spaces.Box:
-    largest = np.finfo(np.float32).max
-    return spaces.Box(-largest, largest, (size,), np.float32)
+    return spaces.Box(-_LARGEST, _LARGEST, (size,), np.float32)
 
 
 def action_space(spec: ActionSpec) -> spaces.Space[Any]:
@@ -45,9 +80,16 @@ def mask_for_space(spec: ActionSpec, mask: Any) -> Any:
 
 def _form(space: spaces.Space[Any], role: str, place: str = "") -> Form:
     is_action = role == "action"
+    if not isinstance(space, spaces.Space):
+        is_old = type(space).__module__.startswith("gym.")
+        advice = "Write `import gymnasium as gym`." if is_old else "Expected a space from gymnasium.spaces."
+        came = "from the old package gym" if is_old else described(space)
+        raise UsageError(f"The {role} space is {came}. {advice}")
     if isinstance(space, spaces.Dict) and all(isinstance(key, str) for key in space):
         has_mask = not place and not is_action and MASK_KEY in space.spaces
-        if keys := tuple(sorted(key for key in space if not (has_mask and key == MASK_KEY))):
+        left_out = {MASK_KEY} if has_mask else set()
+        left_out |= {key for key in space if not is_action and is_text(space[key])}
+        if keys := tuple(sorted(set(space) - left_out)):
             items = tuple(_form(space[key], role, f"{place}[{key!r}]") for key in keys)
             return Form("dict", items=items, keys=keys, has_mask=has_mask)
     if isinstance(space, spaces.Tuple) and len(space):
@@ -66,12 +108,20 @@ def _form(space: spaces.Space[Any], role: str, place: str = "") -> Form:
                 raise UsageError(f"The action{place} takes whole numbers past {MAX_NUMBERS:,}: {space}. Bound it.")
             return _bounded("numbers", space, space.low, space.high)
         is_picture = space.dtype == np.uint8 and len(space.shape) >= 2 and bool((space.high == 255).all())
-        is_last = len(space.shape) == 3 and space.shape[2] < space.shape[0]
-        return Form("channels last" if is_last else "numbers", space.shape, "picture" if is_picture else "")
+        after = _axes_after_the_grid(space.shape)
+        kind: Any = "channels last" if after else "numbers"
+        return Form(kind, space.shape, "picture" if is_picture else "", channel_axes=after or 1)
     raise UsageError(
         f"The {role} space{place and ' at '}{place} is {type(space).__name__}, which simbridge cannot take: {space}. "
-        "It takes Box, Discrete, MultiDiscrete, MultiBinary, and Dict and Tuple of those."
+        "It takes Box, Discrete, MultiDiscrete, MultiBinary, and Dict and Tuple of those. "
+        "Text is left out of an observation where it is one part of a Dict."
     )
+
+
+def _axes_after_the_grid(shape: tuple[int, ...]) -> int:
+    """Rows and columns are the two neighbouring axes whose shorter one is longest, and then the squarer two."""
+    pairs = list(itertools.pairwise(shape))[::-1]
+    return pairs.index(max(pairs, key=lambda pair: (min(pair), -max(pair)))) if pairs else 0
 
 
 def _bounded(kind: str, space: Any, low: Any, high: Any) -> Form:

@@ -3,61 +3,89 @@
 Each worker holds a batch of its own, and poses as one environment whose observation is the bytes of its ports.
 """
 
+import ast
 import contextlib
 import functools
+import inspect
+import io
+import linecache
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
-import time
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import cloudpickle  # type: ignore[import-untyped]
 import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from numpy.typing import NDArray
 
+from simbridge.core import code
 from simbridge.core.errors import GameError, SimbridgeError
-from simbridge.core.protocols import ActMode, BatchedEnv
+from simbridge.core.port import BrainPort
+from simbridge.core.protocols import BatchedEnv
+from simbridge.core.python_batch import PythonBatch
 from simbridge.jit.threads import share_of
-from simbridge.training.actors import RandomActor
 
 MakeBatch = Callable[[int, int], BatchedEnv]
 """From a number of worlds, and the place of the first among them all."""
 
-_SECONDS_FOR_WORKERS = 600e-6  # in a tick, to outweigh the messages
 # A fork needs no `if __name__ == "__main__"` in the user's script, and starts at once.
-_CONTEXT = "fork" if sys.platform == "linux" else None
+_CONTEXT = "fork" if sys.platform == "linux" else "spawn"
 
 
-def is_slow(make: MakeBatch, num_envs: int) -> bool:
-    """By what two more worlds add to a tick of random play. No result depends on the answer."""
-    return (_seconds_a_tick(make, 3) - _seconds_a_tick(make, 1)) / 2 * num_envs > _SECONDS_FOR_WORKERS
+def for_workers(make: MakeBatch) -> MakeBatch | None:
+    """Returns `make` as a worker process can take it, or None if the worlds have to stay in this process."""
+    if multiprocessing.current_process().daemon:  # it may have no children
+        return None
+    if _CONTEXT == "fork":
+        return make
+    if not _script_is_guarded():
+        return None
+    try:
+        return functools.partial(_unpickle_and_make, cloudpickle.dumps(make), code.files_by_module())
+    except (TypeError, pickle.PicklingError):  # a class in the script uses a window, a font or the like
+        return None
 
 
-def _seconds_a_tick(make: MakeBatch, count: int) -> float:
-    with make(count, 0) as env:
-        env.reset(0)
-        actors = [(port, RandomActor(port.action_mapper.spec)) for port in env.brains.values()]
-        times: list[float] = []
-        while len(times) < 30 and sum(times) < 0.1:
-            for port, actor in actors:
-                port.actions[...] = actor.act_batch(port.observations, ActMode.EXPLORE, masks=port.masks)
-            began = time.perf_counter()
-            env.step()
-            times.append(time.perf_counter() - began)
-    return float(np.quantile(times, 0.25))
+def _script_is_guarded() -> bool:
+    """A spawned process runs the main script again, which is safe only if we were called under `if __name__ ...`."""
+    main = sys.modules["__main__"]
+    file, name = getattr(main, "__file__", None), getattr(main.__spec__, "name", "")
+    if not file or name.rpartition(".")[2] == "__main__":  # multiprocessing runs neither again
+        return True
+    guards = [
+        range(node.lineno, (node.end_lineno or 0) + 1)
+        for node in ast.parse("".join(linecache.getlines(file))).body
+        if isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
+    ]
+    calls = [call.lineno for call in inspect.stack(0) if call.frame.f_locals is vars(main)]
+    return any(line in guard for line in calls for guard in guards)
 
 
-class WorkerBatch(BatchedEnv):
-    def __init__(self, make: MakeBatch, num_envs: int, workers: int) -> None:
-        with make(1, 0) as one:
-            self.brains = {name: port.for_worlds(num_envs) for name, port in one.brains.items()}
-            self.time_limit = one.time_limit
-        self.num_envs, self.metrics, self.ended = num_envs, {}, np.zeros(num_envs, np.bool_)
+def _unpickle_and_make(pickled: bytes, files: dict[str, str], count: int, first: int) -> BatchedEnv:
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            return super().find_class(
+                code.module_at(files[module], "game").__name__ if module in files else module, name
+            )
+
+    make: MakeBatch = Unpickler(io.BytesIO(pickled)).load()
+    return make(count, first)
+
+
+class WorkerBatch(PythonBatch):
+    """`brains` are the ports for all the worlds, of which each worker fills its share."""
+
+    def __init__(self, make: MakeBatch, brains: Mapping[str, BrainPort], time_limit: int, workers: int) -> None:
+        any_port = next(iter(brains.values()))
+        super().__init__(brains, num_envs := len(any_port.actions) // any_port.per_world)
+        self.time_limit = time_limit
         self._parts = parts = [share_of(num_envs, part, workers) for part in range(workers)]
         self._inputs, self._outputs = (
             [_bytes_of(arrays(self), num_envs, *part) for part in parts] for arrays in (_inputs, _outputs)
@@ -68,6 +96,7 @@ class WorkerBatch(BatchedEnv):
         makers = [functools.partial(_Worker, make, stop - start, start, *sizes) for start, stop in parts]
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # our own threads are safe to fork
             self._workers = AsyncVectorEnv(makers, copy=False, context=_CONTEXT, autoreset_mode=AutoresetMode.DISABLED)
+        self.closing.callback(self._end_workers)
 
     def reset(self, seed: int | None = None) -> None:
         self._take(lambda: self._workers.reset(options={"seed": seed}))
@@ -77,7 +106,7 @@ class WorkerBatch(BatchedEnv):
             _pack(views, row)
         self._take(lambda: self._workers.step(self._actions))
 
-    def close(self) -> None:
+    def _end_workers(self) -> None:
         if self._is_between_calls:
             with contextlib.suppress(EOFError, ConnectionError):
                 self._workers.close()
@@ -99,8 +128,8 @@ class WorkerBatch(BatchedEnv):
         for views, row in zip(self._outputs, rows, strict=True):
             _unpack(row, views)
         for (start, stop), metrics in zip(self._parts, info.get("metrics", ()), strict=False):
-            for name, values in metrics or ():
-                self.metrics.setdefault(name, np.zeros(self.num_envs))[start:stop] = values  # type: ignore[attr-defined]
+            for world in self.ended[start:stop].nonzero()[0].tolist() if metrics else ():
+                self._record(start + world, {name: values[world] for name, values in metrics})
 
 
 class _Worker(gymnasium.Env[Any, Any]):
@@ -109,6 +138,7 @@ class _Worker(gymnasium.Env[Any, Any]):
     def __init__(self, make: MakeBatch, count: int, first: int, input_size: int, output_size: int) -> None:
         self._make = functools.partial(make, count, first)
         self._batch: BatchedEnv | None = None
+        self.metadata = {}  # Gymnasium 1.1 writes the autoreset mode here, and the default is shared by every Env
         self.action_space = gymnasium.spaces.Box(0, 255, (input_size,), np.uint8)
         self.observation_space = gymnasium.spaces.Box(0, 255, (output_size,), np.uint8)
         self._row = np.zeros(output_size, np.uint8)
@@ -118,7 +148,6 @@ class _Worker(gymnasium.Env[Any, Any]):
                 os.setpgid(0, 0)  # a signal to the trainer's group must leave it time to save
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", SDL_NO_SIGNAL_HANDLERS="1")
-            np.random.seed()  # a fork would repeat its siblings' numbers
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         def start() -> None:

@@ -17,6 +17,8 @@ import platformdirs
 
 from simbridge.core.errors import UsageError, unknown
 
+_MADE_UP = "simbridge_file_"
+
 
 def source_of(function: Any) -> str:
     """`module:name` or `FILE.py:name`. Empty for a function that cannot be imported, such as a lambda."""
@@ -34,7 +36,7 @@ def source_in(module: ModuleType, name: str) -> str:
 
 def function_at(source: str, what: str) -> Any:
     place, _, name = source.rpartition(":")
-    if not place:
+    if not place or looks_like_a_path(name):
         raise UsageError(f"A {what} is named as module:name or FILE.py:name, not {source!r}.")
     module = module_at(place, what)
     if not callable(function := getattr(module, name, None)):
@@ -43,9 +45,22 @@ def function_at(source: str, what: str) -> Any:
     return function
 
 
+def looks_like_a_path(text: str) -> bool:
+    """Returns whether the text has the path separator of any system, which no `module:name` has."""
+    return "/" in text or "\\" in text
+
+
+def files_by_module() -> dict[str, str]:
+    """Lists the files that were imported under made-up names, which another process can import only by path."""
+    made_up = [name for name in sys.modules if name.startswith(_MADE_UP)]
+    return {name: str(sys.modules[name].__file__) for name in made_up}
+
+
 def module_at(place: str, what: str) -> ModuleType:
     if place.endswith(".py"):
         return _import_file(Path(place).resolve(), what)
+    if not place or place.startswith(".") or looks_like_a_path(place):
+        raise UsageError(f"There is no module {place!r} to take a {what} from. Name a file as FILE.py.")
     if "" not in sys.path:
         sys.path.append("")  # the working folder, as for `python -m`
     try:
@@ -75,7 +90,7 @@ def _note_of(source: str) -> Path:
 def _import_file(file: Path, what: str) -> ModuleType:
     if not file.is_file():
         raise UsageError(f"There is no {what} file {file}.")
-    name = f"simbridge_file_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
+    name = _MADE_UP + hashlib.sha256(bytes(file)).hexdigest()[:8]
     for module in sys.modules.get(name), sys.modules.get("__main__"), sys.modules.get(file.stem):
         if module and Path(getattr(module, "__file__", None) or "").resolve() == file:
             return module

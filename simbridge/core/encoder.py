@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from simbridge.core.arrays import Floats
 from simbridge.core.errors import UsageError
+from simbridge.core.returned import MisfitError, as_numbers, described
 from simbridge.core.specs import ObservationSpec, Part
 
 
@@ -37,14 +38,18 @@ class ObservationEncoder:
         return cls(ObservationSpec(parts_returned_by(read)), read)
 
     def encode(self, observation: Any) -> Floats:
-        numbers = self._read(observation) if self._read else observation
-        try:
-            row = np.array(numbers, np.float32).ravel()
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"An observation must be numbers ({self.spec}): {error}") from None
-        if len(row) != self.size:
-            raise UsageError(f"Expected an observation of {self.size} numbers ({self.spec}), but got {len(row)}.")
+        row = np.empty(self.size, np.float32)
+        self.encode_into(observation, row)
         return row
+
+    def encode_into(self, observation: Any, row: Floats) -> None:
+        value = self._read(observation) if self._read else observation
+        numbers = as_numbers(value)
+        if numbers is None:
+            raise MisfitError("observation", described(value), f"numbers ({self.spec})")
+        if numbers.size != self.size:
+            raise MisfitError("observation", f"{numbers.size} number(s)", f"{self.size} numbers ({self.spec})")
+        row[:] = numbers.ravel()
 
     def mask_in(self, observation: Any) -> ArrayLike | None:
         """For observations that carry their own."""

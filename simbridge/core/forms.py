@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from simbridge.core.arrays import Flags, Floats
 from simbridge.core.encoder import ObservationEncoder
-from simbridge.core.errors import UsageError
 from simbridge.core.mappers import ActionMapper, EncodedActionMapper
+from simbridge.core.returned import MisfitError, as_numbers, described
 from simbridge.core.specs import ActionSpec, Branch, Form, ObservationSpec, Part, Range
 
 MASK_KEY = "action_mask"
@@ -24,35 +24,81 @@ class FormEncoder(ObservationEncoder):
     """Numbers stay as they are, a choice is one-hot, and a picture becomes [channel, row, column] from 0 to 1."""
 
     def __init__(self, form: Form) -> None:
-        self._form, self._leaves = form, list(_leaves(form))
-        super().__init__(
-            ObservationSpec(tuple(Part(_name(path, "observation"), _shape(leaf)) for path, leaf in self._leaves), form)
-        )
+        self._form, leaves = form, [_LeafEncoder(path, leaf) for path, leaf in _leaves(form)]
+        super().__init__(ObservationSpec(tuple(leaf.part for leaf in leaves), form))
+        edges = itertools.accumulate((part.size for part in self.spec.parts), initial=0)
+        self.leaves = list(zip(leaves, itertools.starmap(slice, itertools.pairwise(edges)), strict=True))
+        """Each part's encoder, and its columns of a row."""
         self._is_plain = form.kind == "numbers" and not form.dtype
-        edges = list(itertools.accumulate((part.size for part in self.spec.parts), initial=0))
-        self._columns = list(itertools.starmap(slice, itertools.pairwise(edges)))
 
-    def encode(self, observation: Any) -> Floats:
-        row = np.empty((1, self.size), np.float32)
-        self.encode_batch(observation, row)
-        return row[0]  # type: ignore[no-any-return]
-
-    def encode_batch(self, observations: Any, out: Floats) -> None:
-        """Each leaf has a row for each of `out`, as from a vector environment."""
-        if self._is_plain and getattr(observations, "shape", None) == out.shape:
-            out[...] = observations
+    def encode_into(self, observation: Any, row: Floats) -> None:
+        """`row` may also be many rows, for observations that a vector environment has stacked."""
+        is_array = self._is_plain and type(observation) is np.ndarray
+        if is_array and observation.shape == row.shape and observation.dtype.kind == "f":
+            row[...] = observation
             return
-        for (path, leaf), columns, part in zip(self._leaves, self._columns, self.spec.parts, strict=True):
-            try:
-                numbers = observations
-                for key in path:
-                    numbers = numbers[key]
-                _encode(leaf, np.asarray(numbers).reshape(len(out), *leaf.shape), out[:, columns])
-            except (LookupError, TypeError, ValueError) as error:
-                raise UsageError(f"The observation {part.name!r} does not fit its space: {error!r}") from None
+        for leaf, columns in self.leaves:
+            leaf.encode_into(_part_at(leaf.path, observation), row[..., columns])
 
     def mask_in(self, observation: Any) -> ArrayLike | None:
-        return flat_mask(observation[MASK_KEY]) if self._form.has_mask else None
+        return flat_mask(_part_at((MASK_KEY,), observation)) if self._form.has_mask else None
+
+    def sources(self) -> Any:
+        """For each number of a row, returns the place that it would have if no axes were moved."""
+        places = np.arange(self.size)
+        return np.concatenate([leaf.channels_first(places[columns]).ravel() for leaf, columns in self.leaves])
+
+
+class _LeafEncoder:
+    """Encodes the value of one `Box`, or of one space of choices."""
+
+    def __init__(self, path: Path, form: Form) -> None:
+        self.path, self._form = path, form
+        self._low, self._high = (np.array(bound, np.int64) for bound in _whole_bounds(form))
+        counts = self._high - self._low + 1
+        self._offsets = counts.cumsum() - counts - self._low
+        self._one_choice = range(self._low[0], self._high[0] + 1) if len(counts) == 1 else range(0)
+        shape = (int(counts.sum()),) if form.kind == "choices" else form.shape
+        if form.kind == "channels last":
+            *stacks, rows, columns = shape[: -form.channel_axes]
+            self._split = math.prod(stacks), rows * columns, math.prod(shape[-form.channel_axes :])
+            shape = self._split[0] * self._split[2], rows, columns
+        self.part = Part(_name(path, "observation"), shape)
+
+    def encode_into(self, value: Any, out: Floats) -> None:
+        if isinstance(value, int | np.integer) and int(value) in self._one_choice and out.ndim == 1:
+            out.fill(0)
+            out[int(value) - self._one_choice.start] = 1
+            return
+        form, numbers = self._form, as_numbers(value)
+        if numbers is None or not _fits(numbers.shape, (*out.shape[:-1], *form.shape)):
+            shape = (*out.shape[:-1], *form.shape)
+            raise self._misfit(described(value), f"numbers of shape {shape}" if shape else "one number")
+        if form.kind == "choices":
+            self._one_hot(numbers.reshape(-1, len(self._low)), out.reshape(-1, out.shape[-1]))
+            return
+        out[...] = self.channels_first(numbers).reshape(out.shape)
+        if form.dtype == "picture":
+            if numbers.dtype.kind == "f" and numbers.max() <= 1 and (numbers % 1).any():
+                raise self._misfit("fractions from 0 to 1", "whole numbers from 0 to 255, since its space is of uint8")
+            out *= np.float32(1 / 255)
+
+    def channels_first(self, numbers: Any) -> Any:
+        return numbers.reshape(-1, *self._split).swapaxes(2, 3) if self._form.kind == "channels last" else numbers
+
+    def _one_hot(self, chosen: Any, out: Floats) -> None:
+        is_wrong = (chosen < self._low) | (chosen > self._high)
+        if chosen.dtype.kind == "f":
+            is_wrong |= chosen != chosen.round()
+        if is_wrong.any():
+            row, column = np.argwhere(is_wrong)[0]
+            came = described(chosen[row, column]) + f" at index {column}" * (len(self._low) > 1)
+            raise self._misfit(came, f"a whole number from {self._low[column]} to {self._high[column]}")
+        out.fill(0)
+        out[np.arange(len(out))[:, None], chosen.astype(np.int64) + self._offsets] = 1
+
+    def _misfit(self, came: str, expected: str) -> MisfitError:
+        return MisfitError(_subscripted(self.path), came, expected)
 
 
 class FormMapper:
@@ -105,9 +151,33 @@ def flat_mask(mask: Any) -> Flags:
     """From one array, or from one for each branch."""
     if isinstance(mask, Mapping):
         mask = [mask[key] for key in sorted(mask)]
-    if isinstance(mask, tuple | list):
+    if isinstance(mask, tuple | list) and any(isinstance(part, Sized) for part in mask):
         return np.concatenate([flat_mask(part) for part in mask])
-    return np.asarray(mask, np.bool_).ravel()
+    if (numbers := as_numbers(mask)) is None:
+        raise MisfitError("action mask", described(mask), "a flag for each choice")
+    return numbers.astype(np.bool_).ravel()  # type: ignore[no-any-return]
+
+
+def _part_at(path: Path, observation: Any) -> Any:
+    for depth, key in enumerate(path):
+        try:
+            observation = observation[key]
+        except (LookupError, TypeError, ValueError):
+            expected = f"a dict with the key {key!r}" if isinstance(key, str) else f"a tuple with an item {key}"
+            raise MisfitError(_subscripted(path[:depth]), described(observation), expected) from None
+    return observation
+
+
+def _subscripted(path: Path) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def _fits(shape: tuple[int, ...], expected: tuple[int, ...]) -> bool:
+    """Axes of length 1 don't count, and a flat array stands for any shape. Swapped axes would scramble a picture."""
+    if shape == expected:
+        return True
+    long_axes = [[length for length in each if length != 1] for each in (shape, expected)]
+    return math.prod(shape) == math.prod(expected) and (long_axes[0] == long_axes[1] or min(map(len, long_axes)) == 1)
 
 
 def _children(form: Form) -> Iterator[tuple[str | int, Form]]:
@@ -131,23 +201,3 @@ def _whole_bounds(leaf: Form) -> tuple[list[int], list[int]]:
 
 def _bound(number: float) -> float:
     return math.copysign(math.inf, number) if abs(number) > _ENDLESS else number
-
-
-def _shape(leaf: Form) -> tuple[int, ...]:
-    if leaf.kind == "choices":
-        return (int(sum(leaf.high) - sum(leaf.low)) + len(leaf.low),)
-    return (leaf.shape[2], *leaf.shape[:2]) if leaf.kind == "channels last" else leaf.shape
-
-
-def _encode(leaf: Form, numbers: Any, out: Floats) -> None:
-    if leaf.kind == "choices":
-        out[...], start = 0, 0
-        for column, low, high in zip(numbers.reshape(len(out), -1).T, *_whole_bounds(leaf), strict=True):
-            if column.min() < low or column.max() > high:
-                raise ValueError(f"it is from {low} to {high}, not {column.tolist()}")
-            out[np.arange(len(out)), start + column.astype(np.intp) - low] = 1
-            start += high - low + 1
-        return
-    out[...] = (np.moveaxis(numbers, 3, 1) if leaf.kind == "channels last" else numbers).reshape(out.shape)
-    if leaf.dtype == "picture":
-        out *= np.float32(1 / 255)

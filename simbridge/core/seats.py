@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from simbridge.core.arrays import Doubles
-from simbridge.core.env import Env
+from simbridge.core.env import Env, Step
 from simbridge.core.errors import UsageError
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import BatchedEnv
+from simbridge.core.python_batch import PythonBatch, write_mask
+from simbridge.core.returned import EnvError, MisfitError, as_flag, as_reward, described
 
 AGENT = "agent"
 """The name of the brain in an environment that has only one."""
@@ -35,22 +35,21 @@ class Seat:
         self._write(port.observations, port.masks, observation, mask)
         port.deciding[row] = self.is_open = True
 
-    def end(self, observation: Any, terminated: bool, *, won: bool = False, mask: ArrayLike | None = None) -> None:
+    def end(self, observation: Any, terminated: bool, *, mask: ArrayLike | None = None) -> None:
         """The observation may be None if the life is terminated."""
         port, row = self.port, self.row
         if observation is not None:
             self._write(port.final_observations, port.final_masks, observation, mask)
         self._close()
-        port.terminated[row], port.truncated[row], port.won[row], self.is_open = terminated, not terminated, won, False
+        port.terminated[row], port.truncated[row], self.is_open = terminated, not terminated, False
 
     def _close(self) -> None:
         self.port.closed[self.row], self.port.rewards[self.row], self.earned = self.is_open, self.earned, 0.0
 
     def _write(self, observations: Any, masks: Any, observation: Any, mask: ArrayLike | None) -> None:
-        observations[self.row] = self.port.encoder.encode(observation)
-        if masks is not None:
-            mask = self.port.encoder.mask_in(observation) if mask is None else mask
-            masks[self.row] = True if mask is None else mask
+        encoder = self.port.encoder
+        encoder.encode_into(observation, observations[self.row])
+        write_mask(self.port, masks, self.row, encoder.mask_in(observation) if mask is None else mask)
 
 
 Seats = Mapping[str, Sequence[Seat]]
@@ -64,13 +63,10 @@ class SeatedWorld(Protocol):
         """If the episode has ended, it ends every life, and returns the game's metrics."""
 
 
-class SeatedBatch(BatchedEnv):
-    """With a seed, world `n` of them all starts from `seed + n`. `first` is the number of this batch's first."""
-
+class SeatedBatch(PythonBatch):
     def __init__(self, worlds: Sequence[SeatedWorld], brains: Mapping[str, BrainPort], first: int = 0) -> None:
-        self.worlds, self.brains, self.num_envs, self._first = worlds, brains, len(worlds), first
-        self.ended = np.zeros(len(worlds), np.bool_)
-        self.metrics: dict[str, Doubles] = {}
+        super().__init__(brains, len(worlds), first)
+        self.worlds = worlds
         self.seats = [
             {
                 name: [Seat(port, world * port.per_world + k) for k in range(port.per_world)]
@@ -81,17 +77,19 @@ class SeatedBatch(BatchedEnv):
 
     def reset(self, seed: int | None = None) -> None:
         self._clear()
-        for number, (world, seats) in enumerate(zip(self.worlds, self.seats, strict=True), self._first):
-            _start(world, seats, None if seed is None else seed + number)
+        with self._random.seeded(seed) as numbers:
+            for number in numbers:
+                _start(self.worlds[number], self.seats[number], None if seed is None else seed + self._first + number)
 
     def step(self) -> None:
         self._clear()
-        for number, (world, seats) in enumerate(zip(self.worlds, self.seats, strict=True)):
-            if (metrics := world.step(seats)) is not None:
-                self.ended[number] = True
-                for name, value in metrics.items():
-                    self.metrics.setdefault(name, np.zeros(self.num_envs))[number] = value
-                _start(world, seats, None)
+        with self._random as numbers:
+            for number in numbers:
+                world, seats = self.worlds[number], self.seats[number]
+                if (metrics := world.step(seats)) is not None:
+                    self.ended[number] = True
+                    self._record(number, metrics)
+                    _start(world, seats, None)
 
     def _clear(self) -> None:
         self.ended.fill(False)
@@ -112,16 +110,28 @@ class _EnvWorld:
 
     def reset(self, seats: Seats, seed: int | None) -> None:
         observation = self._env.reset() if seed is None else self._env.reset_with_index(seed)
-        seats[AGENT][0].ask(observation, self._env.mask())
+        self.begin(seats, observation)
+
+    def begin(self, seats: Seats, observation: Any) -> None:
+        try:
+            seats[AGENT][0].ask(observation, self._env.mask())
+        except MisfitError as error:
+            raise error.from_method(f"{type(self._env).__name__}.reset") from None
 
     def step(self, seats: Seats) -> Mapping[str, float] | None:
         (seat,) = seats[AGENT]
         step = self._env.step(seat.action())
-        seat.earned += step.reward
-        if step.is_done:
-            seat.end(step.observation, step.terminated, mask=None if step.terminated else self._env.mask())
-            return step.record
-        seat.ask(step.observation, self._env.mask())
+        if not isinstance(step, Step):
+            raise EnvError(f"{type(self._env).__name__}.step returned {described(step)}. Expected a simbridge.Step.")
+        try:
+            seat.earned += step.reward if isinstance(step.reward, float) else as_reward(step.reward)
+            terminated = as_flag(step.terminated, "terminated")
+            if terminated or as_flag(step.truncated, "truncated"):
+                seat.end(step.observation, terminated, mask=None if terminated else self._env.mask())
+                return step.record
+            seat.ask(step.observation, self._env.mask())
+        except MisfitError as error:
+            raise error.from_method(f"{type(self._env).__name__}.step") from None
         return None
 
 
@@ -134,9 +144,14 @@ def batched(env: BatchedEnv | Env | Sequence[Env], first: int = 0) -> BatchedEnv
         raise UsageError(
             f"Expected Worlds, an Env or a list of them, not {env!r}. simbridge.make_env takes other kinds."
         )
-    starts = [one.reset() for one in envs]
+    return batch_of_envs(envs, first)
+
+
+def batch_of_envs(envs: Sequence[Env], first: int = 0) -> SeatedBatch:
+    """Resets the environments, and makes a batch of them."""
+    starts, worlds = [one.reset() for one in envs], list(map(_EnvWorld, envs))
     port = BrainPort(envs[0].encoder, envs[0].action_mapper, len(envs), masked=envs[0].mask() is not None)
-    batch = SeatedBatch(list(map(_EnvWorld, envs)), {AGENT: port}, first)
-    for one, start, seats in zip(envs, starts, batch.seats, strict=True):
-        seats[AGENT][0].ask(start, one.mask())
+    batch = SeatedBatch(worlds, {AGENT: port}, first)
+    for world, start, seats in zip(worlds, starts, batch.seats, strict=True):
+        world.begin(seats, start)
     return batch

@@ -34,6 +34,8 @@ class Form(msgspec.Struct, frozen=True, omit_defaults=True):
     items: tuple["Form", ...] = ()
     keys: tuple[str, ...] = ()
     has_mask: bool = False
+    channel_axes: int = 1
+    """With "channels last", how many axes follow the rows and columns."""
 
     @property
     def has_pictures(self) -> bool:

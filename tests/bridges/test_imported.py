@@ -13,6 +13,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import simbridge
 from simbridge import AgentEnvLoop, GameError, RandomActor, UsageError
 from simbridge.bridges.from_gymnasium import GymnasiumBatch
+from simbridge.bridges.imported_batch import Traits
 from simbridge.bridges.spaces import encoder_of, mapper_of
 from simbridge.bridges.workers import WorkerBatch
 from simbridge.core.seats import batched
@@ -153,7 +154,8 @@ def test_pictures_get_a_convolutional_network():
 @pytest.mark.parametrize(
     ("observation", "action", "algo", "message"),
     [
-        (spaces.Dict(name=spaces.Text(5)), spaces.Discrete(2), "ppo", r"observation space at \['name'\] is Text"),
+        (spaces.Dict(a=spaces.Sequence(spaces.Discrete(2))), spaces.Discrete(2), "ppo", r"at \['a'\] is Sequence"),
+        (spaces.Text(5), spaces.Discrete(2), "ppo", "observation space is Text"),
         (spaces.Discrete(2), spaces.Sequence(spaces.Discrete(2)), "ppo", "action space is Sequence"),
         (
             spaces.Discrete(2),
@@ -211,7 +213,7 @@ def test_masks_are_found_and_follow_each_observation(place, mode):
 
 def test_workers_give_the_same_steps_as_one_process():
     def make(count, first):
-        return GymnasiumBatch.of([gymnasium.make("Taxi-v4") for _ in range(count)], first)
+        return GymnasiumBatch([gymnasium.make("Taxi-v4") for _ in range(count)], first, {"agent": Traits(masked=True)})
 
     def steps_of(env):
         with env:
@@ -222,7 +224,7 @@ def test_workers_give_the_same_steps_as_one_process():
             for step in steps
         ]
 
-    assert steps_of(WorkerBatch(make, 5, 2)) == steps_of(make(5, 0))
+    assert steps_of(WorkerBatch(make, make(5, 0).brains, 0, 2)) == steps_of(make(5, 0))
 
 
 @pytest.mark.parametrize(
@@ -313,7 +315,10 @@ def test_a_reward_for_the_dead_does_not_reach_their_next_life():
 
 
 def test_metrics_come_back_from_workers():
-    with WorkerBatch(lambda count, first: batched([TestEnv(1 + first + k) for k in range(count)]), 3, 2) as env:
+    def make(count, first):
+        return batched([TestEnv(1 + first + k) for k in range(count)])
+
+    with WorkerBatch(make, make(3, 0).brains, 0, 2) as env:
         env.reset(0)
         AgentEnvLoop(env, TestAgent()).run_steps(9)
         assert env.metrics["count"].tolist() == [1, 2, 3]

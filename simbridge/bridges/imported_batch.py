@@ -1,0 +1,71 @@
+"""What the batches of Gymnasium's and PettingZoo's environments share."""
+
+import functools
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simbridge.bridges import spaces
+from simbridge.core.forms import MASK_KEY, FormEncoder, flat_mask
+from simbridge.core.port import BrainPort
+from simbridge.core.python_batch import PythonBatch
+from simbridge.core.specs import Form
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What an environment's spaces don't say about a brain. A trial finds it out, or a stored run settles it."""
+
+    masked: bool = False
+    sides: tuple[int, ...] = ()
+    """The side of each seat. Empty if they are all one team."""
+    rivals: tuple[str, ...] = ()
+    """The other brains that it plays against."""
+    agents: tuple[Any, ...] = ()
+    """The agents that it plays for. Empty if those follow from their names."""
+    form: Form | None = None
+    """The observation's form in a stored run."""
+
+
+class ImportedBatch(PythonBatch):
+    observation_spaces: Mapping[str, Any]
+    """By brain."""
+
+    def checksum(self) -> int:
+        """Replays of every format hold checksums of observations whose numbers are in the order of format 1."""
+        total = 0
+        for port in self.brains.values():
+            rows = port.observations[: port.per_world][port.deciding[: port.per_world]]
+            total += zlib.crc32(rows.take(_format_1_order(port.encoder), axis=1).data)
+        return total
+
+
+def port_for(
+    observation_space: Any, action_space: Any, num_envs: int, traits: Traits, *, seats: int = 1, steady: bool
+) -> BrainPort:
+    encoder, mapper = spaces.encoder_of(observation_space), spaces.mapper_of(action_space)
+    return with_traits(BrainPort(encoder, mapper, 1, sides=(0,) * seats, steady=steady), traits, num_envs)
+
+
+def with_traits(port: BrainPort, traits: Traits, num_envs: int) -> BrainPort:
+    """Returns a new port for the same brain. A stored form is kept if only its choice of channel axes differs."""
+    form, stored = port.encoder.spec.form, traits.form
+    keeps_stored = form and stored and spaces.as_in_format_1(stored) == spaces.as_in_format_1(form)
+    return BrainPort(
+        FormEncoder(stored) if stored and keeps_stored else port.encoder, port.action_mapper, num_envs,
+        sides=traits.sides or port.sides, masked=traits.masked or port.masks is not None, steady=port.steady,
+    )  # fmt: skip
+
+
+def mask_in_info(info: Mapping[str, Any]) -> Any:
+    mask = info.get(MASK_KEY)
+    return None if mask is None else flat_mask(mask)
+
+
+@functools.lru_cache(8)
+def _format_1_order(encoder: FormEncoder) -> Any:
+    assert encoder.spec.form
+    return np.argsort(encoder.sources())[FormEncoder(spaces.as_in_format_1(encoder.spec.form)).sources()]

@@ -1,0 +1,88 @@
+"""Lets an environment that has the older Gym signatures be called with today's."""
+
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+
+from simbridge.core.returned import TIME_LIMIT_KEY, EnvError, described
+
+
+class Modernised:
+    """Gives `reset` a seed and options only if it takes them, and fills in what `reset` and `step` leave out."""
+
+    def __init__(self, env: Any) -> None:
+        self.env, self._name = env, name_of(env)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "env"), name)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
+        result = reset_with_seed(self.env, seed, options)
+        return result if self._has_info(result) else (result, {})
+
+    def step(self, action: Any) -> Any:
+        return five_values(self.env.step(action), self._name)
+
+    def _has_info(self, result: Any) -> bool:
+        if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
+            return False
+        space = self.env.observation_space
+        is_a_pair = isinstance(space, spaces.Tuple) and len(space) == 2 and isinstance(space[1], spaces.Dict)
+        return not (is_a_pair and set(result[1] or ()) == set(space[1]))
+
+
+def modernise_inside(env: Any) -> None:
+    """Gymnasium's wrappers call what they wrap with today's signatures, so a hand-written layer gets an adapter."""
+    while isinstance(env, gymnasium.Wrapper):
+        inner = env.env
+        if isinstance(inner, Modernised):
+            inner = inner.env
+        elif not _is_gymnasiums(inner) and (_is_gymnasiums(env) or not _takes(inner.reset, "options")):
+            env.env = Modernised(inner)  # type: ignore[assignment]
+        env = inner
+
+
+def reset_with_seed(env: Any, seed: int | None, options: Any = None) -> Any:
+    """Calls `reset` with those of the two arguments that it takes. Without a `seed`, it may have a method for one."""
+    arguments = {name: value for name, value in (("seed", seed), ("options", options)) if _takes(env.reset, name)}
+    if seed is not None and "seed" not in arguments and callable(getattr(env, "seed", None)):
+        env.seed(seed)
+    return env.reset(**arguments)
+
+
+def five_values(result: Any, name: str) -> Any:
+    """Splits the older `done` into `terminated` and `truncated`."""
+    count = len(result) if isinstance(result, tuple | list) else 0
+    if count == 5:
+        return result
+    if count != 4 or not isinstance(result[3], Mapping | None):
+        raise EnvError(
+            f"{name}.step returned {described(result)}. Expected (observation, reward, terminated, truncated, info)."
+        )
+    observation, reward, done, info = result
+    is_timed_out = bool(info and info.get(TIME_LIMIT_KEY))
+    return observation, reward, False if is_timed_out else done, done if is_timed_out else False, info
+
+
+def name_of(env: Any) -> str:
+    """Returns the name of the class inside any wrappers."""
+    return type(getattr(env, "unwrapped", env)).__name__
+
+
+def _is_gymnasiums(env: Any) -> bool:
+    return type(env).__module__.startswith("gymnasium.")
+
+
+def _takes(method: Any, name: str) -> bool:
+    names = _parameters(getattr(method, "__func__", method))
+    return name in names or "**" in names
+
+
+@functools.lru_cache(256)
+def _parameters(function: Any) -> frozenset[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return frozenset("**" if parameter.kind is parameter.VAR_KEYWORD else parameter.name for parameter in parameters)
