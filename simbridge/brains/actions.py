@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from simbridge.core.mappers import ContinuousActionMapper, DiscreteActionMapper
 from simbridge.core.specs import ActionSpec
 from simbridge.ecs.columns import Table
 from simbridge.ecs.components import field_owners
+from simbridge.ecs.fields import as_stored
 from simbridge.ecs.settings import fits
 
 
@@ -39,6 +41,8 @@ class ActionFields:
             values = self.choices.get(name, [0.5])
             if field.shape or field.is_reference or not all(fits(field.type, value) for value in values):
                 raise GameError(f"{brain.kind.__name__}.{name} cannot hold its action, {brain.actions[name]!r}.")
+            if field.type is float and name in self.choices:
+                _keep_exact(table, name, values)
         self.defaults = {name: table.columns[name].default for name in self.names}
         for name in brain.masks.keys() - discrete.keys():
             raise GameError(unknown("discrete action to mask", name, discrete))
@@ -54,6 +58,15 @@ class ActionFields:
         if name in self.bounds:
             return float(value)
         return self.choices[name].index(value) if value in self.choices[name] else 0
+
+
+def _keep_exact(table: Table, name: str, choices: Any) -> None:
+    """Has a float field read as exactly the choice that was stored in it, so that `car.turn == 0.1` can hold."""
+    if len(set(map(as_stored, choices))) < len(set(choices)):
+        raise GameError(f"Some choices of {table.cls.__name__}.{name} are too close for its 32 bits to tell apart.")
+    column = table.columns[name]
+    inexact = tuple(float(choice) for choice in choices if as_stored(choice) != float(choice))
+    table.columns[name] = replace(column, field=replace(column.field, choices=inexact))
 
 
 def decoder(values: tuple[Any, ...], value_type: Any, masked: bool) -> Callable[[Any], None]:
@@ -103,4 +116,4 @@ def encode_range(action: Any) -> None:
 
 
 def _table(values: tuple[Any, ...], value_type: Any) -> Any:
-    return np.array(values, np.float32).astype(np.float64) if value_type is float else np.array(values, np.int64)
+    return np.array(values, np.float64 if value_type is float else np.int64)

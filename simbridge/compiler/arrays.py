@@ -28,6 +28,9 @@ class ArrayType(types.IterableType):
     def iterator_type(self) -> Any:
         return _ArrayCursorType(self)
 
+    def field_behind(self, attribute: str | None) -> Field | None:
+        return None if attribute else self.field
+
     def item_type(self, indices: int) -> Any:
         rest = self.field.shape[indices:]
         return ArrayType(replace(self.field, shape=rest), self.tags) if rest else handles.read_type(self.field)
@@ -36,6 +39,7 @@ class ArrayType(types.IterableType):
 class _ArrayCursorType(types.SimpleIteratorType):
     def __init__(self, source: ArrayType) -> None:
         self.source = source
+        self.most_items = source.field.shape[0]
         super().__init__(f"Cursor_{source}", source.item_type(1))
 
 
@@ -89,7 +93,8 @@ def _checked_indices(context: Any, builder: Any, array_type: ArrayType, index_ty
     return indices
 
 
-def _put(builder: Any, array_type: ArrayType, cell: Any, value: Any) -> None:
+def _put(context: Any, builder: Any, array_type: ArrayType, cell: Any, value: Any) -> None:
+    handles.require_fit(context, builder, "The Array", array_type.field, value)
     handles.tagged(builder, builder.store(handles.narrow(builder, array_type.field, value), cell), array_type.tags)
 
 
@@ -126,7 +131,7 @@ class _SetItem(AbstractTemplate):
 def _set_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array_type = signature.args[0]
     indices = _checked_indices(context, builder, array_type, signature.args[1], arguments[1])
-    _put(builder, array_type, _element(builder, array_type, arguments[0], indices), arguments[2])
+    _put(context, builder, array_type, _element(builder, array_type, arguments[0], indices), arguments[2])
     return context.get_dummy_value()
 
 
@@ -135,7 +140,7 @@ def _fill(_: Any, array: ArrayType, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = _element(builder, array, arguments[0], [])
         with cgutils.for_range(builder, INT(math.prod(array.field.shape))) as loop:
-            _put(builder, array, builder.gep(first, [loop.index], inbounds=True), arguments[1])
+            _put(context, builder, array, builder.gep(first, [loop.index], inbounds=True), arguments[1])
         return context.get_dummy_value()
 
     handles.vet_number("this Array", array.field, value)

@@ -20,6 +20,7 @@ from simbridge.core.errors import unknown
 from simbridge.ecs.columns import View
 from simbridge.ecs.components import Component, field_owners
 from simbridge.jit.compile import GAME, helper
+from simbridge.jit.lowering import GameBuilder
 
 
 def field_type(entity: EntityType, name: str) -> Any:
@@ -88,15 +89,19 @@ def _get(context: Any, builder: Any, entity: EntityType, value: Any, name: str) 
 
 @lower_setattr_generic(EntityType)
 def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
-    _write(context, builder, signature.args[0], unpack(builder, arguments[0]), name, signature.args[1], arguments[1])
+    (entity, value_type), (handle, value) = signature.args, arguments
+    # The engine's own counters and random keys wrap around.
+    _write(context, builder, entity, unpack(builder, handle), name, value_type, value, isinstance(builder, GameBuilder))
 
 
 def _write(
-    context: Any, builder: Any, entity: EntityType, place: Place, name: str, value_type: Any, value: Any
+    context: Any, builder: Any, entity: EntityType, place: Place, name: str, value_type: Any, value: Any, checked: bool
 ) -> None:
     wanted = field_type(entity, name)
     value = context.cast(builder, value, value_type, wanted)
     if not isinstance(wanted, types.Optional):
+        if checked:
+            handles.require_fit(context, builder, f"{entity.view.cls.__name__}.{name}", entity.view.fields[name], value)
         handles.store(builder, entity.view, name, place, value)
         return
     handles.store(builder, entity.view, name, place, INT(0))
@@ -152,7 +157,7 @@ def _assign(typing_context: Any, entity: EntityType, values: Any) -> Any:
         for name in field_owners(cls) if entity.view.spans else ():
             if name in given:
                 value = builder.extract_value(arguments[1], given[name])
-                _write(context, builder, entity, place, name, values[given[name]], value)
+                _write(context, builder, entity, place, name, values[given[name]], value, checked=True)
             else:
                 column = entity.view.spans[0].columns[name]
                 default = handles.stored_type(column.field)(np.dtype(column.field.dtype).type(column.default).item())

@@ -1,11 +1,14 @@
 """The numba types of what systems receive, and the code that finds their numbers in memory."""
 
+import enum
 import inspect
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, errors, types
 from numba.core.imputils import lower_cast
@@ -15,10 +18,11 @@ from numba.extending import models, register_model
 from simbridge import ecs
 from simbridge.compiler.blending import SAFE_TO_BLEND
 from simbridge.ecs.columns import CONSTANT, IN_TILE, Column, Selection, Span, View
-from simbridge.ecs.fields import Field
+from simbridge.ecs.fields import LARGEST_INT, SMALLEST_INT, Field, FieldOverflowError, as_stored
 from simbridge.ecs.layout import Layout
 from simbridge.ecs.parameters import Events
 from simbridge.ecs.stages import Ring
+from simbridge.jit.arithmetic import is_outside
 from simbridge.jit.reach import fingerprint, source_hash
 
 INT = ir.IntType(64)
@@ -37,7 +41,8 @@ class Schema:
         members = [(base.__name__, _members(base)) for base in bases if base is not Generic]
         ancestry = [[base.__name__ for base in cls.__mro__] for cls in self.classes.values()]
         sources = [file for folder in (ecs.__path__[0], Path(__file__).parent) for file in Path(folder).glob("*.py")]
-        self.digest = fingerprint(repr(layout.tables), ancestry, members, source_hash(*sorted(sources)))
+        choices = [column.field.choices for table in layout.tables.values() for column in table.columns.values()]
+        self.digest = fingerprint(repr((layout.tables, choices)), ancestry, members, source_hash(*sorted(sources)))
 
     def type_name(self, label: str, content: object) -> str:
         # With the hash in every name, two games in one process never share machine code.
@@ -52,12 +57,13 @@ def _members(cls: type) -> list[object]:
     return [
         (name, member.fget if isinstance(member, property) else getattr(member, "__func__", member))
         for name, member in own
-        if isinstance(member, property | staticmethod | int | float)
+        if isinstance(member, property | staticmethod)
+        or (isinstance(member, _CONSTANTS) and not name.startswith("__"))
         or (inspect.isfunction(member) and name not in _HOST_ONLY)
-        if name != "__firstlineno__"
     ]
 
 
+_CONSTANTS = int, float, complex, str, bytes, tuple, list, range, type(None), enum.Enum, np.generic, np.ndarray
 _HOST_ONLY = ("__init__", "__repr__", "__annotate__", "__annotate_func__")
 
 
@@ -88,6 +94,12 @@ class EntityType(Handle):
             raise errors.TypingError(f"`{name}` cannot be assigned: it is an array, a method or a constant", location)
         vet_number(f"{self.view.cls.__name__}.{name}", field, value_type, location)
 
+    def field_behind(self, name: str) -> Field | None:
+        if name not in self.view.fields:
+            return None
+        choices = tuple(choice for span in self.view.spans for choice in span.columns[name].field.choices)
+        return replace(self.view.fields[name], choices=choices)
+
 
 class QueryType(Handle, types.IterableType):
     def __init__(self, schema: Schema, selection: Selection) -> None:
@@ -115,6 +127,8 @@ class EventsType(EntityType, types.IterableType):
 class CursorType(types.SimpleIteratorType):
     def __init__(self, source: Any) -> None:
         self.source = source
+        is_query = isinstance(source, QueryType)
+        self.most_items = source.selection.size if is_query else source.item_type.view.spans[0].rows
         super().__init__(f"Cursor_{source}", source.item_type)
 
 
@@ -189,6 +203,12 @@ def read_type(field: Field) -> Any:
 def vet_number(where: str, field: Field, value_type: Any, location: Any = None) -> None:
     if isinstance(getattr(value_type, "type", value_type), types.Float) and field.type is not float:
         raise errors.TypingError(f"{where} holds {field.type.__name__}, and a float would lose its fraction", location)
+
+
+def require_fit(context: Any, builder: Any, where: str, field: Field, value: Any) -> None:
+    if field.dtype == "int32" and field.type is not bool:
+        with cgutils.if_unlikely(builder, is_outside(builder, value, SMALLEST_INT, LARGEST_INT)):
+            context.call_conv.return_user_exc(builder, FieldOverflowError, (where,))
 
 
 def stored_type(field: Field) -> Any:
@@ -276,7 +296,13 @@ def load(builder: Any, view: View, name: str, place: Place) -> Any:
 
     def in_span(span: Span) -> Any:
         column = span.columns[name]
-        return value if column.array != CONSTANT else ir.IntType(1 if column.field.type is bool else 64)(column.default)
+        if column.array == CONSTANT:
+            return ir.IntType(1 if column.field.type is bool else 64)(column.default)
+        exact: Any = value
+        for choice in column.field.choices:
+            is_chosen = builder.fcmp_ordered("==", value, exact.type(as_stored(choice)))
+            exact = builder.select(is_chosen, exact.type(choice), exact)
+        return exact
 
     return by_span(builder, view, place, in_span)
 

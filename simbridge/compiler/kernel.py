@@ -1,8 +1,8 @@
 """Strings a program's stages into one kernel. Each stage runs over a whole tile of worlds before the next starts."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any, NamedTuple
 
 import llvmlite.binding
 from llvmlite import ir
@@ -10,13 +10,15 @@ from numba.core import callconv, cgutils, types
 from numba.extending import intrinsic
 
 from simbridge.compiler import entities, enums, handles, queries  # noqa: F401  (importing registers the types)
+from simbridge.compiler.allocations import limit_allocations
 from simbridge.compiler.arrays import ArrayType
 from simbridge.compiler.blending import blend_masked_accesses
 from simbridge.compiler.handles import INT, EntityType, EventsType, Place, QueryType, Schema
 from simbridge.compiler.mistakes import explaining_mistakes, vet_result
 from simbridge.ecs.columns import TILE, Column, Selection, Span, View
-from simbridge.ecs.resources import Rng
+from simbridge.ecs.resources import Commands, Rng
 from simbridge.ecs.stages import Cells, One, Parameter, Phase, Ring, Stage
+from simbridge.jit import interrupts
 from simbridge.jit.compile import GAME, Inlinable, entry_point, inlinable
 from simbridge.jit.reach import fingerprint
 
@@ -27,9 +29,15 @@ Kernel = Callable[[int, int, int, int, int], int]
 llvmlite.binding.set_option("simbridge", "--max-interleave-group-factor=16")
 
 STAGE_BITS = 16
-"""A world's first failure is one number: the address of numba's note of the exception, and below that, in these bits,
-1 plus the stage's place in `all_stages`.
-"""
+
+
+class Failures(NamedTuple):
+    """The columns in which the kernel notes each world's first failure."""
+
+    errors: Column
+    """The address of numba's note of the exception and, in the STAGE_BITS below, 1 plus the place in `all_stages`."""
+    sites: Column
+    """The stage's return code, which tells the line."""
 
 
 def all_stages(phases: Sequence[Phase]) -> list[Stage]:
@@ -41,7 +49,7 @@ def all_stages(phases: Sequence[Phase]) -> list[Stage]:
     return [inner for phase in phases for stage in phase.stages for inner in with_conditions(stage)]
 
 
-def compile_kernel(name: str, schema: Schema, phases: Sequence[Phase], failures: Column) -> Kernel:
+def compile_kernel(name: str, schema: Schema, phases: Sequence[Phase], failures: Failures) -> Kernel:
     stages = all_stages(phases)
     shape = [(len(phase.stages), phase.where) for phase in phases], failures, schema.layout.tile_size
     wiring = [(stage.parameters, stage.each and stage.each.first_id, len(stage.when), stage.into) for stage in stages]
@@ -67,7 +75,10 @@ def compile_kernel(name: str, schema: Schema, phases: Sequence[Phase], failures:
             addresses, start, stop, first_phase, last_phase
         )
 
-    kernel: Kernel = entry_point(name, key, GAME, (types.int64,) * 5, build, blend_masked_accesses)
+    def rewrite(llvm_text: str) -> str:
+        return limit_allocations(blend_masked_accesses(llvm_text))
+
+    kernel: Kernel = entry_point(name, key, GAME, (types.int64,) * 5, build, rewrite)
     return kernel
 
 
@@ -101,9 +112,9 @@ def _type_of(schema: Schema, parameter: Parameter) -> Any:
     return ArrayType(parameter.column.field, parameter.column.tags)
 
 
-def _draws_at_random(stage: Stage) -> bool:
-    """Draws tend to sit behind a rare branch, which vector code would run for every world."""
-    return any(isinstance(parameter, One) and parameter.view.cls is Rng for parameter in stage.parameters)
+def _is_scalar(stage: Stage) -> bool:
+    """Draws and commands tend to sit behind a rare branch, which vector code would run for every world."""
+    return any(isinstance(parameter, One) and parameter.view.cls in (Rng, Commands) for parameter in stage.parameters)
 
 
 def _interleave(builder: Any, loop_index: Any) -> None:
@@ -126,7 +137,7 @@ class _Writer:
         builder: Any,
         stages: list[Stage],
         compiled: dict[int, tuple[Inlinable, Any]],
-        failures: Column,
+        failures: Failures,
     ) -> None:
         self._context = context
         self._builder = builder
@@ -141,6 +152,7 @@ class _Writer:
         builder = self._builder
         arrays = builder.inttoptr(addresses, cgutils.voidptr_t.as_pointer())
         failed = cgutils.alloca_once_value(builder, INT(0))
+        interrupts.note_progress(builder)
         with cgutils.for_range_slice(builder, start, stop, INT(TILE)) as (first_world, _):
             offset = builder.mul(builder.sdiv(first_world, INT(TILE)), INT(schema.layout.tile_size))
             tile = Place(builder.gep(builder.load(arrays), [offset]), arrays, first_world, INT(0), INT(0))
@@ -151,7 +163,7 @@ class _Writer:
                 with builder.if_then(wanted):
                     self._phase(phase, tile, lanes)
             with self._lanes(tile, lanes) as world:
-                builder.store(builder.or_(builder.load(failed), self._load(self._failures, world)), failed)
+                builder.store(builder.or_(builder.load(failed), self._load(self._failures.errors, world)), failed)
         return builder.zext(builder.icmp_signed("!=", builder.load(failed), INT(0)), INT)
 
     def _phase(self, phase: Phase, tile: Place, lanes: Any) -> None:
@@ -162,7 +174,7 @@ class _Writer:
                     self._own_function(stage.function.__name__, tile, lanes) as own,
                     self._lanes(*own, is_one_chain) as world,
                 ):
-                    if _draws_at_random(stage):
+                    if _is_scalar(stage):
                         self._builder.function.attributes.add("noimplicitfloat")  # turns the vectoriser off
                     self._stage(stage, world)
         elif phase.stages:
@@ -239,15 +251,21 @@ class _Writer:
             builder, builder.call(callee, [result, exception, *flat]), builder.load(exception)
         )
 
-        # Noted without a branch, for the vectoriser again. Where a system cannot fail, LLVM drops all of this.
-        note = builder.shl(builder.ptrtoint(builder.load(exception), INT), INT(STAGE_BITS))
-        earlier = self._load(self._failures, world)
-        is_first = builder.and_(status.is_error, builder.icmp_signed("==", earlier, INT(0)))
-        failure = builder.select(is_first, builder.or_(note, INT(self._numbers[id(stage)])), earlier)
-        handles.store(builder, _alone(self._failures), "cell", world, failure)
+        # Where a system cannot fail, LLVM drops all of this. The vectoriser needs it to have no branch.
+        with cgutils.if_unlikely(builder, status.is_error) if _is_scalar(stage) else nullcontext():
+            note = builder.shl(builder.ptrtoint(builder.load(exception), INT), INT(STAGE_BITS))
+            is_first = builder.icmp_signed("==", self._load(self._failures.errors, world), INT(0))
+            note, site = builder.or_(note, INT(self._numbers[id(stage)])), builder.sext(status.code, INT)
+            self._store_if(builder.and_(is_first, status.is_error), self._failures.errors, world, note)
+            has_line = builder.icmp_signed(">", status.code, callconv.RETCODE_USEREXC)
+            self._store_if(builder.and_(is_first, has_line), self._failures.sites, world, site)
         return function.return_type, self._context.get_returned_value(
             builder, function.return_type, builder.load(result)
         )
+
+    def _store_if(self, condition: Any, column: Column, world: Place, value: Any) -> None:
+        chosen = self._builder.select(condition, value, self._load(column, world))
+        handles.store(self._builder, _alone(column), "cell", world, chosen)
 
     def _argument(self, parameter: Parameter, world: Place, row: Any) -> Any:
         builder = self._builder

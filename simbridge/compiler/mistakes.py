@@ -14,8 +14,8 @@ from simbridge.core.errors import GameError
 from simbridge.ecs.binding import place_of
 from simbridge.ecs.stages import Stage
 from simbridge.jit import pipeline
+from simbridge.jit.sites import ENGINE
 
-ENGINE = str(Path(__file__).parents[1] / "_")[:-1]
 _PYTHON_SYSTEM = "For code that cannot be compiled, write a Python system, which takes Batch[...] parameters."
 
 

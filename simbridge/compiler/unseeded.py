@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from simbridge.compiler.mistakes import ENGINE, compile_message
+from simbridge.compiler.mistakes import compile_message
 from simbridge.core.errors import GameError
 from simbridge.ecs.stages import Stage
-from simbridge.jit import reach
+from simbridge.jit import reach, sites
 
 _UNSEEDED = ("random", "numpy.random", "secrets", "time", "datetime")
 
@@ -18,7 +18,7 @@ def refuse_unseeded(stage: Stage) -> None:
     waiting, seen = [stage.function, *(m for p in stage.parameters for m in _methods_of(p))], set()
     while waiting:
         function: Any = waiting.pop()
-        if function in seen or function.__code__.co_filename.startswith(ENGINE):
+        if function in seen or sites.is_engine(function.__code__):
             continue
         seen.add(function)
         names = reach.names_used(function.__code__)
@@ -60,10 +60,7 @@ def _is_read(function: FunctionType, name: str) -> bool:
 
 
 def _steps(code: Any) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for inner in code.co_consts:
-        if isinstance(inner, type(code)):
-            yield from _steps(inner)
+    return (step for inner in sites.nested_code(code) for step in dis.get_instructions(inner))
 
 
 def _first_use(function: Any, name: str) -> int:

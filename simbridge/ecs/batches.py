@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simbridge.core.errors import GameError, unknown
+from simbridge.ecs.binding import place_of
 from simbridge.ecs.columns import Column, Table
 from simbridge.ecs.components import ALIVE, Resource, field_owners
+from simbridge.ecs.fields import LARGEST_INT, SMALLEST_INT, FieldOverflowError
 from simbridge.ecs.memory import Memory
 from simbridge.ecs.parameters import Batch
 from simbridge.ecs.stages import PythonStage
@@ -19,8 +21,11 @@ _fields_of = functools.lru_cache(256)(field_owners)
 def run_python_stage(stage: PythonStage, memory: Memory, worlds: NDArray[np.intp]) -> None:
     batches = {table.cls: _Columns(memory, table, worlds) for table in stage.tables}
     stage.function(*(batches[table.cls] for table in stage.tables))
-    for batch in batches.values():
-        batch._store()
+    try:
+        for batch in batches.values():
+            batch._store()
+    except FieldOverflowError as error:
+        raise GameError(f"The Python system {place_of(stage.function)} left too large a number. {error}") from None
 
 
 class _Columns(Batch[Any]):
@@ -42,7 +47,9 @@ class _Columns(Batch[Any]):
                 raise AttributeError(unknown(f"field of Batch[{table.cls.__name__}]", name, fields))
             column = table.columns[name]
             copy = self._read(column)
-            self._copies[name] = copy.astype(np.bool_) if column.field.type is bool else copy
+            # In 64 bits, a whole number that outgrows its field is still whole when it is stored, and can be refused.
+            dtype: Any = {float: copy.dtype, bool: np.bool_}.get(column.field.type, np.int64)
+            self._copies[name] = copy.astype(dtype, copy=False)
         return self._copies[name][:, 0] if issubclass(table.cls, Resource) else self._copies[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -55,6 +62,8 @@ class _Columns(Batch[Any]):
 
     def _store(self) -> None:
         for name, copy in self._copies.items():
+            if copy.dtype == np.int64 and not SMALLEST_INT <= copy.min() <= copy.max() <= LARGEST_INT:
+                raise FieldOverflowError(f"{self._table.cls.__name__}.{name}")
             if len(self.worlds) == self._memory.worlds:
                 self._memory.write_all(self._table.columns[name], copy)
             else:

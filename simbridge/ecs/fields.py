@@ -2,13 +2,27 @@
 
 import enum
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from simbridge.core.errors import GameError
 
 T = TypeVar("T")
 
+SMALLEST_INT, LARGEST_INT = -(2**31), 2**31 - 1
+
 Size = int | str | Callable[[Any], int]
 """A number, the name of a setting, or a function of the finished app."""
+
+
+class FieldOverflowError(GameError, OverflowError):
+    """A whole number that is too large for the field that it is stored in."""
+
+    def __str__(self) -> str:
+        limits = f"from {SMALLEST_INT:,} to {LARGEST_INT:,}"
+        return f"{self.args[0]} holds whole numbers {limits}. Keep the number smaller, or declare the field as float."
 
 
 class Array(Generic[T]):
@@ -50,6 +64,11 @@ class Field:
     """`float`, `int`, `bool`, an IntEnum, or the class of the entity that it refers to."""
     shape: tuple[int, ...] = ()
     stored_as: str = ""
+    choices: tuple[float, ...] = field(default=(), repr=False, compare=False)
+    """Floats that 32 bits cannot hold, but that are read back exactly, because they are an action's choices."""
+
+    def can_equal(self, number: float) -> bool:
+        return self.type is not float or number in self.choices or number == as_stored(number) or number != number
 
     @property
     def is_reference(self) -> bool:
@@ -58,6 +77,11 @@ class Field:
     @property
     def dtype(self) -> str:
         return self.stored_as or ("int64" if self.is_reference else "float32" if self.type is float else "int32")
+
+
+def as_stored(number: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(number))
 
 
 def is_number_type(annotation: object) -> bool:

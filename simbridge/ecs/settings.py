@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from simbridge.core.errors import UsageError, unknown
+from simbridge.ecs.fields import LARGEST_INT, SMALLEST_INT
 
 FLOAT32_MAX = 3.4028234e38
 
@@ -40,4 +41,4 @@ def fits(number_type: Any, value: Any) -> bool:
         return False
     if number_type is float:
         return bool(abs(value) <= FLOAT32_MAX)
-    return bool(value == int(value) and -(2**31) <= value < 2**31)
+    return bool(value == int(value) and SMALLEST_INT <= value <= LARGEST_INT)

@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 from simbridge.core.errors import unknown
 from simbridge.ecs.columns import CONSTANT, Column, Selection, View
 from simbridge.ecs.components import Component, Kind, field_owners
-from simbridge.ecs.fields import Array, Field
+from simbridge.ecs.fields import LARGEST_INT, SMALLEST_INT, Array, Field, FieldOverflowError, as_stored
 from simbridge.ecs.memory import Memory
 from simbridge.ecs.parameters import Query
 from simbridge.ecs.stages import ByWorld, Cells, One, Parameter, Ring, Stage
 
 _ID_BITS = 2**32 - 1
+_WRAPPING = ("_key", "_second_key", "_draws", "_generation")  # the engine's own, of which only the bits matter
 
 
 class Host:
@@ -113,7 +114,8 @@ class HostEntity:
         if column.field.is_reference:
             self._cell(column)[...] = 0 if value is None else value._generation << 32 | value.entity_id
         elif column.array != CONSTANT:
-            self._cell(column)[...] = _storable(column.field, value)
+            number = (value - SMALLEST_INT) % 2**32 + SMALLEST_INT if name in _WRAPPING else value
+            self._cell(column)[...] = _storable(f"{self._view.cls.__name__}.{name}", column.field, number)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, HostEntity) and (self._world, self.entity_id) == (other._world, other.entity_id)
@@ -207,7 +209,7 @@ class HostArray(Array[Any]):
         return HostArray(cell, self._field) if cell.ndim else _read(self._field, cell)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._cells[_whole_numbers(index)] = _storable(self._field, value)
+        self._cells[_whole_numbers(index)] = _storable("The Array", self._field, value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._cells, dtype)
@@ -216,7 +218,7 @@ class HostArray(Array[Any]):
         return repr(self._cells.tolist())
 
     def fill(self, value: Any) -> None:
-        self._cells[...] = _storable(self._field, value)
+        self._cells[...] = _storable("The Array", self._field, value)
 
 
 def _whole_numbers(index: Any) -> tuple[int, ...]:
@@ -227,11 +229,16 @@ def _read(field: Field, cell: Any) -> Any:
     number = cell.item()
     if issubclass(field.type, enum.IntEnum) and number not in field.type._value2member_map_:
         return number
+    for choice in field.choices:
+        if as_stored(choice) == number:
+            return choice
     return field.type(number)
 
 
-def _storable(field: Field, value: Any) -> Any:
+def _storable(where: str, field: Field, value: Any) -> Any:
     if field.type in (float, bool):
         return field.type(value)
     number = int(value) if isinstance(value, np.bool_) else operator.index(value)
-    return (number + 2**31) % 2**32 - 2**31  # wraps, as compiled code does
+    if not SMALLEST_INT <= number <= LARGEST_INT:
+        raise FieldOverflowError(where)
+    return number

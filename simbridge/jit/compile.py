@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from numba.core import compiler, compiler_lock, registry, runtime, types
 
-from simbridge.jit import cache, reach, tables, trig
+from simbridge.jit import cache, reach, sites, tables, trig
 from simbridge.jit.cache import log
 from simbridge.jit.pipeline import InlineOnlyCompiler, InlineOnlyLibrary, rewriting_compiler
 
@@ -187,16 +187,18 @@ def _blank_copy(function: Any, key: str) -> FunctionType:
 
 
 def _fill(copy: FunctionType, function: Any, flags: Flags) -> None:
-    reach.fill(copy, function, functools.partial(_convert, flags=flags, modules={}))
+    widen = flags.strict and not sites.is_engine(function.__code__)
+    reach.fill(copy, function, functools.partial(_convert, flags=flags, widen=widen, modules={}))
 
 
-def _convert(value: Any, names: frozenset[str], flags: Flags, modules: dict[int, ModuleType]) -> Any:
+def _convert(value: Any, names: frozenset[str], flags: Flags, widen: bool, modules: dict[int, ModuleType]) -> Any:
     """What compiled code sees in place of a global or a closure cell."""
     # The engine's own trigonometry needs arithmetic that is not reordered.
     if function := reach.as_helper(trig.in_place_of(value) if flags.strict else value):
         return helper(function, flags)
     if type(value) in (list, tuple):
-        return tuple(_convert(item, names, flags, modules) for item in value)
+        return tuple(_convert(item, names, flags, widen, modules) for item in value)
+    value = tables.widened(value) if widen else value
     if isinstance(value, np.ndarray):
         return tables.link(value) if value.nbytes >= tables.LARGE else np.array(value, order="C")
     if value is math or reach.is_namespace(value):
@@ -205,6 +207,6 @@ def _convert(value: Any, names: frozenset[str], flags: Flags, modules: dict[int,
             module = modules[id(value)] = ModuleType(getattr(value, "__name__", type(value).__name__))
             vars(module)["__call__"] = None  # so that calling it is a typing error, which has a line number
             for name, attribute in reach.attributes_used(value, names).items():
-                vars(module)[name] = _convert(attribute, names, flags, modules)
+                vars(module)[name] = _convert(attribute, names, flags, widen, modules)
         return modules[id(value)]
     return value

@@ -1,15 +1,13 @@
-"""Errors for the places where numba would quietly give another answer than Python, or crash."""
+"""Raises an error for a variable that is read before it is set, where numba would crash."""
 
 import dis
-import operator
 from typing import Any
 
-from numba.core import analysis, cgutils, errors, ir, ir_utils, types
+from numba.core import analysis, cgutils, ir, ir_utils, types
 from numba.extending import intrinsic
 
 
 def add_run_time_checks(function_ir: Any) -> None:
-    """For a variable that is read before it is set, and for a whole number to a negative whole power."""
     blocks = function_ir.blocks
     entry, doubtful = blocks[min(blocks)], _possibly_unset(function_ir)
     flags = {name: entry.scope.make_temp(entry.loc) for name in doubtful}
@@ -20,31 +18,11 @@ def add_run_time_checks(function_ir: Any) -> None:
                 label = block.scope.make_temp(step.loc)
                 body.append(ir.Assign(ir.Const(name.partition(".")[0], step.loc), label, step.loc))
                 body += _call(_require_set, [flags[name], label], block.scope, step.loc)
-            value = getattr(step, "value", None)
-            if isinstance(value, ir.Expr) and value.op.endswith("binop") and value.fn in (operator.pow, operator.ipow):
-                body += _call(_require_whole_power, [value.lhs, value.rhs], block.scope, step.loc)
             body.append(step)
             if isinstance(step, ir.Assign) and step.target.name in doubtful:
                 body.append(ir.Assign(ir.Const(True, step.loc), flags[step.target.name], step.loc))
         block.body = body
     function_ir._definitions = ir_utils.build_definitions(blocks)
-
-
-def vet_stores(function_ir: Any, typemap: Any) -> None:
-    """numba converts whatever is stored, however lossily. A type vets stores to its attributes with `vet_store`."""
-    for step in (step for block in function_ir.blocks.values() for step in block.body):
-        if isinstance(step, ir.SetAttr | ir.SetItem | ir.StaticSetItem):
-            target, value = typemap[step.target.name], typemap[step.value.name]
-            target = getattr(target, "type", target)
-            if isinstance(step, ir.SetAttr) and isinstance(target, types.BaseNamedTuple):
-                raise errors.TypingError("a new value cannot be changed", step.loc)
-            if isinstance(step, ir.SetAttr) and hasattr(target, "vet_store"):
-                target.vet_store(step.attr, value, step.loc)
-            is_whole = isinstance(target, types.List | types.DictType) and isinstance(
-                getattr(target, "value_type", None) or target.dtype, types.Integer | types.Boolean
-            )
-            if is_whole and isinstance(value, types.Float):
-                raise errors.TypingError("this list or dict began with whole numbers", step.loc)
 
 
 def _possibly_unset(function_ir: Any) -> set[str]:
@@ -89,15 +67,3 @@ def _require_set(_: Any, is_set: Any, name: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(types.boolean, name), emit
-
-
-@intrinsic
-def _require_whole_power(_: Any, base: Any, exponent: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if isinstance(base, types.Integer) and isinstance(exponent, types.Integer) and exponent.signed:
-            with cgutils.if_unlikely(builder, builder.icmp_signed("<", arguments[1], arguments[1].type(0))):
-                message = "a negative power needs a float to raise, as in 2.0 ** -level"
-                context.call_conv.return_user_exc(builder, ValueError, (message,))
-        return context.get_dummy_value()
-
-    return types.void(base, exponent), emit

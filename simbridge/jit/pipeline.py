@@ -8,9 +8,20 @@ from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding
-from numba.core import codegen, compiler, compiler_machinery, interpreter, ir, typed_passes, untyped_passes
+from numba.core import (
+    codegen,
+    compiler,
+    compiler_machinery,
+    interpreter,
+    ir,
+    lowering,
+    registry,
+    typed_passes,
+    untyped_passes,
+)
 
-from simbridge.jit import guards
+from simbridge.jit import guards, refusals, sites
+from simbridge.jit.lowering import GameLower
 
 failures: list[tuple[Any, Exception]] = []
 """Each function that failed to compile, innermost first, with its error as it was before its callers wrapped it."""
@@ -90,8 +101,39 @@ class _Inference(typed_passes.NopythonTypeInference):
         state["targetctx"] = context.subtarget(enable_nrt=True)
         super().run_pass(state)
         state["targetctx"] = context
-        guards.vet_stores(state.func_ir, state.typemap)
+        refusals.vet(state, is_engine=not _is_games_own(context, state.func_ir))
         return True
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.BaseNativeLowering):
+    _name = "simbridge_lowering"
+
+    def lowering_class(self, context: Any, library: Any, description: Any, function_ir: Any, metadata: Any) -> Any:
+        chosen = GameLower if _is_games_own(context, function_ir) else lowering.Lower
+        return chosen(context, library, description, function_ir, metadata)
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _InnerFunctions(untyped_passes.MakeFunctionToJitFunction):
+    """Sends a lambda or an inner function that is passed as a value through this pipeline too."""
+
+    _name = "simbridge_inner_functions"
+
+    def run_pass(self, state: Any) -> Any:
+        steps = [step for block in state.func_ir.blocks.values() for step in block.find_insts(ir.Assign)]
+        making = [step for step in steps if getattr(step.value, "op", None) == "make_function"]
+        changed = super().run_pass(state)
+        for step in making if state.flags.boundscheck else ():
+            if isinstance(step.value, ir.Global):
+                options = {"nopython": True, "boundscheck": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+                function = step.value.value.py_func
+                step.value.value = registry.CPUDispatcher(function, {}, options, InlineOnlyCompiler)
+        return changed
+
+
+def _is_games_own(context: Any, function_ir: Any) -> bool:
+    return context.enable_boundscheck and not sites.is_engine(function_ir.func_id.code)
 
 
 class _Interpreter(interpreter.Interpreter):
@@ -129,7 +171,12 @@ class InlineOnlyCompiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         self.state.library = InlineOnlyLibrary(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        ours = {untyped_passes.TranslateByteCode: _Translation, typed_passes.NopythonTypeInference: _Inference}
+        ours = {
+            untyped_passes.TranslateByteCode: _Translation,
+            untyped_passes.MakeFunctionToJitFunction: _InnerFunctions,
+            typed_passes.NopythonTypeInference: _Inference,
+            typed_passes.NativeLowering: _Lowering,
+        }
         pipeline.passes = [(ours.get(step, step), description) for step, description in pipeline.passes]
         pipeline.finalize()
         return [pipeline]

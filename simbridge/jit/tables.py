@@ -38,6 +38,13 @@ def link(array: NDArray[Any]) -> LinkedTable:
     return _linked[symbol]
 
 
+def widened(value: Any) -> Any:
+    """Gives a NumPy array or number 64 bits, in which NumPy's arithmetic and numba's agree. Other values pass."""
+    if isinstance(value, np.ndarray | np.number) and value.dtype.kind in "iuf" and value.dtype.itemsize < 8:
+        return value.astype(np.float64 if value.dtype.kind == "f" else np.int64)
+    return value
+
+
 class _TableType(types.Array):
     pass
 

@@ -5,12 +5,15 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from simbridge.jit.interrupts import ask_to_stop
+
 
 @contextmanager
 def noting_signals(note: Callable[[], None]) -> Iterator[list[int]]:
     """The first only calls `note`, so that the tick finishes and what is saved is whole. A second does not wait.
 
-    It yields a list, which gets the number of a signal that comes.
+    A compiled tick that is still going a few seconds after the first fails.
+    This yields a list, which gets the number of a signal that comes.
     """
     heard: list[int] = []
     if threading.current_thread() is not threading.main_thread():
@@ -23,6 +26,7 @@ def noting_signals(note: Callable[[], None]) -> Iterator[list[int]]:
 
     def handle(number: int, _: object) -> None:
         heard.append(number)
+        ask_to_stop()
         note()
         restore()
 
@@ -30,4 +34,5 @@ def noting_signals(note: Callable[[], None]) -> Iterator[list[int]]:
     try:
         yield heard
     finally:
+        ask_to_stop(False)
         restore()

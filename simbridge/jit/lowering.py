@@ -1,0 +1,176 @@
+"""Turns a game's own functions into LLVM IR that gives Python's answers, names the failing line, and can be stopped.
+
+The engine's own functions are known to need none of this, and take numba's usual way.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir as llvm
+from numba.core import callconv, cgutils, cpu, funcdesc, imputils, ir, lowering, types
+
+from simbridge.jit import arithmetic, interrupts, sites
+from simbridge.jit.arithmetic import INT, NUMBERS, Operation, Typed
+from simbridge.jit.flow import Flow, operation_of
+from simbridge.jit.loops import WORK_BETWEEN_POLLS, count_work
+
+_STOPPED = "it was stopped here, in a tick that did not end"
+
+
+class GameBuilder(llvm.IRBuilder):
+    """Returns the present line's number in place of numba's code for an exception. Callers pass that on."""
+
+    site = 1
+
+    def ret(self, value: Any) -> Any:
+        has_no_line = self.icmp_signed("==", value, callconv.RETCODE_USEREXC)
+        return super().ret(self.select(has_no_line, value.type(self.site), value))
+
+
+class _Convention(callconv.CPUCallConv):
+    def give_up_if(self, builder: Any, condition: Any, error: type[Exception], message: str) -> None:
+        """Raises an error that no `except` catches, since that would lead to another answer than Python's."""
+        with cgutils.if_unlikely(builder, condition):
+            self.set_static_user_exc(builder, error, (message,))
+            builder.ret(callconv.errcode_t(builder.site | sites.UNCATCHABLE))
+
+    def return_status_propagate(self, builder: Any, status: Any) -> None:
+        with builder.if_then(builder.icmp_signed(">=", status.code, status.code.type(sites.UNCATCHABLE))):
+            builder.store(status.excinfoptr, self._get_excinfo_argument(builder.function))
+            builder.ret(status.code)
+        super().return_status_propagate(builder, status)
+
+
+class _Context(cpu.CPUContext):
+    @property
+    def call_conv(self) -> _Convention:
+        return _Convention(self)
+
+
+class GameLower(lowering.Lower):
+    builder: Any
+
+    def init(self) -> None:
+        super().init()
+        self.context.__class__ = _Context  # it is this function's own copy
+        self._sites = sites.sites_by_line(self.func_ir.func_id.code)
+        self._flow = Flow(self.func_ir, self.fndesc.typemap)
+        self._polled_loops, self.metadata["work"] = count_work(self.func_ir, self._flow, self.fndesc.calltypes)
+        self._may_wrap = False
+
+    def setup_function(self, description: Any) -> None:
+        super().setup_function(description)
+        self.builder = GameBuilder(self.entry_block)
+
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        self._work = cgutils.alloca_once_value(self.builder, INT(0))
+
+    def pre_block(self, block: Any) -> None:
+        super().pre_block(block)
+        if work := self._polled_loops.get(id(block)):
+            builder = self.builder
+            self._move_to(block.terminator.loc if len(block.terminator.get_targets()) > 1 else block.body[0].loc)
+            builder.store(builder.add(builder.load(self._work), INT(work)), self._work)
+            with cgutils.if_unlikely(
+                builder, builder.icmp_unsigned(">", builder.load(self._work), INT(WORK_BETWEEN_POLLS))
+            ):
+                builder.store(INT(0), self._work)
+                self.call_conv.give_up_if(builder, interrupts.poll(builder), TimeoutError, _STOPPED)
+
+    def lower_inst(self, step: Any) -> None:
+        self._move_to(step.loc)
+        self._may_wrap = isinstance(step, ir.Assign) and step.target.name in self._flow.masked
+        if isinstance(step, ir.Assign) and isinstance(step.value, ir.Var):
+            self._check_conversion(step.value, self._flow.type_of(step.target))
+        elif isinstance(step, ir.SetItem | ir.StaticSetItem):
+            self._check_conversion(step.value, getattr(self._flow.type_of(step.target), "dtype", None))
+        super().lower_inst(step)
+
+    def lower_expr(self, result_type: Any, expression: Any) -> Any:
+        function, operands = operation_of(expression)
+        if expression.op == "call" and not (expression.kws or expression.vararg):
+            function, operands = self._flow.callee(expression), expression.args
+        kinds = [self._flow.type_of(operand) for operand in operands]
+        usual = super().lower_expr
+
+        if expression.op == "inplace_binop" and all(isinstance(kind, types.Array) and kind.mutable for kind in kinds):
+            return self._update_array(result_type, expression)
+        if not (kinds and all(isinstance(kind, NUMBERS) for kind in kinds)):
+            return usual(result_type, expression)
+        own_type = self.fndesc.calltypes[expression].return_type
+        values = [(self.loadvar(operand.name), self.typeof(operand.name)) for operand in operands]
+        operation = Operation(
+            self.context,
+            self.builder,
+            function,
+            values,
+            lambda: (usual(own_type, expression), own_type),
+            self._may_wrap,
+        )
+        if function in (operator.is_, operator.is_not):  # only bools and enum members get here: see refusals.py
+            test = "==" if function is operator.is_ else "!="
+            value, kind = self.builder.icmp_signed(test, operation.whole(0), operation.whole(1)), types.boolean
+        else:
+            value, kind = arithmetic.RULES.get(function, lambda _: operation.usual())(operation)
+        if isinstance(kind, types.Integer) and expression.op != "call" and not self._may_wrap:
+            for narrow in sorted({found for operand in operands for found in self._flow.narrow_types(operand)}):
+                self._require_within(value, kind, narrow, "Read it with int(...) before calculating")
+        return self.context.cast(self.builder, value, kind, result_type)
+
+    def _lower_call_RecursiveCall(self, function_type: Any, call: Any, signature: Any) -> Any:  # noqa: N802
+        builder, convention = self.builder, self.call_conv
+        arguments = self.fold_call_args(function_type, signature, call.args, call.vararg, call.kws)
+        target = function_type.get_overloads(signature.args)
+        mangle = self.context.mangler or funcdesc.default_mangler
+        name = mangle(target.qualname, signature.args, abi_tags=self.fndesc.abi_tags, uid=target.uid)
+        callee = builder.function
+        if not callee.name.startswith(name):
+            kind = convention.get_function_type(signature.return_type, signature.args)
+            callee = self.context.codegen().insert_unresolved_ref(builder, kind, name)
+
+        convention.give_up_if(builder, interrupts.poll(builder), TimeoutError, _STOPPED)
+        with interrupts.recursing(builder) as is_too_deep:
+            convention.give_up_if(builder, is_too_deep, RecursionError, "maximum recursion depth exceeded")
+            status, result = convention.call_function(builder, callee, signature.return_type, signature.args, arguments)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return imputils.fix_returning_optional(self.context, builder, signature, status, result)
+
+    def _move_to(self, location: Any) -> None:
+        self.builder.site = self._sites.get(location.line, self.builder.site)
+
+    def _update_array(self, result_type: Any, update: Any) -> Any:
+        """In `cells[1:] += cells[:-1]`, NumPy reads all of the right side before it writes. So this copies it."""
+        signature = self.fndesc.calltypes[update]
+        left, right = map(self._cast_var, (update.lhs, update.rhs), signature.args)
+        copy, copy_type = self._call(np.copy, (right, signature.args[1]))
+        result = self._call(update.fn, (left, signature.args[0]), (copy, copy_type))
+        self.decref(copy_type, copy)
+        return self.context.cast(self.builder, *result, result_type)
+
+    def _call(self, function: Any, *arguments: Typed) -> Typed:
+        values, kinds = zip(*arguments, strict=True)
+        function_type = self.context.typing_context.resolve_value_type(function)
+        signature = function_type.get_call_type(self.context.typing_context, kinds, {})
+        return self.context.get_function(function_type, signature)(self.builder, values), signature.return_type
+
+    def _check_conversion(self, variable: Any, target: Any) -> None:
+        """Checks that a number keeps its value when it goes into a variable, a list or a NumPy array."""
+        kind = self._flow.type_of(variable)
+        if kind == target or not isinstance(kind, NUMBERS) or self._flow.may_be_none(variable):
+            return
+        value = self.loadvar(variable.name)
+        if kind == types.int64 and target == types.float64:
+            arithmetic.require_exact_as_float(self.context, self.builder, value)
+        elif isinstance(target, types.Integer):
+            operation = Operation(self.context, self.builder, int, [(value, kind)], lambda: (value, kind))
+            self._require_within(*arithmetic.RULES[int](operation), target, "Use a wider dtype")
+
+    def _require_within(self, value: Any, kind: Any, narrow: Any, fix: str) -> None:
+        number = self.context.cast(self.builder, value, kind, types.int64)
+        is_outside = arithmetic.is_outside(self.builder, number, narrow.minval, min(narrow.maxval, 2**63 - 1))
+        self.call_conv.give_up_if(
+            self.builder, is_outside, OverflowError, f"the number overflows NumPy's {narrow}. {fix}"
+        )
