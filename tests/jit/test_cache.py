@@ -10,7 +10,7 @@ GAME = """
 import logging, sys
 import helpers
 from helpers import boost
-from simbridge import *
+from simbridge import Kind, Update, Worlds
 
 class Dot(Kind):
     x: float
@@ -79,7 +79,7 @@ def test_two_cold_starts_at_once_and_then_a_damaged_cache(start, tmp_path):
 def test_two_games_and_two_parameter_values_in_one_process(python, tmp_path):
     (tmp_path / "both.py").write_text("""
 import sys
-from simbridge import *
+from simbridge import Kind, Update, Worlds
 
 def make(step, swapped):
     class Dot(Kind):
