@@ -4,6 +4,9 @@ import copy
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 from torch.distributions import Categorical, Normal
 

@@ -1,4 +1,7 @@
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 from simbridge import Experiences, Gae, NonFiniteError, Phase, PhaseError, RolloutBuffer, RolloutConfig, RolloutTraining

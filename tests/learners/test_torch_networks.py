@@ -2,6 +2,9 @@ import json
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 from torch import nn
 
@@ -159,6 +162,9 @@ def test_a_network_that_does_not_fit_is_refused(algorithm, network, message):
 
 
 NETWORK = """
+
+pytest.importorskip("torch")
+
 import torch
 from torch import nn
 
