@@ -1,7 +1,7 @@
 """A policy: everything needed to act, and nothing needed only to learn."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import msgspec
 import numpy as np
@@ -17,7 +17,7 @@ from simbridge.core.errors import NonFiniteError, RunError, UsageError, unknown
 from simbridge.core.forms import encoder_for, mapper_for
 from simbridge.core.mappers import ActionMapper
 from simbridge.core.port import BrainPort
-from simbridge.core.protocols import ActMode
+from simbridge.core.protocols import Acting, ActMode
 from simbridge.core.seeds import seed_words
 from simbridge.core.specs import ActionSpec, ObservationSpec
 from simbridge.core.state import State, copy_arrays
@@ -84,6 +84,9 @@ class Policy:
         self.return_normalizer = new_normalizer(1)
         """Critics predict normalised returns, so the size of rewards does not matter."""
         self.has_seen_masks = False
+        self.needs_masks = False
+        """Whether acting without a mask is an error, as it is for a stored policy that was trained with masks."""
+        self._acting: Acting = "greedy"
         self.memories = Memories(self.network.memory_size)
         self._mind = Mind(
             self.head, self.observation_normalizer, self.return_normalizer.transform,
@@ -106,6 +109,15 @@ class Policy:
     def epsilon(self, chance: float) -> None:
         self._mind.epsilon[0] = chance
 
+    @property
+    def acting(self) -> Acting:
+        """How the policy picks its actions under `ActMode.EXPLOIT`. Training sets it to the way that plays better."""
+        return self._acting
+
+    @acting.setter
+    def acting(self, acting: Acting) -> None:
+        self._acting = checked_acting(acting)
+
     @classmethod
     def load(
         cls, path: str | Path, seed: int = 0, threads: int | None = None, *, network: Any = None, device: str = "cpu"
@@ -124,7 +136,8 @@ class Policy:
         encoder, mapper = encoder_for(about.observation), mapper_for(about.action)
         policy = cls(encoder, mapper, config, seed, threads, algorithm=about.algorithm, device=device, blank=True)
         copy_arrays(policy.arrays(), stored["policy"]["learnt"])
-        policy.epsilon, policy.has_seen_masks = stored["policy"]["epsilon"], stored["policy"]["has_seen_masks"]
+        policy._restore_habits(stored["policy"])
+        policy.needs_masks = policy.has_seen_masks
         return policy
 
     def save(self, path: str | Path) -> list[Path]:
@@ -152,10 +165,10 @@ class Policy:
         return self.frozen_copy()
 
     def take_weights(self, other: "Policy") -> None:
-        """And normalisers, and `epsilon`."""
+        """Copies the weights, the normalisers, `epsilon` and `acting` from another policy."""
         require_alike("That policy", other.about(), self.about())
         copy_arrays(self.arrays(), other.arrays())
-        self.epsilon, self.has_seen_masks = other.epsilon, other.has_seen_masks
+        self.epsilon, self.has_seen_masks, self.acting = other.epsilon, other.has_seen_masks, other.acting
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Views of all that has been learnt, by the names that checkpoints use."""
@@ -174,19 +187,20 @@ class Policy:
             "learnt": self.arrays(),
             "memories": self.memories.table,
             "has_seen_masks": self.has_seen_masks,
+            "acting": self.acting,
             **sampling,
         }
 
     def restore(self, state: State) -> None:
         self.memories.table = state["memories"].copy()
         copy_arrays(self.state(), state)
-        self._mind.batches_sampled[0], self.epsilon = state["batches_sampled"], state["epsilon"]
-        self.has_seen_masks = state["has_seen_masks"]
+        self._mind.batches_sampled[0] = state["batches_sampled"]
+        self._restore_habits(state)
 
     def act(
         self, observation: Any, mode: ActMode = ActMode.EXPLOIT, *, slot: int = 0, mask: ArrayLike | None = None
     ) -> Any:
-        """The action for one observation: the best one, unless `mode` is `EXPLORE`."""
+        """Returns the action for one observation, picked as `acting` says, or sampled if `mode` is `EXPLORE`."""
         rows, masks = self.encoder.batch_of_one(observation, mask)
         return self.action_mapper.decode(self.act_batch(rows, mode, slots=[slot], masks=masks)[0])
 
@@ -199,8 +213,13 @@ class Policy:
     ) -> Floats:
         if not isinstance(mode, ActMode):
             raise UsageError(f"mode is ActMode.EXPLORE or ActMode.EXPLOIT, not {mode!r}.")
+        if masks is None and self.needs_masks:
+            raise UsageError(
+                "This brain was trained with action masks, and might pick an illegal action without one. Say which of "
+                f"its {self.head.edges[-1]} choices are allowed now: act(observation, mask=[True, False, ...])."
+            )
         rows, allowed = self.checked(observations, masks)
-        task, places = SAMPLE if mode is ActMode.EXPLORE else GREEDY, slots_for(rows, slots)
+        task, places = self._task_for(mode), slots_for(rows, slots)
         if not self.has_memory:
             return self._run(task, rows, allowed, places)
         actions = self._run(task, self.memories.attach(rows, places), allowed, places)
@@ -259,9 +278,16 @@ class Policy:
 
     def sampling(self, buffer: SlotBuffer, port: BrainPort, seats: Indices, refused: Step) -> Task:
         """`sample_into`, as a task, for those of the seats that must decide."""
-        given = port.observations, _NO_MASKS if port.masks is None else port.masks, port.actions
-        arguments = self._arguments(SAMPLE, len(seats), buffer, None)
-        return self._kernel.bind((*arguments, Selection.of_flagged(port.deciding, seats), *given), lambda _: refused())
+        return self._bound(SAMPLE, buffer, port, seats, refused)
+
+    def playing(self, mode: ActMode, port: BrainPort, seats: Indices, act: Step) -> Step:
+        """Returns a task that does what `act` does through `act_batch`, or `act` itself if that needs Python."""
+        is_plain = getattr(self.act_batch, "__func__", None) is Policy.act_batch
+        fits = port.actions.shape[1] == self._action_width and (port.masks is not None or not self.needs_masks)
+        if not (is_plain and fits and self.network.is_compiled and not self.has_memory):
+            return act
+        self.checked(port.observations, port.masks)
+        return self._bound(self._task_for(mode), None, port, seats, act)
 
     def checked(self, observations: ArrayLike, masks: ArrayLike | None) -> tuple[Floats, Flags]:
         rows = np.ascontiguousarray(observations, _FLOAT32)
@@ -281,6 +307,7 @@ class Policy:
 
     def reseed(self, seed: int) -> None:
         self._mind.keys[:] = seed_words(seed, "actions", 2)
+        self._mind.batches_sampled[0] = 0
 
     def make_tiles(self) -> None:
         """Again, after the network has moved."""
@@ -289,6 +316,18 @@ class Policy:
             split = self.network.depths[0]
             self._actor_tiles = tiles._replace(layers=tiles.layers[:split])
             self._critic_tiles = tiles._replace(layers=tiles.layers[split:])
+
+    def _restore_habits(self, state: State) -> None:
+        self.epsilon, self.has_seen_masks = state["epsilon"], state["has_seen_masks"]
+        self.acting = state.get("acting", "greedy")  # format 1 has none
+
+    def _task_for(self, mode: ActMode) -> int:
+        return SAMPLE if mode is ActMode.EXPLORE or self._acting == "sampled" else GREEDY
+
+    def _bound(self, task: int, buffer: SlotBuffer | None, port: BrainPort, seats: Indices, refused: Step) -> Task:
+        given = port.observations, _NO_MASKS if port.masks is None else port.masks, port.actions
+        arguments = self._arguments(task, len(seats), buffer, None)
+        return self._kernel.bind((*arguments, Selection.of_flagged(port.deciding, seats), *given), lambda _: refused())
 
     def _run(
         self, task: int, rows: Floats, masks: Flags, slots: Indices, buffer: SlotBuffer | None = None,
@@ -320,6 +359,12 @@ class Policy:
         crew = crew_for(min(self.threads, count // mind.samples_for_a_thread or 1))
         tiles = self._critic_tiles if task == VALUE else self._actor_tiles
         return tiles, mind, record, crew, task, mind.normalizer.transform if transform is None else transform
+
+
+def checked_acting(acting: Acting) -> Acting:
+    if acting not in get_args(Acting):
+        raise UsageError(unknown("way of acting", str(acting), get_args(Acting)))
+    return acting
 
 
 def slots_for(rows: Floats, slots: ArrayLike | None) -> Indices:

@@ -4,32 +4,37 @@ import os
 from pathlib import Path
 from typing import Any
 
-from simbridge.agents.policy import Policy
+from simbridge.agents.policy import Policy, checked_acting
 from simbridge.api.players import load_policy
 from simbridge.api.subject import Subject, names_a_folder
 from simbridge.bridges.to_torch import PolicyModule, write_onnx
 from simbridge.core.errors import UsageError
 from simbridge.core.files import require_writable
+from simbridge.core.protocols import Acting
 
 
 def export(
-    run: str | os.PathLike[str], out: str | os.PathLike[str], *, brain: str | None = None, network: Any = None
-) -> Path:
-    """Writes ONNX, from `observation` to the best `action`. A brain that was trained with masks takes a `mask` too."""
+    run: str | os.PathLike[str], out: str | os.PathLike[str], *, brain: str | None = None, network: Any = None,
+    acting: Acting | None = None,
+) -> Path:  # fmt: skip
+    """Writes ONNX, from `observation` to `action`. A brain that was trained with masks takes a `mask` too."""
     require_writable(file := Path(out), ".onnx")
-    write_onnx(_policy(run, brain, network), file)
+    write_onnx(_policy(run, brain, network, acting), file)
     return file
 
 
-def load_module(run: str | os.PathLike[str] | Policy, brain: str | None = None, *, network: Any = None) -> PolicyModule:
-    """A run's policy as a plain torch module."""
-    return PolicyModule(run if isinstance(run, Policy) else _policy(run, brain, network))
+def load_module(
+    run: str | os.PathLike[str] | Policy, brain: str | None = None, *, network: Any = None, acting: Acting | None = None
+) -> PolicyModule:
+    """Returns a run's policy as a plain torch module."""
+    policy = run if isinstance(run, Policy) else _policy(run, brain, network, None)
+    return PolicyModule(policy, checked_acting(acting or policy.acting))
 
 
-def _policy(target: str | os.PathLike[str], brain: str | None, network: Any) -> Policy:
+def _policy(target: str | os.PathLike[str], brain: str | None, network: Any, acting: Acting | None) -> Policy:
     if not names_a_folder(target):
         shipped = Subject.named(target).run
         if shipped is None:
             raise UsageError(f"{target} ships no trained brain. Give a run folder.")
         target = shipped.path
-    return load_policy(target, brain, network=network)
+    return load_policy(target, brain, network=network, acting=acting)

@@ -14,7 +14,7 @@ import msgspec
 
 from simbridge.agents.policy import Policy
 from simbridge.api.games import find_game
-from simbridge.api.players import lineups_in
+from simbridge.api.players import policy_of
 from simbridge.api.settings import resolve
 from simbridge.api.subject import Subject
 from simbridge.api.trainer import Trainer
@@ -24,7 +24,7 @@ from simbridge.core.state import copy_arrays
 from simbridge.jit.threads import thread_count
 from simbridge.networks.config import require_trusted
 from simbridge.training.config import TrainConfig
-from simbridge.training.lineup import LEARN
+from simbridge.training.lineup import LEARN, lineups_in
 from simbridge.training.loop import Interrupter
 from simbridge.training.runs import Run, new_folder, refuse_used
 from simbridge.viewer.play_window import LearningCurve
@@ -49,8 +49,10 @@ class LearningBehind:
         for name in learning:
             port, network = env.brains[name], config.brains[name].network
             self.policies[name] = Policy(port.encoder, port.action_mapper, network, threads=1, algorithm=config.algo)
-            if name in files:
-                self.policies[name].take_weights(Policy.load(files[name]))
+            if start and name in files:
+                self.policies[name].take_weights(policy_of(start, name))
+            self.policies[name].acting = subject.acting or self.policies[name].acting
+        self._acting = subject.acting
         rival = "the script" if all(port.has_script for port in env.brains.values()) else "rivals"
         has_rivals = [port.side_count for port in env.brains.values()] != [1]
         self.curve = LearningCurve(measure=f"{learning[0]}'s return" + f" against {rival}" * has_rivals, slots=_POINTS)
@@ -91,9 +93,10 @@ class LearningBehind:
             if message and not quietly:
                 raise message
             return
-        record, arrays = message
+        record, arrays, acting = message
         for name, policy in self.policies.items():
             copy_arrays(policy.arrays(), arrays[name])
+            policy.acting = self._acting or acting[name]
         self.curve.caption = f"Learning in {self._worlds:,} worlds"
         self.curve.progress = f"{record['steps']:,} steps in {record['seconds']:.0f} s"
         self.curve.scores += [next(iter(record["eval"].values()))["mean_return"]] if "eval" in record else []
@@ -106,7 +109,9 @@ def _config(subject: Subject, start: Run | None, seed: int) -> TrainConfig:
     own_settings = {"seed": seed, "threads": max(1, thread_count(None) - 1), "game": dict(subject.settings)}
     _, config = resolve(subject.game, start.folder / "config.toml" if start else None, [own_settings])
     changes: dict[str, Any] = {
-        "eval.every": max(1, config.steps // _POINTS),
+        "steps": config.planned_steps,
+        "seconds": 0.0,  # the window stays open for as long as the person likes
+        "eval.every": max(1, config.planned_steps // _POINTS),
         "eval.episodes": config.eval.episodes or 16,
     }
     if config.algo == "ppo" and subject.game.is_compiled:
@@ -141,14 +146,15 @@ def _train(pipe: Connection, source: str, config: TrainConfig, files: Mapping[st
             trainer = Trainer(find_game(source), config, closing)
             agents = trainer.practice.agents
             for name in files.keys() & agents.keys():
-                agents[name].policy.take_weights(Policy.load(files[name]))
+                agents[name].policy.take_weights(Policy.load(files[name], network=config.brains[name].network.factory))
 
             def publish(record: Mapping[str, Any]) -> None:
-                send((record, {name: agent.policy.arrays() for name, agent in agents.items()}))
+                arrays = {name: agent.policy.arrays() for name, agent in agents.items()}
+                send((record, arrays, {name: agent.policy.acting for name, agent in agents.items()}))
 
             trainer.train(
-                lambda: Run.create(folder, "", source, config), progress=False, interrupter=stop, save_first=True,
-                recorders=[publish],
+                lambda: Run.create(folder, "", source, trainer.config), progress=False, interrupter=stop,
+                save_first=True, recorders=[publish],
             )  # fmt: skip
     except KeyboardInterrupt:
         send(None)

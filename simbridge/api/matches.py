@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simbridge.agents.policy import Policy
-from simbridge.api.players import frozen_actor
+from simbridge.api.origins import all_settings
 from simbridge.api.subject import Subject
 from simbridge.core.errors import RunError
 from simbridge.core.protocols import BatchedEnv
@@ -28,9 +28,7 @@ def minds_of(subject: Subject, env: BatchedEnv) -> dict[str, Policy]:
     minds = {}
     for name in subject.run.trained_brains() if subject.run else ():
         try:
-            minds[name] = frozen_actor(
-                subject.usual_player(name, env.brains[name]), name, env.brains[name], 0, 1, subject.network
-            )
+            minds[name] = subject.actor(subject.usual_player(name, env.brains[name]), name, env.brains[name], 0, 1)
         except (RunError, KeyError):
             continue
     return minds  # type: ignore[return-value]
@@ -42,7 +40,7 @@ def recording(match: "Match", subject: Subject, seed: int, file: str | os.PathLi
     if file is None:
         yield
         return
-    match.recording = Recording(match.env, subject.game.source, subject.settings, seed)
+    match.recording = Recording(match.env, subject.game.source, all_settings(subject.game, subject.settings), seed)
     try:
         yield
     except BaseException:

@@ -1,6 +1,5 @@
 """A run's metrics as arrays."""
 
-import math
 import os
 from pathlib import Path
 
@@ -9,9 +8,7 @@ import numpy as np
 from simbridge.core.arrays import Doubles
 from simbridge.core.state import leaves
 from simbridge.training.runs import Run
-
-# Student's t at 97.5%, by degrees of freedom. Past these, a series in 1 / freedom is right to 0.3%.
-_FIRST_T_VALUES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571}
+from simbridge.training.statistics import margin_factor
 
 
 def load_metrics(run: str | os.PathLike[str]) -> dict[str, Doubles]:
@@ -38,11 +35,7 @@ def runs_in(path: str | os.PathLike[str]) -> list[Run]:
 def mean_and_margin(values: Doubles) -> tuple[Doubles, Doubles]:
     """Over the runs that have a value: their mean, and half the width of its 95% interval."""
     known = np.ma.masked_invalid(values)
-    counts = known.count(axis=0)
-    factors = [
-        _FIRST_T_VALUES.get(n - 1, 1.96 + 2.37 / max(n - 1, 1) + 3.2 / max(n - 1, 1) ** 2) / math.sqrt(max(n, 1))
-        for n in counts.tolist()
-    ]
+    factors = list(map(margin_factor, known.count(axis=0).tolist()))
     return known.mean(axis=0).filled(np.nan), (known.std(axis=0, ddof=1) * factors).filled(0)
 
 

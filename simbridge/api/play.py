@@ -12,7 +12,7 @@ from simbridge.api.players import Control, refuse_unknown_brains
 from simbridge.api.subject import Subject
 from simbridge.core.errors import GameError, UsageError
 from simbridge.core.files import refuse_overwriting
-from simbridge.core.protocols import BatchedEnv
+from simbridge.core.protocols import Acting, BatchedEnv
 from simbridge.viewer.controls import controls_for
 from simbridge.viewer.match import Match
 from simbridge.viewer.person import Person
@@ -34,6 +34,7 @@ def play(
     record: str | os.PathLike[str] | None = None,
     game: GameLike = None,
     debug: bool = False,
+    acting: Acting | None = None,
 ) -> Path | None:
     """Opens a window in which you take one seat of a brain, by default of the first that has controls.
 
@@ -42,7 +43,7 @@ def play(
     """
     if out is not None and not learn:
         raise UsageError("--out is the run that --learn trains. To save a replay, use --record.")
-    subject, seed = Subject.named(target, game, overrides), any_seed(seed)
+    subject, seed = Subject.named(target, game, overrides, acting=acting), any_seed(seed)
     with ExitStack() as closing:
         env = closing.enter_context(subject.game.open(subject.settings, 1, seed, debug=debug, drawing=True))
         require_display("play")
@@ -68,9 +69,10 @@ def play(
 def open_match(
     target: GameLike, *, brain: str | None = None, seat: int = 0, players: int = 1, seed: int | None = None,
     control: Control | None = None, overrides: Mapping[str, Any] | None = None, game: GameLike = None,
+    acting: Acting | None = None,
 ) -> Match:  # fmt: skip
     """One world for a pygame loop of your own, with people seated as by `play`. With `players=0`, nobody is."""
-    subject, seed = Subject.named(target, game, overrides), any_seed(seed)
+    subject, seed = Subject.named(target, game, overrides, acting=acting), any_seed(seed)
     env = subject.game.open(subject.settings, 1, seed, drawing=True)
     match = Match(env, subject.drivers(env, control or {}, seed))
     refuse_unknown_brains([brain] if brain else [], env)

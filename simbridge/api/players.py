@@ -1,5 +1,6 @@
 """Turns the names on a command line (a run, `script`, `random`) into things that can play."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,32 +9,41 @@ from simbridge.agents.checkpoint import require_same
 from simbridge.agents.policy import Policy
 from simbridge.core.errors import UsageError, unknown
 from simbridge.core.port import BrainPort
-from simbridge.core.protocols import Actor, BatchedEnv
+from simbridge.core.protocols import Acting, Actor, BatchedEnv
+from simbridge.networks.config import require_trusted
 from simbridge.training.actors import RandomActor
-from simbridge.training.lineup import RANDOM, SCRIPT
+from simbridge.training.lineup import KEYWORDS, RANDOM, SCRIPT
+from simbridge.training.lineup import lineups_in as lineups_in
 from simbridge.training.runs import Run
 
 Control = Mapping[str, str | os.PathLike[str] | Sequence[Any]]
 """By brain, a lineup or several. A lineup names, with commas, who drives each side."""
 
+log = logging.getLogger("simbridge.runs")
+
 
 def load_policy(
-    run: str | os.PathLike[str], brain: str | None = None, *, network: Any = None, device: str = "cpu"
-) -> Policy:
-    """A run's latest policy, which needs none of the game's code. `brain` picks one if the run trained several.
+    run: str | os.PathLike[str], brain: str | None = None, *, network: Any = None, device: str = "cpu",
+    acting: Acting | None = None,
+) -> Policy:  # fmt: skip
+    """Loads a run's latest policy, which needs none of the game's code. `brain` picks one if the run trained several.
 
-    `network` stands in for the factory that the run names.
+    `network` stands in for the factory that the run names, and `acting` for the way of acting that training chose.
     """
-    return Policy.load(Run(run).checkpoint_of(brain), network=network, device=device)
+    return policy_of(Run(run), brain, network=network, device=device, acting=acting)
 
 
-def lineups_in(control: str | os.PathLike[str] | Sequence[Any]) -> list[list[str]]:
-    def names(lineup: Any) -> list[str]:
-        if isinstance(lineup, list):
-            return lineup
-        return [os.fspath(lineup)] if Run.is_at(lineup) else [name.strip() for name in os.fspath(lineup).split(",")]
-
-    return list(map(names, [control] if isinstance(control, str | os.PathLike) else control))
+def policy_of(
+    run: Run, brain: str | None, *, network: Any = None, acting: Acting | None = None, **options: Any
+) -> Policy:
+    """Loads a brain of a run. Its network's factory is the one in the run's settings, which follow a moved project."""
+    file = run.checkpoint_of(brain)
+    if not network:
+        require_trusted(own := run.config.brains[file.stem].network, file)
+        network = own.factory
+    policy = Policy.load(file, network=network, **options)
+    policy.acting = acting or policy.acting
+    return policy
 
 
 def refuse_unknown_brains(names: Iterable[str], env: BatchedEnv) -> None:
@@ -43,21 +53,24 @@ def refuse_unknown_brains(names: Iterable[str], env: BatchedEnv) -> None:
 
 
 def frozen_actor(
-    player: str, brain: str, port: BrainPort, seed: int, threads: int | None = None, network: Any = None
-) -> Actor | None:
-    """None for the script, which runs inside the tick."""
+    player: str, brain: str, port: BrainPort, seed: int, threads: int | None = None, network: Any = None,
+    acting: Acting | None = None,
+) -> Actor | None:  # fmt: skip
+    """Returns the player that a name stands for, or None for the script, which runs inside the tick."""
+    if player in (SCRIPT, RANDOM) and Run.is_at(player):
+        log.warning("%s means the built-in player. For the run of that name, write ./%s", player, player)
     if player == SCRIPT:
         if not port.has_script:
             raise UsageError(f"The brain {brain!r} has no script.")
         return None
     if player == RANDOM:
         return RandomActor(port.action_mapper.spec, seed)
-    if not Run.is_at(player):
+    if player in KEYWORDS or not Run.is_at(player):
         raise UsageError(
             f"The brain {brain!r} cannot be driven by {player!r} here: give script, random or a run folder."
         )
-    file = Run(player).checkpoint_of(brain)
-    policy = Policy.load(file, seed, threads, network=network)
-    require_same(file, "observation", policy.encoder.spec, port.encoder.spec)
-    require_same(file, "action", policy.action_mapper.spec, port.action_mapper.spec)
+    policy = policy_of(Run(player), brain, seed=seed, threads=threads, network=network, acting=acting)
+    require_same(player, "observation", policy.encoder.spec, port.encoder.spec)
+    require_same(player, "action", policy.action_mapper.spec, port.action_mapper.spec)
+    policy.needs_masks = False  # the game says what is allowed, and it may have dropped its masks since
     return policy

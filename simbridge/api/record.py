@@ -7,10 +7,12 @@ from typing import Any
 
 from simbridge.api.games import GameLike
 from simbridge.api.matches import any_seed
+from simbridge.api.origins import all_settings
 from simbridge.api.players import Control
 from simbridge.api.subject import Subject
 from simbridge.core.errors import UsageError
 from simbridge.core.files import refuse_overwriting
+from simbridge.core.protocols import Acting
 from simbridge.training.loop import AgentEnvLoop
 from simbridge.training.replays import Recording
 
@@ -20,15 +22,16 @@ MAX_SECONDS = 10 * 3600
 def record(
     target: GameLike, out: str | os.PathLike[str], *, seconds: float = 60.0, seed: int | None = None,
     control: Control | None = None, overrides: Mapping[str, Any] | None = None, game: GameLike = None,
+    acting: Acting | None = None,
 ) -> Path:  # fmt: skip
     """`seconds` are the game's, and pass as fast as they can."""
     if not 0 < seconds <= MAX_SECONDS:
         raise UsageError(f"A replay lasts up to {MAX_SECONDS:,} seconds, not {seconds:g}.")
     refuse_overwriting(file := Path(out))
-    subject, seed = Subject.named(target, game, overrides), any_seed(seed)
+    subject, seed = Subject.named(target, game, overrides, acting=acting), any_seed(seed)
     with subject.game.open(subject.settings, 1, seed, drawing=not subject.game.is_compiled) as env:
         loop = AgentEnvLoop(env, subject.drivers(env, control or {}, seed))
-        recording = Recording(env, subject.game.source, subject.settings, seed)
+        recording = Recording(env, subject.game.source, all_settings(subject.game, subject.settings), seed)
         for _ in range(round(seconds * env.tick_rate)):
             loop.tick()
             recording.add_tick(False, ())

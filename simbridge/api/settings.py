@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from simbridge.api.games import Game, Outline
-from simbridge.api.players import lineups_in
+from simbridge.api.origins import all_settings, settings_that_remain
 from simbridge.core.errors import GameError, UsageError, unknown
 from simbridge.core.state import leaves
 from simbridge.jit.threads import thread_count
@@ -16,9 +16,12 @@ from simbridge.networks.config import NetworkLike, factory_name, require_trusted
 from simbridge.training import config as configs
 from simbridge.training.config import ALGORITHMS, TrainConfig
 from simbridge.training.layers import Layer, nested, read_file
+from simbridge.training.lineup import KEYWORDS, lineups_in
 from simbridge.training.runs import Run
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
+
+_EVALUATION_BUDGET = {"eval": {"share": 0.1}}
 
 
 def layer_of(config: ConfigLike | None) -> Layer:
@@ -34,6 +37,10 @@ def network_layer(network: NetworkLike | None) -> Layer:
 def resolve(game: Game, config: ConfigLike | None, chosen: Sequence[Layer]) -> tuple[Outline, TrainConfig]:
     """Settings may shape the game, and the game brings settings, so it is outlined twice."""
     layers = [nested(layer) for layer in (layer_of(config), *chosen)]
+    is_of_a_run = isinstance(config, str | os.PathLike) and Run.is_at(Path(config).parent)
+    if is_of_a_run and Path(str(config)).name == "config.toml":
+        layers[0] = configs.as_table(stored := Run(Path(str(config)).parent).config)
+        layers[0]["game"] = settings_that_remain(game, stored.game, config)
     tables = [layer["game"] for layer in layers if isinstance(layer.get("game"), dict)]
     outline = game.outline({key: value for table in tables for key, value in table.items()})
     if not outline.control:
@@ -49,23 +56,29 @@ def resolve(game: Game, config: ConfigLike | None, chosen: Sequence[Layer]) -> t
                 )
     threads = max(1, thread_count(None) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     declared = {"threads": threads, "brains": {name: {"control": lineups} for name, lineups in outline.control.items()}}
-    defaults = configs.DEFAULTS[algorithm], outline.defaults.get(algorithm, {}), declared
-    resolved = configs.resolve([*defaults, configs.for_algorithm(outline.tuned, algorithm), *layers], outline.control)
-    if isinstance(config, str | os.PathLike) and Run.is_at(Path(config).parent):  # a run's own, which is data
+    defaults = configs.DEFAULTS[algorithm], outline.defaults.get(algorithm, {}), declared, _EVALUATION_BUDGET
+    wishes = map(_evaluating_as_asked, [configs.for_algorithm(outline.tuned, algorithm), *layers])
+    resolved = configs.resolve([*defaults, *wishes], outline.control)
+    if is_of_a_run:  # and so is data, which may have come from anyone
         typed = [value for layer in layers[1:] for _, value in leaves(layer)]
         for own in resolved.brains.values():
             if own.network.factory not in typed:
                 require_trusted(own.network, config)
-    return outline, msgspec.structs.replace(
-        resolved, brains={name: _portable(own) for name, own in resolved.brains.items()}
-    )
+    brains = {name: _portable(own) for name, own in resolved.brains.items()}
+    return outline, msgspec.structs.replace(resolved, brains=brains, game=all_settings(game, resolved.game))
+
+
+def _evaluating_as_asked(layer: Layer) -> Layer:
+    """Lifts the budget of evaluation for someone who says how often or how long to evaluate."""
+    asked = layer.get("eval")
+    is_asked = isinstance(asked, dict) and asked.keys() & {"every", "episodes"}
+    return {**layer, "eval": {"share": 0.0, "worlds": 0, **layer["eval"]}} if is_asked else layer
 
 
 def _portable(own: configs.BrainConfig) -> configs.BrainConfig:
-    """With its network and its opponents named so that the run resumes from any folder."""
-    network = msgspec.structs.replace(own.network, factory=own.network.factory and factory_name(own.network.factory))
+    """Names the network and the opponents so that the run resumes from any working folder."""
     lineups = [
-        [str(Path(name).resolve()) if Run.is_at(name) else name for name in lineup]
+        [name if name in KEYWORDS or not Run.is_at(name) else str(Path(name).resolve()) for name in lineup]
         for lineup in lineups_in(own.control)
     ]
-    return msgspec.structs.replace(own, network=network, control=tuple(map(",".join, lineups)))
+    return own.naming(own.network.factory and factory_name(own.network.factory), lineups)

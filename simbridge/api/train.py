@@ -1,6 +1,5 @@
 """Trains a game's brains headless."""
 
-import functools
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,18 +10,20 @@ from typing import Any
 import msgspec
 
 from simbridge.api.games import GameLike, find_game
-from simbridge.api.origins import game_of_run, remember
+from simbridge.api.origins import all_settings, given_game, remember, settings_that_remain, stored_game
 from simbridge.api.players import Control
 from simbridge.api.settings import ConfigLike, network_layer, resolve
 from simbridge.api.trainer import Trainer, join_ranks
 from simbridge.core.errors import UsageError
-from simbridge.core.launch import is_first_rank
+from simbridge.core.launch import is_first_rank, take_beginning
 from simbridge.networks.config import NetworkLike, network_config, require_trusted
 from simbridge.training.config import BrainConfig, TrainConfig, convert
+from simbridge.training.jobs import THIS_JOB
+from simbridge.training.lineup import lineups_in
 from simbridge.training.loop import Interrupter
 from simbridge.training.recorders import Recorder
 from simbridge.training.runs import Run, new_folder, refuse_used
-from simbridge.training.session import TrainResult
+from simbridge.training.session import TrainingSession, TrainResult
 
 PathLike = str | os.PathLike[str]
 MAX_SEEDS = 1000
@@ -55,25 +56,33 @@ def train(
     as for `--set`), then the other arguments. Each recorder is called with every row of the run's metrics.
     `imitate` lists replays, whose recorded players are cloned before PPO goes on.
     """
-    found = find_game(game)
+    began, found, ranks = take_beginning(), find_game(game), join_ranks()
+    earlier = THIS_JOB.next_run_among(Path("runs").glob("*") if out is None else [Path(out)])
+    job = THIS_JOB.name_next_run()
+    if earlier := ranks.from_leader(earlier) if ranks else earlier:  # torchrun has started the job again
+        return resume(
+            earlier, game=found, network=network if callable(network) else None, debug=debug, progress=progress,
+            recorders=recorders, interrupter=interrupter,
+        )  # fmt: skip
     if out is not None and is_first_rank():
         refuse_used(Path(out))
     arguments = _given(
         algo=algo, steps=steps, seconds=seconds, num_envs=num_envs, seed=seed, threads=threads, device=device
     )
     for brain, lineups in (control or {}).items():
-        arguments[f"brains.{brain}.control"] = os.fspath(lineups) if isinstance(lineups, os.PathLike) else lineups
+        arguments[f"brains.{brain}.control"] = [",".join(lineup) for lineup in lineups_in(lineups)]
     outline, resolved = resolve(found, config, [overrides or {}, network_layer(network), arguments])
     with ExitStack() as closing:
-        trainer = Trainer(found, resolved, closing, join_ranks(), debug)
+        trainer = Trainer(found, resolved, closing, ranks, debug)
         if imitate:
             from simbridge.api.imitate import clone_players
 
             clone_players(found, trainer, [imitate] if isinstance(imitate, str | os.PathLike) else imitate)
         remember(found)
         return trainer.train(
-            functools.partial(Run.create, out, outline.title.lower(), found.source, resolved), progress=progress,
-            recorders=recorders, interrupter=interrupter, save_first=bool(imitate),
+            lambda: Run.create(out, outline.title.lower(), found.source, trainer.config, job),
+            prepare=lambda session: session.count_start_up(began), progress=progress, recorders=recorders,
+            interrupter=interrupter, save_first=bool(imitate),
         )  # fmt: skip
 
 
@@ -85,10 +94,17 @@ def train_seeds(
     if not 1 <= len(seeds) <= MAX_SEEDS or options.get("seed") is not None:
         raise UsageError(f"Give from 1 to {MAX_SEEDS} seeds, and no single seed beside them.")
     options.pop("seed", None)
+    join_ranks()
     if not is_first_rank():
         return [train(found, **options, seed=seed) for seed in seeds]
-    group = new_folder(Path(found.source.rpartition(":")[2] or "game").name + "-seeds") if out is None else Path(out)
-    refuse_used(group)
+    first = f"seed-{seeds[0]}"
+    if earlier := THIS_JOB.next_run_among(Path("runs").glob(f"*/{first}") if out is None else [Path(out) / first]):
+        group = earlier.parent
+    else:
+        group = (
+            new_folder(Path(found.source.rpartition(":")[2] or "game").name + "-seeds") if out is None else Path(out)
+        )
+        refuse_used(group)
     return [train(found, **options, seed=seed, out=group / f"seed-{seed}") for seed in seeds]
 
 
@@ -110,31 +126,40 @@ def resume(
 
     `game` and `network` stand in for the code that the run names.
     """
+    began = take_beginning()
     with ExitStack() as closing:
-        ranks = join_ranks()
+        ranks = join_ranks(holds_the_run=Run.is_at(run))
         if not (ranks and ranks.rank):
             stored = Run(run)
             if stored.path != stored.folder:
                 raise UsageError(f"A run resumes from its latest checkpoint. Name the run itself: {stored.folder}")
             stored.claim()
             closing.callback(stored.release)
-            about = stored.game, stored.config
+            about = stored.game if game is None else stored.info.game, stored.config
         source, config = ranks.from_leader(None if ranks.rank else about) if ranks else about
         config = _with_budget(config, steps, seconds)
         brains = {name: _with_network(own, network, run) for name, own in config.brains.items()}
+        found = stored_game(run, source) if game is None else given_game(game)
+        settings = all_settings(found, settings_that_remain(found, config.game, run))
         config = convert(
-            msgspec.to_builtins(msgspec.structs.replace(config, brains=brains))
+            msgspec.to_builtins(msgspec.structs.replace(config, brains=brains, game=settings))
             | _given(threads=threads, device=device),
             TrainConfig,
         )
-        trainer = Trainer(game_of_run(run, source, game), config, closing, ranks, debug)
+        trainer = Trainer(found, config, closing, ranks, debug)
 
         def with_new_settings() -> Run:
-            stored.config = config
+            stored.config = trainer.config
             return stored
 
+        def take_up(session: TrainingSession) -> None:
+            # A file that has only moved holds the same game.
+            session.resume(trainer.practice, is_another_game=Path(found.source).name != Path(source).name)
+            stored.change(found.source, trainer.config)
+            session.count_start_up(began)
+
         return trainer.train(
-            with_new_settings, resuming=True, progress=progress, recorders=recorders, interrupter=interrupter
+            with_new_settings, prepare=take_up, progress=progress, recorders=recorders, interrupter=interrupter
         )
 
 

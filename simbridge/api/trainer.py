@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from simbridge.agents.algorithms import compile_kernels, new_agent
 from simbridge.api.games import Game
-from simbridge.api.players import frozen_actor, lineups_in
+from simbridge.api.players import frozen_actor
 from simbridge.core.errors import UsageError, require_extra, unknown
 from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.core.seeds import seed_words
@@ -15,8 +17,9 @@ from simbridge.training.config import TrainConfig
 from simbridge.training.curriculum import Curriculum
 from simbridge.training.driver import Driver
 from simbridge.training.evaluation import Evaluator, unseen_seed
-from simbridge.training.lineup import LEARN, PAST, rows_by_player
+from simbridge.training.lineup import LEARN, PAST, lineups_in, rows_by_player
 from simbridge.training.loop import AgentEnvLoop, Interrupter
+from simbridge.training.periodic import worlds_to_evaluate_in
 from simbridge.training.practice import Practice
 from simbridge.training.recorders import Recorder, TensorBoardRecorder, TerminalRecorder
 from simbridge.training.runs import Run
@@ -27,13 +30,13 @@ if TYPE_CHECKING:
     from simbridge.training.ranks import Ranks
 
 
-def join_ranks() -> "Ranks | None":
-    """If torchrun started several processes."""
+def join_ranks(holds_the_run: bool = False) -> "Ranks | None":
+    """Joins the other processes, if torchrun started several. One that holds the run to resume becomes their leader."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         return None
     from simbridge.training.ranks import Ranks  # it loads torch
 
-    return Ranks()
+    return Ranks(holds_the_run)
 
 
 class Trainer:
@@ -60,7 +63,9 @@ class Trainer:
             )
         self._evaluator = None
         if config.eval.episodes and self.is_leader and not debug:
-            worlds = open_worlds(min(config.eval.episodes, game.most_worlds))
+            count = config.eval.worlds or worlds_to_evaluate_in(self.env, config, game.is_compiled)
+            worlds = open_worlds(count := min(count, config.eval.episodes, game.most_worlds))
+            self.config = msgspec.structs.replace(config, eval=msgspec.structs.replace(config.eval, worlds=count))
             self._evaluator = Evaluator(worlds, config.eval.episodes, unseen_seed(config.seed, "periodic evaluation"))
         curriculum = self._curriculum()
         if not all(own.network.is_compiled_on(config.device) for own in config.brains.values()):
@@ -77,10 +82,11 @@ class Trainer:
         self._prepare_agents()
 
     def train(
-        self, open_run: Callable[[], Run], *, resuming: bool = False, progress: bool = True,
-        recorders: Sequence[Recorder] = (), interrupter: Interrupter | None = None, save_first: bool = False,
+        self, open_run: Callable[[], Run], *, prepare: Callable[[TrainingSession], None] | None = None,
+        progress: bool = True, recorders: Sequence[Recorder] = (), interrupter: Interrupter | None = None,
+        save_first: bool = False,
     ) -> TrainResult:  # fmt: skip
-        """`open_run` is called only on the rank that writes."""
+        """`open_run`, and then `prepare`, are called only on the rank that writes."""
         config, ranks, practice = self.config, self._ranks, self.practice
         if ranks and not self.is_leader:
             return practice.follow(self._seed)  # type: ignore[attr-defined, no-any-return]
@@ -89,9 +95,8 @@ class Trainer:
         own += [TerminalRecorder(self.env.title, config.steps, config.seconds)] if progress else []
         session = TrainingSession(practice.agents, run, evaluator=self._evaluator, recorders=[*recorders, *own])
         try:
-            if resuming:
-                session.resume(practice)
-                run.change_config(config)
+            if prepare:
+                prepare(session)
             if save_first:
                 session.mark_start(practice)
         except BaseException:

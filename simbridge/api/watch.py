@@ -11,12 +11,12 @@ from simbridge.agents import checkpoint
 from simbridge.agents.policy import Policy
 from simbridge.api.games import GameLike
 from simbridge.api.matches import any_seed, minds_of
-from simbridge.api.origins import game_of_run
-from simbridge.api.players import Control
+from simbridge.api.origins import given_game, stored_game
+from simbridge.api.players import Control, policy_of
 from simbridge.api.replaying import open_replayed_world
 from simbridge.api.subject import Subject, names_a_replay
 from simbridge.core.errors import RunError, UsageError
-from simbridge.core.protocols import BatchedEnv
+from simbridge.core.protocols import Acting, BatchedEnv
 from simbridge.training.lineup import RANDOM, SCRIPT
 from simbridge.training.replays import Replay
 from simbridge.training.runs import BEST, EARLY, MIDDLE, Run
@@ -43,6 +43,7 @@ def watch(
     overrides: Mapping[str, Any] | None = None,
     game: GameLike = None,
     debug: bool = False,
+    acting: Acting | None = None,
 ) -> None:
     """Shows `grid` worlds in a window. `progress` shows a run's early, middle and best brains side by side.
 
@@ -55,19 +56,15 @@ def watch(
     if out is not None:
         video.check_request(Path(out), seconds)
     replay = Replay(target) if names_a_replay(target) else None
-    if replay and (grid > 1 or progress or control or overrides or seed is not None):
+    if replay and (grid > 1 or progress or control or overrides or acting or seed is not None):
         raise UsageError("A replay is one match as it was played, so it takes no grid, seed, settings or players.")
     if progress and (grid > 1 or control):
         raise UsageError("--progress chooses the worlds and their players itself, so it takes no --grid or --control.")
     if replay:
-        subject, seed = (
-            Subject.named(
-                game_of_run(replay.file, replay.about.game, game), None, {"game": dict(replay.about.settings)}
-            ),
-            replay.about.seed,
-        )
+        found = stored_game(replay.file, replay.game) if game is None else given_game(game)
+        subject, seed = Subject(found, None, {}), replay.about.seed
     else:
-        subject, seed = Subject.named(target, game, overrides), any_seed(seed)
+        subject, seed = Subject.named(target, game, overrides, acting=acting), any_seed(seed)
         _wait_for_a_checkpoint(subject.run)
     stages = _stages(subject) if progress else {}
     with (
@@ -143,8 +140,8 @@ def following_checkpoints(subject: Subject, match: Match) -> Callable[[], str]:
                 with suppress(RunError):  # it has been replaced already
                     for driver in match.drivers:
                         if isinstance(driver.actor, Policy):
-                            file = run.checkpoint_of(match.loop.brain_of(driver))
-                            driver.actor.take_weights(Policy.load(file, threads=1, network=subject.network))
+                            options = {"network": subject.network, "acting": subject.acting, "threads": 1}
+                            driver.actor.take_weights(policy_of(run, match.loop.brain_of(driver), **options))
                     shown = label
         return shown
 

@@ -1,6 +1,7 @@
 """A policy as a plain torch module, and as an ONNX file."""
 
 import copy
+import itertools
 import logging
 import math
 import warnings
@@ -11,15 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from simbridge.agents.policy import Policy
+from simbridge.agents.squashed import HIGHEST_LOG_DEVIATION, LOWEST_LOG_DEVIATION
 from simbridge.core.errors import require_extra
 from simbridge.core.files import write_atomically
+from simbridge.core.protocols import Acting
 from simbridge.networks.mlp import Mlp
 from simbridge.networks.normalizer import limit_for
 from simbridge.networks.torch_modules import MlpModule
 
 
 class PolicyModule(nn.Module):
-    """From encoded observations, not normalised, to the best encoded actions. It holds a copy of the weights.
+    """Turns observations, not normalised, into encoded actions, greedy or sampled. It holds a copy of the weights.
 
     A recurrent one also takes the memory, which is zeros at an episode's start, and returns the next one too.
     """
@@ -28,12 +31,14 @@ class PolicyModule(nn.Module):
     scale: Tensor
     bounds: Tensor
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, acting: Acting) -> None:
         super().__init__()
         own: Any = policy.frozen_copy().network
         self.network = copy.deepcopy(MlpModule(own) if isinstance(own, Mlp) else own.module).cpu()
         self.memory_size: int = own.memory_size
         self._limit, self._squashes = limit_for(policy.config), policy.algorithm == "sac"
+        self._samples, self._has_q_values = acting == "sampled", policy.algorithm == "dqn"
+        self._epsilon = policy.epsilon * self._samples
         self._edges, self._ranges = policy.head.edges.tolist(), policy.action_mapper.spec.ranges
         shift, scale = torch.tensor(policy.observation_normalizer.transform)
         for name, tensor in {"shift": shift, "scale": scale, "bounds": torch.tensor(policy.head.bounds)}.items():
@@ -46,26 +51,46 @@ class PolicyModule(nn.Module):
             outputs, memory = self.network(
                 seen[None], seen.new_zeros(seen.shape[0], self.memory_size) if memory is None else memory
             )
-            return self._best(outputs[0], mask), memory
-        return self._best(self.network(seen), mask)
+            return self._pick(outputs[0], mask), memory
+        return self._pick(self.network(seen), mask)
 
-    def _best(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        choices = self._edges[-1]
-        logits = outputs[:, :choices] if mask is None else outputs[:, :choices].masked_fill(~mask, -math.inf)
-        columns = [
-            logits[:, first:last].argmax(1).float() for first, last in zip(self._edges, self._edges[1:], strict=False)
-        ]
+    def _pick(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        choices, count = self._edges[-1], len(self._ranges)
+        logits, numbers = outputs[:, :choices], outputs[:, choices : choices + count]
+        if self._samples and choices:
+            logits = self._with_noise(logits)
+        if self._samples and count:
+            log_deviations = outputs[:, -count:]
+            if self._squashes:
+                log_deviations = log_deviations.clamp(float(LOWEST_LOG_DEVIATION), float(HIGHEST_LOG_DEVIATION))
+            numbers = numbers + torch.randn_like(numbers) * log_deviations.exp()
+        if self._squashes:
+            numbers = (
+                self._now_and_then(2 * torch.rand_like(numbers) - 1, numbers.tanh())
+                if self._epsilon
+                else numbers.tanh()
+            )
+        logits = logits if mask is None else logits.masked_fill(~mask, -math.inf)
+        columns = [logits[:, first:last].argmax(1).float() for first, last in itertools.pairwise(self._edges)]
         for k, span in enumerate(self._ranges):
-            number, (low, high) = outputs[:, choices + k], self.bounds[k]
+            number, (low, high) = numbers[:, k], self.bounds[k]
             if math.isfinite(span.high - span.low):
-                number = low + ((number.tanh() if self._squashes else number) + 1) * (high - low) / 2
+                number = low + (number + 1) * (high - low) / 2
             columns.append(number.clamp(low, high))
         return torch.stack(columns, 1)
+
+    def _with_noise(self, logits: Tensor) -> Tensor:
+        """Returns numbers whose largest is a sample: from the softmax, by Gumbel's trick, or else epsilon-greedy."""
+        lots = torch.rand_like(logits).clamp(1e-20, 1 - 1e-7)
+        return self._now_and_then(lots, logits) if self._has_q_values else logits - (-lots.log()).log()
+
+    def _now_and_then(self, random: Tensor, usual: Tensor) -> Tensor:
+        return torch.where(torch.rand_like(usual[:, :1]) < self._epsilon, random, usual)
 
 
 def write_onnx(policy: Policy, file: Path) -> None:
     require_extra("onnxscript", "onnx")
-    module, spec = PolicyModule(policy), policy.action_mapper.spec
+    module, spec = PolicyModule(policy, policy.acting), policy.action_mapper.spec
     inputs = {"observation": torch.zeros(2, policy.encoder.size)}
     if policy.has_seen_masks:
         inputs["mask"] = torch.ones(2, spec.choices, dtype=torch.bool)
@@ -81,5 +106,5 @@ def write_onnx(policy: Policy, file: Path) -> None:
     assert program
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
-    program.model.metadata_props.update(observation=str(policy.encoder.spec), action=str(spec))
+    program.model.metadata_props.update(observation=str(policy.encoder.spec), action=str(spec), acting=policy.acting)
     write_atomically(file, program.model_proto.SerializeToString())

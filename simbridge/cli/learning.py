@@ -16,7 +16,7 @@ def train(
     game: Annotated[str | None, typer.Argument(metavar="GAME", help=o.GAME_HELP)] = None,
     algo: o.Algo = None,
     steps: o.Steps = None,
-    seconds: Annotated[float | None, typer.Option(metavar="S", help="How long to train for.")] = None,
+    seconds: Annotated[float | None, typer.Option(metavar="S", help="How long the whole command may take.")] = None,
     num_envs: o.NumEnvs = None,
     seed: o.Seed = None,
     seeds: Annotated[str | None, typer.Option(metavar="0-9", help="Make a group of runs, one for each seed.")] = None,
@@ -93,6 +93,7 @@ def evaluate(
     ] = None,
     assignments: o.Set = None,
     game: o.GameOfRun = None,
+    acting: o.Acting = None,
     threads: o.Threads = None,
     debug: o.Debug = False,
     as_json: o.Json = False,
@@ -102,8 +103,10 @@ def evaluate(
         result = simbridge.evaluate(
             target, episodes=episodes, seed=seed or 0, against=against, overrides=o.settings(assignments), game=game,
             control={brain: players[-1] for brain, players in o.lineups(control).items()}, threads=threads, debug=debug,
+            acting=acting,
         )  # fmt: skip
-    show(result if as_json else result["brains"], as_json)
+    beside = {f"against {against}": result["against"]} if "against" in result else {}
+    show(result if as_json else result["brains"] | beside, as_json)
 
 
 def bench(
@@ -152,10 +155,11 @@ def export(
         str | None, typer.Option("--brain", metavar="BRAIN", help="Which, if the run trained several.")
     ] = None,
     assignments: o.Set = None,
+    acting: o.Acting = None,
 ) -> None:
     """Write a brain as ONNX, with its normaliser and masks inside."""
     settings = o.settings(assignments)
     network = settings.pop("network.factory", None)
     if settings:
         raise UsageError(f"Only network.factory applies to export, not {', '.join(settings)}.")
-    say(f"Saved {simbridge.export(target, out, brain=brain, network=network)}")
+    say(f"Saved {simbridge.export(target, out, brain=brain, network=network, acting=acting)}")

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -52,6 +52,10 @@ TrainingControl = Annotated[
 ]
 GameOfRun = Annotated[
     str | None, typer.Option("--game", metavar="GAME", help="Use this in place of the game that the run names.")
+]
+Acting = Annotated[
+    Literal["greedy", "sampled"] | None,
+    typer.Option(metavar="greedy|sampled", help="How brains pick actions, by default as training chose."),
 ]
 Debug = Annotated[bool, typer.Option("--debug", help="Run systems uncompiled, for breakpoints and print.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]

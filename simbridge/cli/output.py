@@ -41,7 +41,8 @@ def show(result: Mapping[str, Any], as_json: bool, indent: str = "") -> None:
     if not is_first_rank():
         return
     if as_json:
-        print(json.dumps(result, default=os.fspath))
+        # JSON has no NaN or infinity, so they become null.
+        print(json.dumps(json.loads(json.dumps(result, default=os.fspath), parse_constant=lambda _: None)))
         return
     for key, value in result.items():
         if isinstance(value, Mapping):

@@ -24,12 +24,13 @@ def play(
     control: o.Control = None,
     assignments: o.Set = None,
     game: o.GameOfRun = None,
+    acting: o.Acting = None,
     debug: o.Debug = False,
 ) -> None:
     """Play in a window, against trained brains, scripts or a friend."""
     run = simbridge.play(
         target, brain=brain, seat=seat, players=players, learn=learn, out=out, record=record, seed=seed,
-        control=o.lineups(control), overrides=o.settings(assignments), game=game, debug=debug,
+        control=o.lineups(control), overrides=o.settings(assignments), game=game, debug=debug, acting=acting,
     )  # fmt: skip
     for saved in filter(None, [run, record]):
         say(f"Saved {saved}")
@@ -48,12 +49,13 @@ def watch(
     control: o.Control = None,
     assignments: o.Set = None,
     game: o.GameOfRun = None,
+    acting: o.Acting = None,
     debug: o.Debug = False,
 ) -> None:
     """Watch brains or a replay, in a window or a file."""
     simbridge.watch(
         target, grid=grid, progress=progress, out=out, seconds=seconds, width=width, seed=seed,
-        control=o.lineups(control), overrides=o.settings(assignments), game=game, debug=debug,
+        control=o.lineups(control), overrides=o.settings(assignments), game=game, debug=debug, acting=acting,
     )  # fmt: skip
     if out:
         say(f"Saved {out}")
@@ -67,12 +69,14 @@ def record(
     control: o.Control = None,
     assignments: o.Set = None,
     game: o.GameOfRun = None,
+    acting: o.Acting = None,
 ) -> None:
     """Record a replay of brains or scripts, with no window."""
     overrides = o.settings(assignments)
     file = simbridge.record(
-        target, out, seconds=seconds, seed=seed, control=o.lineups(control), overrides=overrides, game=game
-    )
+        target, out, seconds=seconds, seed=seed, control=o.lineups(control), overrides=overrides, game=game,
+        acting=acting,
+    )  # fmt: skip
     say(f"Saved {file}")
 
 

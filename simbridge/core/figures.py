@@ -3,10 +3,10 @@
 RESERVED_FIGURES = frozenset(
     {
         "acting",
+        "against",
         "brains",
         "ci95",
         "cut_short",
-        "distinct_episodes",
         "episodes",
         "loss_rate",
         "mean_length",

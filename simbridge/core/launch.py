@@ -1,7 +1,26 @@
-"""What torchrun tells a process about its place."""
+"""What a process knows of how it was started: when, and in which place among torchrun's ranks."""
 
 import os
+import time
+
+_command_began: list[float] = []
+_leader = [0]
+
+
+def note_the_command_began() -> None:
+    """The command line calls this before it imports anything slow."""
+    _command_began[:] = [time.perf_counter()]
+
+
+def take_beginning() -> float:
+    """Returns the time at which the command began if this is its first run, and otherwise the present."""
+    return _command_began.pop() if _command_began else time.perf_counter()
+
+
+def note_the_leader(rank: int) -> None:
+    _leader[0] = rank
 
 
 def is_first_rank() -> bool:
-    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
+    """Says whether this process leads its job, and so writes the run and prints the result."""
+    return int(os.environ.get("RANK", 0)) == _leader[0] or "WORLD_SIZE" not in os.environ

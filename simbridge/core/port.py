@@ -36,6 +36,8 @@ class BrainPort:
         self.side_count = max(sides) + 1
         self.per_world = len(sides)
         self.has_script = has_script
+        self.has_winners = self.side_count > 1
+        """Whether an agent can win, so that a win rate is reported even while it is 0."""
         self.steady = steady
         """Whether every slot decides, and is closed, at every tick."""
         slots, spec = num_envs * self.per_world, action_mapper.spec

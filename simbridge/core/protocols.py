@@ -5,7 +5,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -21,7 +21,11 @@ class ActMode(enum.Enum):
     EXPLORE = "explore"
     """Sample an action. A learning agent keeps the decision open until it observes what came of it."""
     EXPLOIT = "exploit"
-    """Take the best action, and record nothing."""
+    """Play as well as possible, and record nothing. A policy then acts as its `acting` says."""
+
+
+Acting = Literal["greedy", "sampled"]
+"""How a trained brain picks its action: the one that it rates highest, or one drawn as in training."""
 
 
 @runtime_checkable

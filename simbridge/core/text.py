@@ -1,8 +1,17 @@
 """Users' text, made safe to show."""
 
+import os
 import re
+import shlex
 
 
 def printable(text: str) -> str:
-    """Names come from files and users, so control characters are shown and not obeyed."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    """Names come from files and users, so control characters and stray bytes are shown and not obeyed."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: repr(match[0])[1:-1], text)
+
+
+def quoted(word: str) -> str:
+    """Returns the word as it must be typed in this system's shell."""
+    if os.name != "nt":
+        return shlex.quote(word)
+    return word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"'

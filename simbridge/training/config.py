@@ -13,11 +13,13 @@ from simbridge.jit.threads import MAX_THREADS
 from simbridge.networks.config import NetworkConfig
 from simbridge.training.curriculum import Lesson
 from simbridge.training.layers import Layer, merge_into, nested
+from simbridge.training.lineup import lineups_in
 from simbridge.training.self_play import SelfPlayConfig
 
 T = TypeVar("T")
 
 ALGORITHMS = "ppo", "dqn", "sac"
+_STEPS_WITH_NO_PLAN = 1_000_000
 
 DEFAULTS: Mapping[str, Layer] = {
     "ppo": {"num_envs": 256, "ppo": {"n_steps": 32, "batch_size": 512}},
@@ -42,15 +44,30 @@ class BrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         config: AgentConfig = getattr(self, algorithm)
         return config
 
+    def names(self) -> list[str]:
+        """Lists the network's factory and the players, any of which may be a path."""
+        return [self.network.factory, *(name for lineup in lineups_in(self.control) for name in lineup)]
+
+    def naming(self, factory: str, lineups: Sequence[Sequence[str]]) -> "BrainConfig":
+        """Returns a copy with other names for the network's factory and the players."""
+        network = msgspec.structs.replace(self.network, factory=factory)
+        return msgspec.structs.replace(self, network=network, control=tuple(map(",".join, lineups)))
+
 
 class EvalConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     every: int = 0
-    """Steps between evaluations. 0 means ten a run."""
+    """Steps between evaluations. 0 means up to ten a run."""
     episodes: int = 64
     """0 for no evaluation."""
+    share: float = 0.0
+    """The most steps that evaluation may take, as a share of the run's. 0 for no limit."""
+    worlds: int = 0
+    """How many worlds play the episodes. 0 means as many as suit the share."""
 
     def __post_init__(self) -> None:
-        require_within(self, "eval.", {"every": COUNT, "episodes": (0, 2**24)})
+        require_within(
+            self, "eval.", {"every": COUNT, "episodes": (0, 2**24), "share": NOT_NEGATIVE, "worlds": (0, 2**24)}
+        )
 
 
 class TrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -75,6 +92,12 @@ class TrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             raise UsageError(unknown("algorithm", self.algo, ALGORITHMS))
         times = {"seconds": NOT_NEGATIVE, "checkpoint_seconds": NOT_NEGATIVE}
         require_within(self, "", {"steps": COUNT, "num_envs": (1, 2**24), "threads": (1, MAX_THREADS), **times})
+
+    @property
+    def planned_steps(self) -> int:
+        """The run's steps or, if only seconds limit it, those that its schedules span."""
+        scheduled = max((own.of(self.algo).schedule_steps for own in self.brains.values()), default=0)
+        return self.steps or scheduled or _STEPS_WITH_NO_PLAN
 
 
 def config_of_agents(agents: Mapping[str, Any], steps: int, seconds: float, eval_every: int) -> TrainConfig:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from simbridge.agents.agent import Agent
+from simbridge.agents.policy import Policy
 from simbridge.core.arrays import Flags, Indices
 from simbridge.core.experience import TimeStep
 from simbridge.core.port import BrainPort
@@ -55,7 +56,10 @@ class Driver:
         """`act` and `observe`, as tasks if the actor offers any."""
         if isinstance(self.learner, Agent):
             return self.learner.bound_to(self.port, self.rows, self.act, self.observe)
-        return [self.act], [self.observe]
+        act: Step = self.act
+        if isinstance(self.actor, Policy):
+            act = self.actor.playing(self.mode, self.port, self.rows, self.act)
+        return [act], [self.observe] if self.learner is not None or self._remembering else []
 
     def leave(self, worlds: Indices | None = None) -> None:
         """Tells the actor that the episodes of these worlds, by default of all, were broken off."""

@@ -1,6 +1,8 @@
 """Says who drives which seat of a brain, in each world."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +10,30 @@ from simbridge.core.arrays import Indices
 from simbridge.core.errors import UsageError
 from simbridge.core.port import BrainPort
 
-LEARN, SCRIPT, RANDOM, PAST = "learn", "script", "random", "past"
+LEARN, SCRIPT, RANDOM, PAST = KEYWORDS = "learn", "script", "random", "past"
+"""These words never name a folder. A run that is called one of them is `./random`, say, or a `Path`."""
+
+
+def player_name(player: str | os.PathLike[str]) -> str:
+    """Returns a player as text, in which a path cannot be taken for a keyword."""
+    return player if isinstance(player, str) else os.path.abspath(player)  # noqa: PTH100
+
+
+def lineups_in(control: str | os.PathLike[str] | Sequence[Any], known: Collection[str] = ()) -> list[list[str]]:
+    """Splits each lineup at its commas, but for those inside the name of a folder, or inside a `known` name."""
+
+    def names(lineup: Any) -> list[str]:
+        if isinstance(lineup, list):
+            return list(map(player_name, lineup))
+        pieces, found = player_name(lineup).split(","), []
+        while pieces:
+            joined = (",".join(pieces[:count]) for count in range(len(pieces), 0, -1))
+            folders = (name for text in joined for name in (text, text.strip()) if name in known or os.path.isdir(name))  # noqa: PTH112
+            found.append(next(folders, pieces[0].strip()))
+            del pieces[: found[-1].count(",") + 1]
+        return found
+
+    return list(map(names, [control] if isinstance(control, str | os.PathLike) else control))
 
 
 def rows_by_player(brain: str, port: BrainPort, lineups: Sequence[Sequence[str]]) -> dict[str, Indices]:

@@ -95,17 +95,21 @@ class AgentEnvLoop:
 
     def bound_ticks(self, afterwards: Sequence[Step]) -> Callable[[int], int]:
         """`tick` and then `afterwards`, as `Routine.run`. It holds until anything else is asked of the players."""
-        acting, observing = zip(*(driver.steps() for driver in self.drivers), strict=True)
-        groups = [*acting, [self.env.bound_step()], *observing, afterwards]
-        owners = [*self.drivers, self.drivers[-1], *self.drivers, self.drivers[-1]]
-        owner_of_step = [owner for owner, steps in zip(owners, groups, strict=True) for _ in steps]
-        routine = Routine([step for steps in groups for step in steps])
+        own = [(driver, *driver.steps()) for driver in self.drivers]
+        owned: list[tuple[Driver | None, Step]] = [
+            *((driver, step) for driver, acting, _ in own for step in acting),
+            (None, self.env.bound_step()),
+            *((driver, step) for driver, _, observing in own for step in observing),
+            *((None, step) for step in afterwards),
+        ]
+        routine = Routine([step for _, step in owned])
 
         def run(most_ticks: int) -> int:
             try:
                 return routine.run(most_ticks)
             except (NonFiniteError, UsageError) as error:
-                self._blame(owner_of_step[routine.latest], error)
+                if owner := owned[routine.latest][0] or (self.drivers and self.drivers[-1]):
+                    self._blame(owner, error)
                 raise
 
         return run

@@ -23,7 +23,7 @@ class Practice:
         self.loop, self._curriculum = loop, curriculum
         learning = {loop.brain_of(driver): driver for driver in loop.drivers if driver.learner}
         self.agents: dict[str, Any] = {name: driver.learner for name, driver in learning.items()}
-        self.totals = {name: EpisodeTotals(len(d.rows), d.port.side_count > 1) for name, d in learning.items()}
+        self.totals = {name: EpisodeTotals(len(d.rows), d.port.has_winners) for name, d in learning.items()}
         self._pools = {loop.brain_of(d): d.actor for d in loop.drivers if isinstance(d.actor, OpponentPool)}
         self._learning = learning
         self._metrics = MetricTotals()
@@ -94,6 +94,10 @@ class Practice:
             if not (mid_tick and isinstance(part, RolloutBuffer))
         }
         return parts | {"worlds": None if mid_tick else self.loop.env.state()}
+
+    def without_experience(self, state: State) -> State:
+        """Returns a stored state less its worlds and buffers, for a game whose rules have changed since."""
+        return {name: part for name, part in state.items() if name != "worlds" and not name.startswith("buffer of ")}
 
     def restore(self, state: State, agents: Mapping[str, State], seed: int) -> bool:
         """Returns whether the episodes go on too. Otherwise they start anew, from the seed and the steps so far."""

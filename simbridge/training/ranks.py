@@ -1,20 +1,27 @@
 """Data-parallel PPO under torchrun. Rank 0 runs the session, and the others follow it from update to update."""
 
+import argparse
 import atexit
 import math
 import os
+import socket
 import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
+import psutil
 import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
+from torch.distributed import PrefixStore  # type: ignore[attr-defined]
+from torch.distributed.rendezvous import rendezvous
 
 from simbridge.core.errors import RankError
+from simbridge.core.launch import note_the_leader
 from simbridge.core.state import State
 from simbridge.training.curriculum import Curriculum
 from simbridge.training.loop import AgentEnvLoop, Interrupter
@@ -27,12 +34,23 @@ _STOP, _RESTORE = -1, -2  # any other order is the lesson for the next rollout
 class Ranks:
     """A `Team`. Gradients are on the host whatever the device, so gloo serves everywhere."""
 
-    def __init__(self) -> None:
-        self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    def __init__(self, holds_the_run: bool = False) -> None:
+        """torchrun numbers machines by their names, so the ranks are counted anew from the one that is to lead."""
+        given = self.rank = int(os.environ["RANK"])
+        self.size = int(os.environ["WORLD_SIZE"])
         if not dist.is_initialized():
             with self._talking(), _starting_patient_threads():
-                dist.init_process_group("gloo")
+                store, _, _ = next(rendezvous("env://"))
+                # torchrun's store outlives a restart, and still holds the addresses of the processes before.
+                own = PrefixStore(f"simbridge {os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+                dist.init_process_group("gloo", store=own, rank=given, world_size=self.size)
             atexit.register(dist.destroy_process_group)  # a second group in one job would hang as it starts
+        claims = np.zeros(self.size, np.int64)
+        claims[given] = 2 * holds_the_run + _is_at_the_endpoint()
+        self.add_up(claims)
+        self._leader = int(claims.argmax())
+        self.rank = (given - self._leader) % self.size
+        note_the_leader(self._leader)
 
     def add_up(self, array: NDArray[Any]) -> None:
         with self._talking():
@@ -41,7 +59,7 @@ class Ranks:
     def from_leader(self, value: Any = None) -> Any:
         box = [value]
         with self._talking():
-            dist.broadcast_object_list(box)
+            dist.broadcast_object_list(box, self._leader)
         return box[0]
 
     @contextmanager
@@ -53,6 +71,20 @@ class Ranks:
                 f"Rank {self.rank} lost touch with another rank, which has probably died. The job can go on with "
                 f"--resume, on any number of ranks. ({str(error).splitlines()[0][-160:]})"
             ) from None
+
+
+def _is_at_the_endpoint() -> bool:
+    """Says whether this is the machine named by torchrun's --rdzv-endpoint, which its processes are not told."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--rdzv-endpoint", "--rdzv_endpoint", default=os.environ.get("PET_RDZV_ENDPOINT", ""))
+    endpoint = parser.parse_known_args(psutil.Process(os.getppid()).cmdline())[0].rdzv_endpoint
+    try:
+        family, *_, address = socket.getaddrinfo(urlsplit(f"//{endpoint}").hostname, 0)[0]
+        with socket.socket(family) as trial:
+            trial.bind(address)  # which works only for an address of this machine's own
+    except OSError:
+        return False
+    return bool(endpoint)
 
 
 @contextmanager

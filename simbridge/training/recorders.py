@@ -1,6 +1,7 @@
 """Where a run's records go. A recorder is any function of a record. If it has a `close`, that is called at the end."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -72,7 +73,8 @@ class TerminalRecorder:
     def __call__(self, record: Record) -> None:
         for name, figures in record["brains"].items():
             shown = {label: figures[key] for key, label in _SHOWN.items() if key in figures}
-            evaluated = {"evaluation": record["eval"][name]["mean_return"]} if name in record.get("eval", ()) else {}
+            scores = record.get("eval", {}).get(name)
+            evaluated = {"evaluation": scores["mean_return"]} if scores and not scores.get("cut_short") else {}
             self._latest.setdefault(name, {}).update(shown | evaluated)
         self._latest.setdefault("game", {}).update(record["game"])
         self._unshown = record
@@ -107,3 +109,23 @@ class TerminalRecorder:
             )
         else:
             self._console.print(Text(" | ".join([heading, *lines])), soft_wrap=True)
+
+
+class EvaluationProgress:
+    """Says on standard error how far a long evaluation has come. A short one prints nothing."""
+
+    def __init__(self, brain: str, episodes: int) -> None:
+        self._brain, self._episodes = printable(brain), episodes
+        self._in_place = sys.stderr.isatty()
+        self._due, self._has_shown = time.perf_counter() + 2.0, False
+
+    def __call__(self, over: int, ticks: int) -> None:
+        if (now := time.perf_counter()) > self._due:
+            self._due, self._has_shown = now + (0.2 if self._in_place else 5.0), True
+            done = f"{min(over, self._episodes):,} of {self._episodes:,} episodes"
+            line = f"Evaluating {self._brain}: {done} are over, and the next are at tick {ticks:<9,}"
+            print(line, end="\r" if self._in_place else "\n", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._has_shown and self._in_place:
+            print(file=sys.stderr)

@@ -12,6 +12,7 @@ import numpy as np
 from simbridge.agents import checkpoint
 from simbridge.core.errors import RunError, SimbridgeError
 from simbridge.core.protocols import BatchedEnv
+from simbridge.training.origin import Origin
 
 MACHINE, SCRIPT, PERSON = range(3)
 """Who drove a slot at a tick."""
@@ -95,6 +96,7 @@ class About(msgspec.Struct):
     checksums: list[int]
     last_checksum: int | None
     """None if the recording was broken off in the middle of a tick."""
+    origin: Origin = Origin()
 
 
 class Replay:
@@ -107,6 +109,11 @@ class Replay:
             self._data = bytearray(zlib.decompressobj().decompress(stored["tape"].tobytes(), MAX_TAPE_BYTES))
         except (msgspec.ValidationError, zlib.error, LookupError, AttributeError) as error:
             raise RunError(f"Cannot read the replay {file}: {error}") from None
+
+    @property
+    def game(self) -> str:
+        """The name by which the replay's game is found from where the replay is now."""
+        return self.about.origin.follow(self.file.parent, self.about.game)
 
     def tape_for(self, env: BatchedEnv) -> Tape:
         """For one world that has just been opened with the replay's seed. It is checked to the end, and rewound."""
@@ -169,5 +176,6 @@ class Recording:
     def save(self, file: Path, *, mid_tick: bool = False) -> None:
         self.before_restart()
         self._about.ticks, self._about.last_checksum = len(self.tape), None if mid_tick else self._about.last_checksum
+        self._about.origin = Origin.of(file.parent, [self._about.game])
         tape = np.frombuffer(zlib.compress(self.tape.data), np.uint8)
         checkpoint.write(file, {"replay": {"about": msgspec.to_builtins(self._about), "tape": tape}})

@@ -1,13 +1,15 @@
 """A run folder: run.json, config.toml, metrics.jsonl, checkpoints/STEPS/, early/, middle/ and best/."""
 
+import functools
 import itertools
+import json
 import logging
 import os
 import re
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +23,13 @@ from simbridge.core.state import State
 from simbridge.training import config as configs
 from simbridge.training.config import TrainConfig
 from simbridge.training.layers import read_file
+from simbridge.training.lineup import lineups_in
+from simbridge.training.origin import Origin
 
 KEPT_CHECKPOINTS = 3
 EARLY, MIDDLE, BEST = NAMED = "early", "middle", "best"
 _PROGRESS, _LOCK = "training-state", ".lock"  # no brain's name has a hyphen
+_WAITING = ".waiting"  # a new file keeps this suffix for as long as a reader holds the one that it replaces
 
 log = logging.getLogger("simbridge.runs")
 
@@ -35,6 +40,9 @@ class _Versioned(msgspec.Struct):
 
 class RunInfo(_Versioned):
     game: str
+    origin: Origin = Origin()
+    job: str = ""
+    """Names the torchrun job that made the run, which may restart and go on with it."""
 
 
 class Run:
@@ -49,20 +57,45 @@ class Run:
         if not self.is_at(path) and (members := sorted(self.folder.glob("seed-*"))):
             raise RunError(f"{self.folder} is a group of runs. Name one of them, such as {members[0]}.")
         try:
-            text = (self.folder / "run.json").read_bytes()
-            version = msgspec.json.decode(text, type=_Versioned).format_version
-            checkpoint.require_readable(self.folder, "run", version)
-            self.game = msgspec.json.decode(text, type=RunInfo).game
-            self.config = configs.convert(read_file(self.folder / "config.toml"), TrainConfig)
-        except (OSError, ValueError, msgspec.DecodeError) as error:
-            raise RunError(f"{self.folder} is not a run folder that can be read: {error}") from None
+            stored = json.loads((self.folder / "run.json").read_bytes())
+            checkpoint.require_readable(self.folder, "run", msgspec.convert(stored, _Versioned).format_version)
+            self.info = msgspec.convert(stored, RunInfo)
+        except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+            raise RunError(
+                f"{self.folder} is not a run folder that can be read, because of run.json: {error}"
+            ) from None
+        try:
+            self._stored_config = configs.convert(read_file(self.folder / "config.toml"), TrainConfig)
+            if not self._stored_config.brains:
+                raise UsageError("It has no [brains] table.")
+        except UsageError as error:
+            raise RunError(f"{self.folder / 'config.toml'} does not hold the run's settings. {error}") from None
+
+    @functools.cached_property
+    def game(self) -> str:
+        """The name by which the run's game is found from where the run is now."""
+        return self._follow(self.info.game)
+
+    @functools.cached_property
+    def config(self) -> TrainConfig:
+        """The run's settings, with the files that they name as they are found from where the run is now."""
+        brains = {
+            name: own.naming(
+                self._follow(own.network.factory),
+                [list(map(self._follow, one)) for one in lineups_in(own.control, dict(self.info.origin.paths))],
+            )
+            for name, own in self._stored_config.brains.items()
+        }
+        return msgspec.structs.replace(self._stored_config, brains=brains)
 
     @staticmethod
     def is_at(path: str | os.PathLike[str]) -> bool:
-        return (_home_of(Path(path)) / "run.json").is_file()
+        return os.path.isfile(_home_of(Path(path)) / "run.json")  # noqa: PTH113, since Path's raises for some names
 
     @classmethod
-    def create(cls, folder: str | os.PathLike[str] | None, name: str, game: str, config: TrainConfig) -> "Run":
+    def create(
+        cls, folder: str | os.PathLike[str] | None, name: str, game: str, config: TrainConfig, job: str = ""
+    ) -> "Run":
         """Without a folder, makes a new one under runs/. It never writes into one that holds anything."""
         with _writing(folder or "runs"):
             path = new_folder(name) if folder is None else Path(folder)
@@ -70,8 +103,7 @@ class Run:
             path.mkdir(parents=True, exist_ok=True)
             lock = _locked(path)
             refuse_used(path)
-            write_atomically(path / "config.toml", configs.as_toml(config).encode())
-            write_atomically(path / "run.json", msgspec.json.encode(RunInfo(checkpoint.FORMAT_VERSION, game)) + b"\n")
+            _describe(path, game, config, job)
             (path / "metrics.jsonl").touch()
         run = cls(path)
         run._lock = lock
@@ -87,21 +119,22 @@ class Run:
             self._lock.release()
         self._lock = None
 
-    def change_config(self, config: TrainConfig) -> None:
-        write_atomically(self.folder / "config.toml", configs.as_toml(config).encode())
-        self.config = config
+    def change(self, game: str, config: TrainConfig) -> None:
+        """Stores the game and the settings with which the run goes on."""
+        _describe(self.folder, game, config, self.info.job)
+        self.game, self.config = game, config
 
     def rows(self) -> list[dict[str, Any]]:
-        """Of the metrics. A last row that was cut off is left out."""
+        """Returns the records in metrics.jsonl. Lines that are cut off or damaged are left out."""
         try:
             lines = self.metrics_file.read_bytes().splitlines(keepends=True) if self.metrics_file.exists() else []
-            return [
-                msgspec.json.decode(line, type=dict[str, Any])
-                for line in lines
-                if line.endswith(b"\n") and line.strip()
-            ]
-        except (OSError, ValueError, msgspec.DecodeError) as error:
-            raise RunError(f"Cannot read {self.metrics_file}: {error}") from None
+        except OSError as error:
+            raise RunError(f"Cannot read {self.metrics_file}: {error.strerror}.") from None
+        rows = {number: _row_in(line) for number, line in enumerate(lines, 1) if line.strip()}
+        if damaged := [number for number, row in rows.items() if not row and lines[number - 1].endswith(b"\n")]:
+            more = f", and {len(damaged) - 1} more" * (len(damaged) > 1)
+            log.warning("Line %d of %s is damaged and is left out%s.", damaged[0], self.metrics_file, more)
+        return [row for row in rows.values() if row]
 
     def save_checkpoint(self, steps: int, agents: Mapping[str, LearningAgent], progress: State | None = None) -> None:
         finished = self.folder / "checkpoints" / f"{steps:012d}"
@@ -120,18 +153,17 @@ class Run:
                 partial.rename(finished)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
-            for old in self.checkpoints()[:-KEPT_CHECKPOINTS]:
-                old.replace(old.with_suffix(".old"))
-            for old in [*finished.parent.glob("*.old"), *finished.parent.glob("*.replaced")]:
-                shutil.rmtree(old)
+            self._tidy()
 
     def save_named(self, name: str, brain: str, agent: LearningAgent) -> None:
+        """Saves a brain into best/, early/ or middle/."""
         with _writing(self.folder / name):
             (self.folder / name).mkdir(exist_ok=True)
-            agent.save(_file(self.folder / name, brain))
+            agent.save(self.folder / name / f"{brain}{_WAITING}")
+            self._tidy()
 
-    def has_named(self, name: str, brain: str) -> bool:
-        return _file(self.folder / name, brain).exists()
+    def named_file(self, name: str, brain: str) -> Path:
+        return _file(self.folder / name, brain)
 
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
@@ -157,25 +189,54 @@ class Run:
             for replaced in self.folder.glob("checkpoints/*.replaced"):  # a process died between its two renames
                 replaced.rename(replaced.with_suffix(".old" if replaced.with_suffix("").exists() else ""))
         if not self.checkpoints():
+            if self.rows() or (self.folder / BEST).exists():
+                raise RunError(
+                    f"{self.folder} has no checkpoint left to resume from, and starting again would replace its "
+                    f"records and its best brain. To train a new run like it, give its config.toml to --config."
+                )
             return None, {}, {}
         with_progress = [_PROGRESS] * any(_file(place, _PROGRESS).exists() for place in self.checkpoints())
         place, states = self._latest_whole([*brains, *with_progress])
         return place, states, states.pop(_PROGRESS, {})
 
     def rewind_to(self, place: Path | None, rows: int | None) -> None:
-        """Drops the metrics past that many rows, and sets aside the damaged checkpoints after this one."""
+        """Sets aside the records past that many rows, and the damaged checkpoints after this one."""
         with _writing(self.folder):
             for later in self.checkpoints():
                 if place is None or int(later.name) > int(place.name):
                     later.rename(later.with_suffix(f".damaged-{time.time_ns()}"))
-            for left_over in [*self.folder.glob("checkpoints/*.partial"), *self.folder.glob("checkpoints/*.old")]:
+            for left_over in self.folder.glob("checkpoints/*.partial"):
                 shutil.rmtree(left_over)
             with self.metrics_file.open("ab+") as file:
                 file.seek(0)
-                file.truncate(sum(len(line) for line in file.readlines()[:rows] if line.endswith(b"\n")))
+                lines = file.readlines()
+                ends = [number for number, line in enumerate(lines, 1) if line.endswith(b"\n") and _row_in(line)]
+                kept = max(ends[:rows], default=0)
+                if later_lines := b"".join(lines[kept:]).strip():
+                    with (self.folder / "metrics.set-aside.jsonl").open("ab") as aside:
+                        aside.write(later_lines + b"\n")
+                file.truncate(sum(map(len, lines[:kept])))
+
+    def _follow(self, name: str) -> str:
+        return self.info.origin.follow(self.folder, name)
+
+    def _tidy(self) -> None:
+        """On Windows a file that a reader holds cannot be replaced or removed, so it is left until the next time."""
+        for waiting in self.folder.glob(f"*/*{_WAITING}"):
+            with suppress(PermissionError):
+                waiting.replace(waiting.with_suffix(".safetensors"))
+        for old in self.checkpoints()[:-KEPT_CHECKPOINTS]:
+            with suppress(PermissionError):
+                old.replace(old.with_suffix(".old"))
+        for old in [*self.folder.glob("checkpoints/*.old"), *self.folder.glob("checkpoints/*.replaced")]:
+            shutil.rmtree(old, ignore_errors=True)
 
     def _candidates(self) -> list[Path]:
         places = [self.path] if self.path != self.folder else self.checkpoints()[::-1]
+        if not places and (self.folder / BEST).is_dir():
+            log.warning("%s has no checkpoints, so its best brains are used.", self.folder)
+            self.path = self.folder / BEST
+            places = [self.path]
         if not places or not places[0].exists():
             raise RunError(f"{self.path} has no checkpoint yet.")
         return places
@@ -215,7 +276,7 @@ def new_folder(name: str) -> Path:
 
 
 def _home_of(path: Path) -> Path:
-    if not (path / "run.json").exists():
+    if not os.path.exists(path / "run.json"):  # noqa: PTH110
         if path.name in NAMED:
             return path.parent
         if path.name.isdecimal() and path.parent.name == "checkpoints":
@@ -224,7 +285,23 @@ def _home_of(path: Path) -> Path:
 
 
 def _file(place: Path, name: str) -> Path:
-    return place / f"{name}.safetensors"
+    waiting = place / f"{name}{_WAITING}"
+    return waiting if waiting.exists() else place / f"{name}.safetensors"
+
+
+def _describe(folder: Path, game: str, config: TrainConfig, job: str) -> None:
+    names = [game, *(name for own in config.brains.values() for name in own.names())]
+    info = RunInfo(checkpoint.FORMAT_VERSION, game, Origin.of(folder, names), job)
+    write_atomically(folder / "config.toml", configs.as_toml(config).encode(errors="replace"))
+    write_atomically(folder / "run.json", json.dumps(msgspec.to_builtins(info)).encode() + b"\n")
+
+
+def _row_in(line: bytes) -> dict[str, Any] | None:
+    with suppress(ValueError, RecursionError):
+        row = json.loads(line)
+        if isinstance(row, dict) and isinstance(row.get("steps"), int):
+            return row
+    return None
 
 
 def _locked(folder: Path) -> Any:

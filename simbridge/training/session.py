@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -15,17 +14,19 @@ from simbridge.core.errors import RunError, UsageError, named_brain
 from simbridge.core.experience import Experience, Experiences
 from simbridge.core.protocols import LearningAgent
 from simbridge.core.seats import AGENT
+from simbridge.core.text import quoted
 from simbridge.training.config import config_of_agents
 from simbridge.training.evaluation import Evaluator
 from simbridge.training.loop import AgentEnvLoop, AnyEnv, Interrupter
+from simbridge.training.periodic import PeriodicEvaluation
 from simbridge.training.practice import Practice, is_at_an_update
 from simbridge.training.recorders import JsonLinesRecorder, Recorder
-from simbridge.training.runs import BEST, EARLY, MIDDLE, Run
+from simbridge.training.runs import EARLY, MIDDLE, Run
 from simbridge.training.signals import noting_signals
 from simbridge.training.statistics import EpisodeTotals
 
 _RECORDS_A_RUN, _EVALUATIONS_A_RUN = 100, 10
-_STEPS_WITH_NO_PLAN = 1_000_000
+_MOST_SECONDS_FOR_THE_LAST_EVALUATION, _MOST_SECONDS_FOR_START_UP = 0.1, 0.5  # as shares of those that are left
 
 log = logging.getLogger("simbridge.runs")
 
@@ -49,7 +50,7 @@ class TrainingSession:
     Args:
         agents: one, or several by the name of their brain.
         run: a new folder, by default under runs/.
-        steps, seconds: the budget. It ends at the first update past the steps.
+        steps, seconds: the budget, which counts from now. It ends at the first update past the steps.
         evaluator: scores the agents every `eval_every` steps, by default ten times a run. The best go to RUN/best.
         recorders: each gets every record, as the run's metrics.jsonl does.
     """
@@ -64,22 +65,25 @@ class TrainingSession:
             self.agents = dict.fromkeys(evaluator.env.brains, agents)
         if not isinstance(run, Run):
             run = Run.create(run, "agent", "", config_of_agents(self.agents, steps, seconds, eval_every))
-        self.run, self._evaluator = run, evaluator
-        self.best_scores: dict[str, float] = {}
+        self.run = run
+        self._evaluation = PeriodicEvaluation(evaluator, run, self.agents) if evaluator else None
+        self._earlier_steps = sum(agent.total_steps for agent in self.agents.values())
+        """The steps that the agents had taken before this run."""
         self._recorders: list[Recorder] = [JsonLinesRecorder(run.metrics_file), *recorders]
         self._totals = {name: EpisodeTotals() for name in self.agents}
         self._practice: Practice | None = None
         self._interrupter = Interrupter()
-        config = run.config
-        planned = config.steps or max(own.of(config.algo).schedule_steps for own in config.brains.values())
-        self._record_every = (planned or _STEPS_WITH_NO_PLAN) / _RECORDS_A_RUN
-        self._eval_every = config.eval.every or (planned or _STEPS_WITH_NO_PLAN) / _EVALUATIONS_A_RUN
+        self._record_every = max(1, run.config.planned_steps // _RECORDS_A_RUN)
+        self._eval_every = run.config.eval.every or max(1, run.config.planned_steps // _EVALUATIONS_A_RUN)
         self._recorded_at = self._evaluated_at = self.steps
         self._saved_at_steps = -1
         self._records = self._saves = 0
         self._milestones = {EARLY: 0.03, MIDDLE: 0.3}
         """By the share of the budget at which each is saved. Most learning is early."""
         self._began = self._saved_at = time.perf_counter()
+        self._deadline = self._began + (run.config.seconds or math.inf)
+        self._most_for_the_last_evaluation = _MOST_SECONDS_FOR_THE_LAST_EVALUATION * run.config.seconds
+        self._longest_evaluation = 0.0
         self._is_closed = False
         self._earlier_extras: dict[str, dict[str, float]] = {}
         """From before a resume, for a record that falls ahead of an agent's next update."""
@@ -95,8 +99,14 @@ class TrainingSession:
 
     @property
     def steps(self) -> int:
-        """The decisions of all the agents."""
-        return sum(agent.total_steps for agent in self.agents.values())
+        """The decisions that all the agents have made in this run."""
+        return sum(agent.total_steps for agent in self.agents.values()) - self._earlier_steps
+
+    @property
+    def best_scores(self) -> dict[str, float]:
+        """The mean return of each brain in RUN/best."""
+        scores = self._evaluation.best.scores if self._evaluation else {}
+        return {name: float(score["returns"].mean()) for name, score in scores.items()}
 
     @property
     def seconds(self) -> float:
@@ -104,8 +114,8 @@ class TrainingSession:
 
     @property
     def is_done(self) -> bool:
-        config = self.run.config
-        return (0 < config.steps <= self.steps and is_at_an_update(self.agents)) or 0 < config.seconds <= self.seconds
+        has_all_its_steps = 0 < self.run.config.steps <= self.steps and is_at_an_update(self.agents)
+        return has_all_its_steps or time.perf_counter() >= self._end_of_training()
 
     def observe(self, experience: Experience, brain: str | None = None) -> None:
         """In place of the agent's own `observe`."""
@@ -129,38 +139,53 @@ class TrainingSession:
             self._practice = practice = env if isinstance(env, Practice) else Practice(AgentEnvLoop(env, players))
             while not (self.is_done or stop.should_stop):
                 until = min(self._next_due(), config.steps or math.inf)
-                deadline = min(self._save_due(), self._began + (config.seconds or math.inf))
-                practice.advance(until, deadline, stop)
+                practice.advance(until + self._earlier_steps, min(self._save_due(), self._end_of_training()), stop)
                 self._keep_up()
+            self._record_the_end()
             seconds = self.seconds
         result = TrainResult(self.run.folder, self.steps, seconds, self.steps / seconds)
         practice.dismiss(result)
         if signals:
-            raise KeyboardInterrupt(f"Go on with: simbridge train --resume {shlex.quote(str(self.run.folder))}")
+            raise KeyboardInterrupt(f"Go on with: simbridge train --resume {quoted(str(self.run.folder))}")
         return result
 
-    def resume(self, practice: Practice) -> None:
-        """Takes up the run's latest whole checkpoint or, if it has none, starts it again."""
+    def count_start_up(self, began: float) -> None:
+        """Takes the time since the command began out of the run's seconds, but leaves at least half for training."""
+        if left := self.run.config.seconds and max(0.0, self.run.config.seconds - self.seconds):
+            now = time.perf_counter()
+            self._deadline = now + left - min(now - began, _MOST_SECONDS_FOR_START_UP * left)
+            self._most_for_the_last_evaluation = _MOST_SECONDS_FOR_THE_LAST_EVALUATION * left
+
+    def resume(self, practice: Practice, is_another_game: bool = False) -> None:
+        """Takes up the run's latest whole checkpoint or, if it stopped before its first, starts it again."""
         place, agents, progress = self.run.to_resume(list(self.agents))
         for name, state in agents.items():
             self.agents[name].require_fit(state, place)
-        is_exact = not place or practice.restore(progress.get("practice", {}), agents, self.run.config.seed)
-        if not is_exact:
+        stored = progress.get("practice", {})
+        if self._evaluation and place:
+            has_new_scores = self._evaluation.take_up_best(int(place.name), is_another_game)
+            is_another_game |= has_new_scores and bool(stored.get("worlds"))  # only such worlds are known to repeat
+        if is_another_game:
+            log.warning("The game's rules have changed, so the experience that was stored under the old is left out.")
+            stored = practice.without_experience(stored)
+        if place and not practice.restore(stored, agents, self.run.config.seed):
             log.warning("The weights go on from %s. The episodes that were under way start again.", place)
         rows = progress.get("records") if place else 0
         self.run.rewind_to(place, rows)
         self._records = len(self.run.rows()) if rows is None else rows
+        self._earlier_steps = progress.get("earlier_steps", 0)
         self._recorded_at, self._evaluated_at = progress.get("marks", [self.steps] * 2)
         self._earlier_extras = {name: dict(items) for name, items in progress.get("extras", ())}
-        self.best_scores = dict(progress.get("best_scores", ()))
+        if self._evaluation and progress.get("evaluation"):
+            self._evaluation.restore(progress["evaluation"])
         self._began = time.perf_counter() - progress.get("seconds", 0.0)
+        self._deadline = self._began + (self.run.config.seconds or math.inf)
         self._saved_at_steps = self.steps if place else -1
         self._keep_up(practice)
 
     def mark_start(self, practice: Practice) -> None:
         """Saves and evaluates before any step, for agents that have learnt something already."""
         self._practice = practice
-        self._save()
         self._record(evaluating=True)
         self._save()
 
@@ -169,11 +194,21 @@ class TrainingSession:
         if self._is_closed:
             return
         try:
-            if not self._interrupter.should_stop and (self.steps > self._recorded_at or not self._records):
-                self._record(evaluating=True)
+            self._record_the_end()
             self._save()
         finally:
             self._close()
+
+    def _record_the_end(self) -> None:
+        is_owed = self.steps > self._recorded_at or not self._records
+        is_owed |= bool(self._evaluation) and self.steps > self._evaluated_at
+        if is_owed and not self._interrupter.should_stop:
+            self._record(evaluating=True, is_last=True)
+
+    def _end_of_training(self) -> float:
+        """Returns the time at which to stop, so that the last evaluation, which is the longest, ends in time."""
+        expected = 8 * self._longest_evaluation or math.inf
+        return self._deadline - (min(expected, self._most_for_the_last_evaluation) if self._evaluation else 0)
 
     def _abandon(self, error: BaseException) -> None:
         """A step whose gradient is not finite is never applied, so the weights are sound and are saved."""
@@ -201,7 +236,7 @@ class TrainingSession:
         return min(_next_multiple(self._recorded_at, self._record_every), self._evaluation_due())
 
     def _evaluation_due(self) -> float:
-        return _next_multiple(self._evaluated_at, self._eval_every) if self._evaluator else math.inf
+        return _next_multiple(self._evaluated_at, self._eval_every) if self._evaluation else math.inf
 
     def _save_due(self) -> float:
         """The first few come sooner, so that there is soon something to watch."""
@@ -211,24 +246,22 @@ class TrainingSession:
         """Records fall on steps, never on the clock, so that a resumed run makes the same ones."""
         self._practice = practice or self._practice
         if self.steps >= self._next_due() and is_at_an_update(self.agents):
-            self._record(evaluating=self.steps >= self._evaluation_due() or self.is_done)
+            is_last = self.is_done
+            self._record(evaluating=is_last or self.steps >= self._evaluation_due(), is_last=is_last)
         if time.perf_counter() >= self._save_due():
             self._save()
 
-    def _record(self, evaluating: bool) -> None:
+    def _record(self, evaluating: bool, is_last: bool = False) -> None:
+        if self._saved_at_steps < 0:  # so that a run with records and no checkpoint is known to have lost them
+            self._save()
         scores = None
-        if evaluating and self._evaluator:
-            players = {
-                name: agent.policy.frozen_copy() if hasattr(agent, "policy") else agent
-                for name, agent in self.agents.items()
-            }
-            if not (scores := self._evaluator(players, interrupter=self._interrupter)):
+        if evaluating and self._evaluation and (is_last or self._evaluation.is_affordable(self.steps)):
+            began = time.perf_counter()
+            if not (scores := self._evaluation(self.steps, is_last, self._deadline, self._interrupter)):
                 return  # it is still due when the run resumes
+            self._longest_evaluation = max(self._longest_evaluation, time.perf_counter() - began)
+        if evaluating:
             self._evaluated_at = self.steps
-            for name, figures in scores.items():
-                if figures["mean_return"] >= self.best_scores.get(name, -math.inf):
-                    self.run.save_named(BEST, name, self.agents[name])
-                    self.best_scores[name] = figures["mean_return"]
         if self._practice:
             taken = self._practice.take_figures()
         else:
@@ -256,18 +289,19 @@ class TrainingSession:
         for milestone in [milestone for milestone, due in self._milestones.items() if share >= due]:
             del self._milestones[milestone]
             for name, agent in self.agents.items():
-                if not self.run.has_named(milestone, name):
+                if not self.run.named_file(milestone, name).exists():
                     self.run.save_named(milestone, name, agent)
 
     def _save(self, mid_tick: bool = False) -> None:
         progress = None if self._practice is None else {
             "practice": self._practice.state(mid_tick=mid_tick), "records": self._records, "seconds": self.seconds,
-            "marks": [self._recorded_at, self._evaluated_at], "best_scores": list(self.best_scores.items()),
+            "marks": [self._recorded_at, self._evaluated_at], "earlier_steps": self._earlier_steps,
+            "evaluation": self._evaluation.state() if self._evaluation else None,
             "extras": [(name, list(self._extras_of(name).items())) for name in self.agents],
         }  # fmt: skip
         self.run.save_checkpoint(self.steps, self.agents, progress)
         self._saved_at, self._saved_at_steps, self._saves = time.perf_counter(), self.steps, self._saves + 1
 
 
-def _next_multiple(after: float, every: float) -> float:
+def _next_multiple(after: int, every: int) -> int:
     return (after // every + 1) * every

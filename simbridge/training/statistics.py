@@ -1,5 +1,6 @@
 """Adds up the returns, lengths and wins of finished episodes, and the game's own metrics."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from simbridge.core.state import State
 from simbridge.jit.tasks import Task, TaskKernel
 
 EPISODES, RETURN, LENGTH, WINS, _RETURN_SO_FAR, _LENGTH_SO_FAR = range(6)
+
+# Student's t at 97.5%, by degrees of freedom. Past these, a series in 1 / freedom is right to 0.3%.
+_FIRST_T_VALUES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571}
 
 
 class EpisodeTotals:
@@ -50,6 +54,10 @@ class EpisodeTotals:
             ~closed,
         )
 
+    def decisions(self, slots: Indices) -> int:
+        """Counts these slots' closed decisions, in finished episodes and in those under way."""
+        return int((self.table[:, LENGTH] + self.table[:, _LENGTH_SO_FAR])[slots].sum())
+
     def leave(self) -> None:
         """Episodes that were broken off don't count."""
         self.table[:, _RETURN_SO_FAR:] = 0
@@ -81,26 +89,39 @@ class EpisodeTotals:
 
 
 class MetricTotals:
+    """Adds up each of the game's metrics over the finished episodes in which it is a number."""
+
     def __init__(self) -> None:
         self.episodes = 0
         self.sums: dict[str, float] = {}
+        self.counts: dict[str, int] = {}
 
     def add_tick(self, env: BatchedEnv) -> None:
         if len(worlds := env.ended.nonzero()[0]):
             self.episodes += len(worlds)
             for name, values in env.metrics.items():
-                self.sums[name] = self.sums.get(name, 0.0) + float(values[worlds].sum())
+                if math.isnan(total := float((known := values[worlds]).sum())):
+                    total = float((known := known[~np.isnan(known)]).sum())
+                self.sums[name] = self.sums.get(name, 0.0) + total
+                self.counts[name] = self.counts.get(name, 0) + len(known)
 
     def take_means(self) -> dict[str, float]:
-        means = {name: total / self.episodes for name, total in self.sums.items()}
-        self.episodes, self.sums = 0, {}
+        means = {name: total / self.counts[name] for name, total in self.sums.items() if self.counts[name]}
+        self.episodes, self.sums, self.counts = 0, {}, {}
         return means
 
     def state(self) -> State:
-        return {"episodes": self.episodes, "sums": list(self.sums.items())}
+        return {"episodes": self.episodes, "sums": list(self.sums.items()), "counts": list(self.counts.items())}
 
     def restore(self, state: State) -> None:
         self.episodes, self.sums = state["episodes"], dict(state["sums"])
+        self.counts = dict(state.get("counts", [(name, self.episodes) for name in self.sums]))  # format 1 has none
+
+
+def margin_factor(count: int) -> float:
+    """Returns what turns the standard deviation of so many values into half the 95% interval of their mean."""
+    freedom = max(count - 1, 1)
+    return _FIRST_T_VALUES.get(freedom, 1.96 + 2.37 / freedom + 3.2 / freedom**2) / math.sqrt(max(count, 1))
 
 
 @TaskKernel

@@ -359,3 +359,16 @@ def test_rgb_array_list_gives_the_frames_since_the_last_reset_or_render(make, ac
         expected.append(first(plain.render()))
     assert np.array_equal(first(listing.render()), expected)
     assert first(listing.render()) == []
+
+
+def test_a_seed_fixes_an_opponent_that_samples(tmp_path):
+    run = simbridge.train("pong", steps=1, num_envs=4, out=tmp_path, progress=False, overrides={"eval.episodes": 0})
+    env = simbridge.gym_env(run)
+    for driver in env._seat._others:
+        driver.mode = simbridge.ActMode.EXPLORE
+
+    def opponents_place(seed):
+        env.reset(seed=seed)
+        return [env.step(1)[0][1] for _ in range(30)]
+
+    assert opponents_place(1) == opponents_place(1) != opponents_place(2)

@@ -53,3 +53,21 @@ def test_a_recurrent_brain_carries_its_memory_through_onnx(tmp_path, cli):
         actions, memory = session.run(None, {"observation": seen, "memory": memory})
         np.testing.assert_allclose(actions, policy.act_batch(seen, ActMode.EXPLOIT), atol=1e-5)
     np.testing.assert_allclose(memory, policy.memories.table, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("game", "algo"), [("connect4", "ppo"), ("connect4", "dqn"), ("racer", "ppo"), ("racer", "sac")]
+)
+def test_a_brain_that_samples_does_so_in_onnx_too(game, algo, tmp_path):
+    run = simbridge.train(game, algo=algo, out=tmp_path / "run", overrides={"eval.episodes": 0}, **BRIEFLY)
+    policy = simbridge.load_policy(run, acting="sampled")
+    seen, masks = seen_in(game, policy)
+    inputs = {"observation": seen[-1:].repeat(8000, 0)}
+    if masks is not None:
+        inputs["mask"] = np.tile(np.arange(7) != 2, (8000, 1))
+    session = onnxruntime.InferenceSession(simbridge.export(run, tmp_path / "brain.onnx", acting="sampled"))
+    exported, again = (session.run(None, inputs)[0] for _ in range(2))
+    own = policy.act_batch(inputs["observation"], ActMode.EXPLOIT, masks=inputs.get("mask"))
+    assert not np.array_equal(exported, again)
+    for cut in np.linspace(own.min(), own.max(), 13)[1:-1]:
+        np.testing.assert_allclose((exported < cut).mean(axis=0), (own < cut).mean(axis=0), atol=0.03)

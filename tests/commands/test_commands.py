@@ -96,7 +96,7 @@ def test_a_game_of_ones_own_loads_from_a_run_only_once_it_was_named(name, cli, t
         ("train pong --control paddle=script", "No brain is set to learn"),
         ("train pong --set game.\x1b[31m=1", "\\x1b[31m"),
         ("eval runs/none", "no run folder"),
-        ("eval cartpole --against random", "only one side"),
+        ("eval C:\\runs\\none", "no run folder"),
         ("watch pong --out film.avi", "must end in .gif or .mp4 or .png"),
         ("play pong", "play needs a display"),
     ],

@@ -52,7 +52,7 @@ def test_a_damaged_replay(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["config.toml", "run.json", "metrics.jsonl"])
-def test_a_damaged_text_file_never_gives_a_raw_error(name, tmp_path):
+def test_a_damaged_text_file_never_gives_a_raw_error(name, tmp_path, caplog):
     run, refused = shutil.copytree(FIXTURES / "ppo", tmp_path / "run"), 0
     for version in damaged_versions((run / name).read_bytes()):
         (run / name).write_bytes(version)
@@ -61,7 +61,7 @@ def test_a_damaged_text_file_never_gives_a_raw_error(name, tmp_path):
             simbridge.load_policy(run)
             simbridge.load_metrics(run)
             refused -= 1
-    assert refused > 30
+    assert (caplog.text.count("is damaged and is left out") if name == "metrics.jsonl" else refused) > 30
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

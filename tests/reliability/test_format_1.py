@@ -29,7 +29,9 @@ def test_each_kind_of_run_acts_as_it_did(kind):
         for brain in [name.split()[0] for name in stored if name.endswith(" observations")]:
             policy, seen = simbridge.load_policy(FIXTURES / kind, brain), stored[f"{brain} observations"]
             np.testing.assert_allclose(policy.values(seen), stored[f"{brain} values"], rtol=1e-4, atol=1e-5)
-            np.testing.assert_allclose(policy.act_batch(seen, ActMode.EXPLOIT), stored[f"{brain} actions"], atol=1e-5)
+            actions = policy.act_batch(seen, ActMode.EXPLOIT, masks=np.ones((16, policy.action_mapper.spec.choices)))
+            np.testing.assert_allclose(actions, stored[f"{brain} actions"], atol=1e-5)
+            assert policy.acting == "greedy"
 
 
 def test_a_board_of_three_dimensions_is_read_as_it_was():

@@ -59,3 +59,20 @@ def test_a_rank_that_dies_ends_the_job_which_resumes_on_other_numbers_of_ranks(t
     simbridge.resume(tmp_path / "run", steps=200_000, progress=False)
     assert (np.diff(simbridge.load_metrics(tmp_path / "run")["steps"]) > 0).all()
     assert simbridge.evaluate(tmp_path / "run", episodes=100)["mean_return"] > 400
+
+
+def test_a_job_that_torchrun_starts_again_goes_on_with_its_run(torchrun, tmp_path):
+    dies_once = SCRIPT.replace('int(os.environ["DIES_AT"])', '5 and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"')
+    (tmp_path / "job.py").write_text(dies_once.replace("204_800", "81_920"))
+    torchrun(2, "--max-restarts", 1, "job.py")
+    assert simbridge.load_metrics(tmp_path / "run")["steps"].tolist() == list(range(8192, 81_921, 8192))
+    assert "exists already" in torchrun(1, "--max-restarts", 1, "job.py", check=False).stderr
+
+
+def test_the_rank_that_holds_the_run_leads_whatever_its_number(torchrun, tmp_path):
+    (tmp_path / "0").mkdir()
+    simbridge.train("cartpole", steps=1, out=tmp_path / "1/run", progress=False)
+    script = 'import os, simbridge; os.chdir(os.environ["RANK"]); simbridge.resume("run", steps=20_000)'
+    (tmp_path / "job.py").write_text(script)
+    torchrun(2, "job.py")
+    assert Run(tmp_path / "1/run").rows()[-1]["steps"] == 4096 + 2 * 8192

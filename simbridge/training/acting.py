@@ -1,0 +1,61 @@
+"""Judges from a brain's episodes whether it plays better greedily or by sampling its actions."""
+
+import math
+
+import numpy as np
+
+from simbridge.core.arrays import Doubles
+from simbridge.training.evaluation import Outcomes
+
+_CLEAR, _BEYOND_DOUBT = 1.5, 2.5  # standard errors
+_WORTH_BEING_PREDICTABLE = 0.25  # standard deviations of an episode's return
+_FEWEST_OF_AN_OPENING = 4
+
+
+def sampling_scores_more(greedy: Outcomes, sampled: Outcomes) -> bool:
+    """Says whether sampling did clearly better on the same seeds, as it does where greedy play gets stuck in a loop."""
+    return _is_clear(-_gains(greedy, sampled))
+
+
+def greedy_is_safe(greedy: Outcomes, sampled: Outcomes) -> bool:
+    """Says whether a brain that has rivals can afford to be predictable. Both ways of acting met its sampled self.
+
+    Where a game calls for a mixed strategy, the mixed actions are all about as good, so picking the favourite gains
+    little and lets a rival exploit it. Where the mixing is only left over from exploring, the favourite gains a lot.
+    """
+    seatings = np.intersect1d(greedy.seatings, sampled.seatings).tolist()
+    if any(_an_opening_punishes(greedy, sampled, seating) for seating in seatings):
+        return False
+    is_unbeaten = all(
+        greedy.returns[greedy.seatings == seating].min() >= np.median(sampled.returns[sampled.seatings == seating])
+        for seating in seatings
+    )
+    gains = _gains(greedy, sampled)
+    return is_unbeaten or (_is_clear(gains) and gains.mean() > _WORTH_BEING_PREDICTABLE * sampled.returns.std())
+
+
+def _gains(greedy: Outcomes, sampled: Outcomes) -> Doubles:
+    count = min(len(greedy.returns), len(sampled.returns))
+    return greedy.returns[:count] - sampled.returns[:count]
+
+
+def _is_clear(gains: Doubles) -> bool:
+    error = gains.std(ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
+    return bool(gains.mean() > _CLEAR * error)
+
+
+def _an_opening_punishes(greedy: Outcomes, sampled: Outcomes, seating: int) -> bool:
+    """Says whether some first move of the rival leaves greedy play worse off than any leaves sampled play."""
+    deviation = max(greedy.returns.std(), sampled.returns.std())
+    worst = min((returns.mean() for returns in _by_opening(sampled, seating)), default=-math.inf)
+    return any(
+        returns.mean() + _BEYOND_DOUBT * deviation / math.sqrt(len(returns)) < worst
+        for returns in _by_opening(greedy, seating)
+    )
+
+
+def _by_opening(outcomes: Outcomes, seating: int) -> list[Doubles]:
+    chosen = outcomes.seatings == seating
+    openings, returns = outcomes.openings[chosen], outcomes.returns[chosen]
+    groups = (returns[openings == opening] for opening in np.unique(openings))
+    return [group for group in groups if len(group) >= _FEWEST_OF_AN_OPENING]

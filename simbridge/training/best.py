@@ -1,0 +1,90 @@
+"""Keeps each brain's best policy in RUN/best, with the returns that it scored."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from simbridge.agents import checkpoint
+from simbridge.agents.policy import Policy
+from simbridge.core.errors import RunError
+from simbridge.core.state import State
+from simbridge.training.evaluation import Outcomes
+from simbridge.training.runs import BEST, Run
+
+Replay = Callable[[Policy, int, float], Outcomes]
+"""Scores a policy again, on so many episodes, within so many steps."""
+
+log = logging.getLogger("simbridge.runs")
+
+
+class BestBrains:
+    """Evaluations share their seeds but may differ in length, so two are compared on the episodes that both played."""
+
+    def __init__(self, run: Run, agents: dict[str, Any]) -> None:
+        self._run, self._agents = run, agents
+        self._file = run.folder / ".best-scores.safetensors"
+        self.scores: dict[str, State] = {}
+        """For each brain: the `returns` of its best, the run's `steps` then, its limit `most_steps`, and `was_cut`."""
+
+    def consider(self, brain: str, outcomes: Outcomes, steps: int, most_steps: float, replay: Replay) -> None:
+        """Saves the brain as it is now, if it did at least as well as its best."""
+        if best := self.scores.get(brain):
+            if steps < best["steps"]:  # a resumed run is going over old ground
+                return
+            returns, was_cut = best["returns"], best["was_cut"] or outcomes.hit_a_limit
+            if was_cut and most_steps != best["most_steps"] and (policy := self._policy(brain)):
+                returns = replay(policy, len(outcomes.returns), most_steps).returns
+            count = min(len(returns), len(outcomes.returns))
+            if outcomes.returns[:count].mean() < returns[:count].mean():
+                return
+        self._note(brain, outcomes, steps, most_steps)
+        self._run.save_named(BEST, brain, self._agents[brain])
+
+    def take_up(self, brain: str, most_steps: float, replay: Replay | None) -> bool:
+        """Learns what a resumed run's best brain scores under today's rules, and says whether that has changed.
+
+        With no `replay`, the stored score stands.
+        """
+        stored: State = {}
+        with suppress(RunError):
+            stored = checkpoint.read(self._file).get(brain, {})
+        if not (policy := self._policy(brain)):
+            return False
+        if replay is None:
+            self.scores |= {brain: stored} if stored else {}
+            return False
+        most_steps = stored.get("most_steps", most_steps)
+        outcomes = replay(policy, len(stored.get("returns", ())), most_steps)
+        self.scores[brain] = _score(outcomes, stored.get("steps", 0), most_steps)
+        is_its_own = stored.get("own_steps") == checkpoint.read(self._run.named_file(BEST, brain))["total_steps"]
+        self.scores[brain]["own_steps"] = stored.get("own_steps")
+        is_comparable = is_its_own and not stored["was_cut"]
+        return is_comparable and not np.array_equal(stored["returns"], outcomes.returns)
+
+    def save(self) -> None:
+        if self.scores:
+            checkpoint.write(self._file, self.scores)
+
+    def _note(self, brain: str, outcomes: Outcomes, steps: int, most_steps: float) -> None:
+        self.scores[brain] = _score(outcomes, steps, most_steps) | {"own_steps": self._agents[brain].total_steps}
+        self.save()
+
+    def _policy(self, brain: str) -> Policy | None:
+        file, agent = self._run.named_file(BEST, brain), self._agents[brain]
+        if not (file.exists() and isinstance(getattr(agent, "policy", None), Policy)):
+            return None
+        try:
+            stored = checkpoint.read(file)
+        except RunError as error:
+            log.warning("%s The next evaluation will replace it.", error)
+            return None
+        policy: Policy = agent.policy.frozen_copy()
+        policy.restore(stored["policy"])
+        return policy
+
+
+def _score(outcomes: Outcomes, steps: int, most_steps: float) -> State:
+    return {"returns": outcomes.returns, "steps": steps, "most_steps": most_steps, "was_cut": outcomes.hit_a_limit}

@@ -1,0 +1,180 @@
+"""Evaluates brains during training, within a budget of steps, and decides how each one acts."""
+
+import functools
+import math
+import time
+from collections.abc import Collection
+from typing import Any
+
+from simbridge.agents.policy import Policy
+from simbridge.core.protocols import Acting, Actor, BatchedEnv
+from simbridge.core.state import State
+from simbridge.training.acting import greedy_is_safe, sampling_scores_more
+from simbridge.training.best import BestBrains
+from simbridge.training.config import TrainConfig
+from simbridge.training.episodes import Limits
+from simbridge.training.evaluation import Evaluator, Figures, Outcomes
+from simbridge.training.lineup import LEARN
+from simbridge.training.loop import Interrupter
+from simbridge.training.runs import Run
+
+# These are shares of the budget.
+_AIMED_AT = 0.06  # by each evaluation but the last
+_MOST_FOR_ONE = 0.35
+_KEPT_FOR_THE_LAST = 0.3
+
+_BETWEEN_DUELS = 0.45  # of the run
+_EPISODES_OF_A_DUEL = 512
+_ASSUMED_TIME_LIMIT = 1000
+
+
+def worlds_to_evaluate_in(env: BatchedEnv, config: TrainConfig, is_compiled: bool) -> int:
+    """Returns a number of worlds small enough for a round of whole episodes to fit the budget, if any is."""
+    learners = [name for name, own in config.brains.items() if LEARN in own.names()]
+    if not (config.eval.share and learners):
+        return config.eval.episodes
+    decisions_a_tick = sum(port.per_world / port.action_mapper.spec.period for port in env.brains.values())
+    longest_episode = (env.time_limit or _ASSUMED_TIME_LIMIT) * decisions_a_tick
+    episodes = config.eval.share * config.planned_steps / _most_matches(env, learners) / longest_episode
+    fewest = min(_MOST_FOR_ONE * episodes, 16 if is_compiled else 4)  # a compiled tick costs much the same up to 16
+    seatings = math.lcm(*(env.brains[name].side_count for name in learners))
+    worlds = max(_AIMED_AT * episodes, fewest, 2)
+    return min(config.eval.episodes, seatings * max(1, int(worlds / seatings)))
+
+
+class PeriodicEvaluation:
+    """Everything here follows step counts, so a resumed run evaluates just as an unbroken one does."""
+
+    def __init__(self, evaluator: Evaluator, run: Run, agents: dict[str, Any]) -> None:
+        self._evaluator, self._run, self._agents = evaluator, run, agents
+        self.best = BestBrains(run, agents)
+        self.steps_spent = 0
+        self._next_duel = 0.0
+        self._matches = _most_matches(evaluator.env, agents)
+
+    def is_affordable(self, steps: int) -> bool:
+        """Says whether the budget allows for an evaluation before the last, at this point of the run."""
+        share = self._run.config.eval.share
+        is_on_pace = self.steps_spent <= (1 - _MOST_FOR_ONE) * share * steps
+        leaves_enough = self.steps_spent <= (1 - _MOST_FOR_ONE - _KEPT_FOR_THE_LAST) * self._budget(steps)
+        return not share or (is_on_pace and leaves_enough)
+
+    def __call__(self, steps: int, is_last: bool, deadline: float, interrupter: Interrupter) -> dict[str, Figures]:
+        """Returns each brain's figures and keeps the best brains. If it is interrupted, nothing has changed."""
+        budget = self._budget(steps)
+        most = (max(0.0, budget - self.steps_spent) if is_last else _MOST_FOR_ONE * budget) / self._matches
+        enough = most if is_last else _AIMED_AT * budget / self._matches
+        matches = _Matches(self._evaluator, self._agents, Limits(most, deadline, interrupter), enough, self._matches)
+        holds_duels = is_last or steps >= self._next_duel
+        results = {name: self._try_out(name, matches, holds_duels) for name in self._agents}
+        if interrupter.should_stop:
+            return {}
+        for name, (acting, outcomes) in results.items():
+            if acting:
+                self._agents[name].policy.acting = acting
+            if not (matches.ran_out_of_time and name in self.best.scores):
+                self.best.consider(name, outcomes, steps, most, functools.partial(matches.replay, name))
+        self.steps_spent += matches.steps
+        if holds_duels:
+            self._next_duel = steps + _BETWEEN_DUELS * self._run.config.planned_steps
+        return {name: outcomes.figures() for name, (_, outcomes) in results.items()}
+
+    def take_up_best(self, steps: int, is_another_game: bool) -> bool:
+        """Scores a resumed run's best brains again. Returns whether that shows that the rules have changed."""
+        matches = _Matches(self._evaluator, self._agents, Limits(), math.inf, self._matches)
+        most, changes = _MOST_FOR_ONE * self._budget(steps) / self._matches, []
+        for name in self._agents:
+            others = (self._evaluator.env.brains[other] for other in self._agents if other != name)
+            meets_learners = not all(port.has_script for port in others)  # who have moved on since
+            replay = functools.partial(matches.replay, name) if is_another_game or not meets_learners else None
+            changes.append(self.best.take_up(name, most, replay) and not meets_learners)
+        self.best.save()
+        return any(changes)
+
+    def state(self) -> State:
+        return {"steps_spent": self.steps_spent, "next_duel": self._next_duel}
+
+    def restore(self, state: State) -> None:
+        self.steps_spent, self._next_duel = state["steps_spent"], state["next_duel"]
+
+    def _budget(self, steps: int) -> float:
+        config = self._run.config
+        return config.eval.share * (max(config.steps, steps) or config.planned_steps) or math.inf
+
+    def _try_out(self, brain: str, matches: "_Matches", holds_duels: bool) -> tuple[Acting | None, Outcomes]:
+        """Returns the way of acting that plays better, if it was tried, and the brain's outcomes when it acts so."""
+        policy = _policy_of(self._agents[brain])
+        # A policy that explores by acting at random now and then has learnt no mixed strategy.
+        has_rivals = policy and not policy.epsilon and _has_rivals(self._evaluator.env, brain, self._agents)
+        if not policy or (has_rivals and not holds_duels):
+            return None, matches.score(brain, None)
+        greedy, sampled = matches.score(brain, "greedy"), matches.score(brain, "sampled")
+        samples = sampling_scores_more(greedy, sampled)
+        if has_rivals and not samples:
+            episodes = _EPISODES_OF_A_DUEL if self._run.config.eval.share else 0
+            samples = not greedy_is_safe(*(matches.duel(brain, way, episodes) for way in ("greedy", "sampled")))
+        return ("sampled", sampled) if samples else ("greedy", greedy)
+
+
+class _Matches:
+    """Plays the matches of one evaluation, which share its time evenly, and adds up their steps."""
+
+    def __init__(self, evaluator: Evaluator, agents: dict[str, Any], limits: Limits, enough: float, count: int) -> None:
+        self._evaluator, self._agents, self._limits, self._enough, self._left = evaluator, agents, limits, enough, count
+        self.steps = 0
+        self.ran_out_of_time = False
+
+    def score(self, brain: str, acting: Acting | None) -> Outcomes:
+        """Plays against scripts, other brains or random play, as `eval` does."""
+        return self._play(brain, self._copy(brain, acting), self._usual_rival(), self._limits.steps, self._enough)
+
+    def replay(self, brain: str, policy: Policy, episodes: int, most_steps: float) -> Outcomes:
+        player = policy.frozen_copy()
+        return self._play(brain, player, self._usual_rival(), most_steps, math.inf, episodes=episodes)
+
+    def duel(self, brain: str, acting: Acting, episodes: int) -> Outcomes:
+        """Plays against the learning brains as they sample their actions."""
+        usual = self._usual_rival()
+
+        def rival(name: str, is_scored: bool) -> Actor | None:
+            return self._copy(name, "sampled", seed=1) if name in self._agents else usual(name, is_scored)
+
+        player = self._copy(brain, acting)
+        return self._play(
+            brain, player, rival, self._limits.steps, self._enough, episodes=episodes, notes_openings=True
+        )
+
+    def _play(self, brain: str, player: Actor, rival: Any, most: float, enough: float, **options: Any) -> Outcomes:
+        now = time.perf_counter()
+        deadline = now + (self._limits.deadline - now) / max(1, self._left)
+        limits = Limits(most, deadline, self._limits.interrupter)
+        outcomes = self._evaluator.play(brain, player, rival, limits=limits, enough_steps=enough, **options)
+        self.steps, self._left = self.steps + outcomes.steps, self._left - 1
+        self.ran_out_of_time |= outcomes.hit_a_limit and time.perf_counter() > deadline
+        return outcomes
+
+    def _usual_rival(self) -> Any:
+        others = len(self._agents) > 1
+        return self._evaluator.usual_rival({name: self._copy(name, None) for name in self._agents if others})
+
+    def _copy(self, brain: str, acting: Acting | None, seed: int = 0) -> Actor:
+        agent: Actor = self._agents[brain]
+        if not (policy := _policy_of(agent)):
+            return agent
+        copy = policy.frozen_copy(seed)
+        copy.acting = acting or policy.acting
+        return copy
+
+
+def _policy_of(agent: object) -> Policy | None:
+    policy = getattr(agent, "policy", None)
+    return policy if isinstance(policy, Policy) else None
+
+
+def _has_rivals(env: BatchedEnv, brain: str, learners: Collection[str]) -> bool:
+    return env.brains[brain].side_count > 1 or len(learners) > 1
+
+
+def _most_matches(env: BatchedEnv, learners: Collection[str]) -> int:
+    """Each brain plays greedily and sampled, twice if it has rivals, and its best may have to be scored again."""
+    return sum(5 if _has_rivals(env, brain, learners) else 3 for brain in learners)
