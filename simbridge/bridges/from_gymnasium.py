@@ -1,5 +1,6 @@
 """Gymnasium environments, stepped one after another, as a `BatchedEnv`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from simbridge.bridges.imported_batch import ImportedBatch, Traits, mask_in_info, port_for
 from simbridge.bridges.older_gym import Modernised, five_values, modernise_inside, name_of
 from simbridge.bridges.pictures import rendered
-from simbridge.core.forms import FormMapper, flat_mask
+from simbridge.core.forms import MASK_KEY, FormEncoder, FormMapper, flat_mask
 from simbridge.core.python_batch import write_mask
 from simbridge.core.returned import EnvError, MisfitError, as_flag, as_info, as_reward, metrics_in
 from simbridge.core.seats import AGENT
@@ -33,6 +34,8 @@ class GymnasiumBatch(ImportedBatch):
         self._resets = [Modernised(env).reset for env in envs]
         self._mask_methods = list(map(_mask_method, envs))
         self._looks_for_masks = own.masked or bool(port.encoder.spec.form and port.encoder.spec.form.has_mask)
+        is_plain = isinstance(port.encoder, FormEncoder) and port.encoder.is_plain
+        self._plain_shape = (port.encoder.size,) if is_plain and not (own.masked or self._mask_methods[0]) else None
         self._rows = list(port.observations)
         self._infos: list[dict[Any, Any]] = [{} for _ in envs]
         self.time_limit = getattr(getattr(envs[0], "spec", None), "max_episode_steps", None) or 0
@@ -46,7 +49,7 @@ class GymnasiumBatch(ImportedBatch):
         self.ended.fill(False)
 
     def step(self) -> None:
-        port, envs, rewards = self._port, self._envs, []
+        port, envs, rows, plain_shape, rewards = self._port, self._envs, self._rows, self._plain_shape, []
         assert isinstance(port.action_mapper, FormMapper)
         actions = list(iterate(self._actions_space, port.action_mapper.decode_batch(port.actions)))
         for flags in port.terminated, port.truncated, self.ended:
@@ -58,7 +61,7 @@ class GymnasiumBatch(ImportedBatch):
                     result = five_values(result, self._name)
                 observation, reward, terminated, truncated, info = result
                 try:
-                    rewards.append(as_reward(reward))
+                    rewards.append(reward if isinstance(reward, float) and math.isfinite(reward) else as_reward(reward))
                     if terminated is not False or truncated is not False:
                         terminated, truncated = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")
                     if type(info) is not dict:
@@ -67,13 +70,22 @@ class GymnasiumBatch(ImportedBatch):
                         self._infos[world].update(info)
                     if terminated or truncated:
                         self._see(world, observation, info, port.final_observations[world], port.final_masks)
+                    elif (
+                        type(observation) is np.ndarray
+                        and observation.shape == plain_shape
+                        and observation.dtype.kind == "f"
+                        and MASK_KEY not in info
+                    ):  # the usual case, for which two calls would add a tenth to a small game's step
+                        rows[world][...] = observation
+                        continue
                     else:
-                        self._see(world, observation, info, self._rows[world], port.masks)
+                        self._see(world, observation, info, rows[world], port.masks)
                         continue
                 except MisfitError as error:
                     raise error.from_method(f"{self._name}.step") from None
                 port.terminated[world], port.truncated[world], self.ended[world] = terminated, truncated, True
-                self._record(world, metrics_in(self._infos[world]))
+                if self.metrics or self._infos[world]:
+                    self._record(world, metrics_in(self._infos[world]))
                 self._reset(world, None)
         port.rewards[:] = rewards
 

@@ -10,6 +10,8 @@ from gymnasium import spaces
 
 from simbridge.core.returned import TIME_LIMIT_KEY, EnvError, described
 
+_INFOS = dict, Mapping, type(None)
+
 
 class Modernised:
     """Gives `reset` a seed and options only if it takes them, and fills in what `reset` and `step` leave out."""
@@ -28,11 +30,13 @@ class Modernised:
         return five_values(self.env.step(action), self._name)
 
     def _has_info(self, result: Any) -> bool:
-        if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
+        if not (isinstance(result, (tuple, list)) and len(result) == 2 and isinstance(result[1], _INFOS)):
             return False
-        space = self.env.observation_space
+        if not result[1]:
+            return True
+        space = self.env.observation_space  # an observation may itself be a pair that ends in a dict
         is_a_pair = isinstance(space, spaces.Tuple) and len(space) == 2 and isinstance(space[1], spaces.Dict)
-        return not (is_a_pair and set(result[1] or ()) == set(space[1]))
+        return not (is_a_pair and set(result[1]) == set(space[1]))
 
 
 def modernise_inside(env: Any) -> None:

@@ -1,6 +1,7 @@
 """Turns what an agent sees into a row of numbers."""
 
 import operator
+import struct
 import typing
 from collections.abc import Callable
 from typing import Any, Self
@@ -23,7 +24,7 @@ class ObservationEncoder:
     def __init__(self, spec: ObservationSpec | int, read: Callable[[Any], Any] | None = None) -> None:
         self.spec = spec if isinstance(spec, ObservationSpec) else ObservationSpec((Part("observation", (spec,)),))
         self.size = self.spec.size
-        self._read = read
+        self._read, self._format = read, f"{self.size}f"
         if self.size < 1:
             raise UsageError("An observation needs at least one number.")
 
@@ -44,6 +45,13 @@ class ObservationEncoder:
 
     def encode_into(self, observation: Any, row: Floats) -> None:
         value = self._read(observation) if self._read else observation
+        if type(value) in (tuple, list) and len(value) == self.size:
+            try:
+                struct.pack_into(self._format, row.data, 0, *value)  # quicker than NumPy, and it takes no text or None
+            except (struct.error, OverflowError, TypeError):
+                pass
+            else:
+                return
         numbers = as_numbers(value)
         if numbers is None:
             raise MisfitError("observation", described(value), f"numbers ({self.spec})")

@@ -15,6 +15,7 @@ from simbridge.core.returned import MisfitError, as_numbers, described
 from simbridge.core.specs import ActionSpec, Branch, Form, ObservationSpec, Part, Range
 
 MASK_KEY = "action_mask"
+_WHOLE = int, np.integer
 _ENDLESS = 1e30  # spaces often stand the largest float32 in for infinity
 
 Path = tuple[str | int, ...]
@@ -29,16 +30,16 @@ class FormEncoder(ObservationEncoder):
         edges = itertools.accumulate((part.size for part in self.spec.parts), initial=0)
         self.leaves = list(zip(leaves, itertools.starmap(slice, itertools.pairwise(edges)), strict=True))
         """Each part's encoder, and its columns of a row."""
-        self._is_plain = form.kind == "numbers" and not form.dtype
+        self.is_plain = form.kind == "numbers" and not form.dtype
 
     def encode_into(self, observation: Any, row: Floats) -> None:
         """`row` may also be many rows, for observations that a vector environment has stacked."""
-        is_array = self._is_plain and type(observation) is np.ndarray
+        is_array = self.is_plain and type(observation) is np.ndarray
         if is_array and observation.shape == row.shape and observation.dtype.kind == "f":
             row[...] = observation
             return
         for leaf, columns in self.leaves:
-            leaf.encode_into(_part_at(leaf.path, observation), row[..., columns])
+            leaf.encode_into(_part_at(leaf.path, observation) if leaf.path else observation, row[..., columns])
 
     def mask_in(self, observation: Any) -> ArrayLike | None:
         return flat_mask(_part_at((MASK_KEY,), observation)) if self._form.has_mask else None
@@ -66,7 +67,7 @@ class _LeafEncoder:
         self.part = Part(_name(path, "observation"), shape)
 
     def encode_into(self, value: Any, out: Floats) -> None:
-        if isinstance(value, int | np.integer) and int(value) in self._one_choice and out.ndim == 1:
+        if isinstance(value, _WHOLE) and int(value) in self._one_choice and out.ndim == 1:
             out.fill(0)
             out[int(value) - self._one_choice.start] = 1
             return

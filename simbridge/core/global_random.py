@@ -5,6 +5,7 @@ The caller's own state is put back after every call.
 """
 
 import contextlib
+import itertools
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-_MARKER_BITS = 1024
+_MARKER_BITS = 512
 
 
 class GlobalRandom:
@@ -28,6 +29,7 @@ class GlobalRandom:
         self._generators: list[np.random.MT19937] = []
         self._seed: int | None = None
         self._is_seeding = False
+        self._callers: Any = None
 
     def seeded(self, seed: int | None) -> "GlobalRandom":
         """Makes the next loop start every world afresh from the seed. None leaves the states as they are."""
@@ -38,7 +40,12 @@ class GlobalRandom:
     def __enter__(self) -> Iterator[int]:
         if self._seed is None:
             return iter(range(len(self._places)))
-        self._callers = random.getstate(), get_bit_generator()
+        if self._is_seeding or self._callers[2] is not None:  # that is a spare normal, which goes without a draw
+            self._keep_callers(random.getstate())
+        elif random.getrandbits(32) != self._callers_next:  # the caller has drawn since, so that one word goes back
+            version, (*words, position), spare = random.getstate()
+            self._keep_callers((version, (*words, position - 1), spare))
+        self._callers_generator = get_bit_generator()
         if self._may_hold_normal:  # NumPy draws normals in pairs, and a swap drops the spare. Reading it is slow.
             self._callers_numpy: Any = np.random.get_state(legacy=False)
             self._may_hold_normal = bool(self._callers_numpy["has_gauss"])
@@ -46,10 +53,14 @@ class GlobalRandom:
 
     def __exit__(self, *_: object) -> None:
         if self._seed is not None:
-            random.setstate(self._callers[0])
-            set_bit_generator(self._callers[1])
+            random.setstate(self._callers)
+            set_bit_generator(self._callers_generator)
             if self._may_hold_normal:
                 np.random.set_state(self._callers_numpy)
+
+    def _keep_callers(self, state: Any) -> None:
+        random.setstate(state)
+        self._callers, self._callers_next = state, random.getrandbits(32)
 
     def _start_each(self, seed: int) -> Iterator[int]:
         shared = random.Random(f"shared {seed}")
@@ -67,9 +78,9 @@ class GlobalRandom:
                 self._states[world] = after
 
     def _continue_each(self) -> Iterator[int]:
-        is_at_shared_place = False
-        for world, state in enumerate(self._states):
-            set_bit_generator(self._generators[world])
+        is_at_shared_place, draw = False, random.getrandbits
+        for world, generator, state, marker in zip(itertools.count(), self._generators, self._states, self._markers):
+            set_bit_generator(generator)
             if state is not None:
                 random.setstate(state)
                 yield world
@@ -77,10 +88,9 @@ class GlobalRandom:
                 continue
             if not is_at_shared_place:
                 random.setstate(self._shared_start)
-                random.getrandbits(_MARKER_BITS * self._places[world])
+                draw(_MARKER_BITS * self._places[world])
             yield world
-            is_at_shared_place = random.getrandbits(_MARKER_BITS) == self._markers[world]
-            if not is_at_shared_place:
+            if not (is_at_shared_place := draw(_MARKER_BITS) == marker):
                 self._states[world] = random.Random(f"later in world {self._places[world]} of {self._seed}").getstate()
 
 

@@ -13,6 +13,7 @@ from simbridge.core.figures import RESERVED_FIGURES
 
 TIME_LIMIT_KEY = "TimeLimit.truncated"
 """Where the older Gym's `info` says that an episode was timed out."""
+_PLAIN, _FLAGS = (float, int), (int, np.bool_)  # a union would be built anew at each call
 
 
 class EnvError(GameError):
@@ -61,7 +62,7 @@ def as_numbers(value: Any) -> Any:
 
 def as_reward(value: Any) -> float:
     """Takes a finite number, alone or as the only element of an array."""
-    reward = value if isinstance(value, float | int) else _only_number(value)
+    reward = value if isinstance(value, _PLAIN) else _only_number(value)
     if reward is None or not math.isfinite(reward):
         raise MisfitError("reward", described(value), "one finite number")
     return reward
@@ -69,7 +70,7 @@ def as_reward(value: Any) -> float:
 
 def as_flag(value: Any, name: str) -> bool:
     """Takes a truth value, alone or as the only element of an array. None counts as False."""
-    if value is None or isinstance(value, int | np.bool_):
+    if value is None or isinstance(value, _FLAGS):
         return bool(value)
     if (number := _only_number(value)) not in (0, 1):
         raise MisfitError(f"flag `{name}`", described(value), "True or False")
@@ -78,7 +79,7 @@ def as_flag(value: Any, name: str) -> bool:
 
 def as_info(value: Any) -> Mapping[Any, Any]:
     """Takes a dict. None counts as an empty one."""
-    if value is not None and not isinstance(value, Mapping):
+    if value is not None and type(value) is not dict and not isinstance(value, Mapping):
         raise MisfitError("info", described(value), "a dict")
     return value or {}
 

@@ -49,7 +49,9 @@ class Seat:
     def _write(self, observations: Any, masks: Any, observation: Any, mask: ArrayLike | None) -> None:
         encoder = self.port.encoder
         encoder.encode_into(observation, observations[self.row])
-        write_mask(self.port, masks, self.row, encoder.mask_in(observation) if mask is None else mask)
+        mask = encoder.mask_in(observation) if mask is None else mask
+        if masks is not None or mask is not None:
+            write_mask(self.port, masks, self.row, mask)
 
 
 Seats = Mapping[str, Sequence[Seat]]
@@ -124,7 +126,7 @@ class _EnvWorld:
         if not isinstance(step, Step):
             raise EnvError(f"{type(self._env).__name__}.step returned {described(step)}. Expected a simbridge.Step.")
         try:
-            seat.earned += step.reward if isinstance(step.reward, float) else as_reward(step.reward)
+            seat.earned += as_reward(step.reward)
             terminated = as_flag(step.terminated, "terminated")
             if terminated or as_flag(step.truncated, "truncated"):
                 seat.end(step.observation, terminated, mask=None if terminated else self._env.mask())

@@ -212,6 +212,15 @@ def test_training_keeps_to_its_own_global_randomness():
     assert (random.random(), np.random.normal(), np.random.random()) == expected
 
 
+def test_a_caller_that_draws_between_steps_gets_its_own_numbers():
+    def drawn(step):
+        random.seed(5)
+        return [(step(), random.gauss() if k % 3 else [random.random() for _ in range(k)]) for k in range(80)]
+
+    with simbridge.make_env(GlobalWalk, 2, threads=1) as env:
+        assert drawn(env.step) == drawn(lambda: None)
+
+
 def test_every_copy_is_closed_once_and_only_at_the_end():
     made, closed = [], []
 
