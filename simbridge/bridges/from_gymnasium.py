@@ -24,6 +24,8 @@ class GymnasiumBatch(ImportedBatch):
     def __init__(self, envs: Sequence[Any], first: int, traits: Mapping[str, Traits]) -> None:
         self._envs, self._name = envs, name_of(envs[0])
         observation_space, action_space = (_shared_space(envs, name) for name in ("observation_space", "action_space"))
+        if getattr(type(getattr(envs[0], "unwrapped", envs[0])), "step", None) is gymnasium.Env.step:
+            raise EnvError(f"{self._name} has no step method. Write `def step(self, action)`.")
         own = traits.get(AGENT, Traits())
         self._port = port = port_for(observation_space, action_space, len(envs), own, steady=True)
         super().__init__({AGENT: port}, len(envs), first)

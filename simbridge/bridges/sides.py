@@ -4,14 +4,14 @@ import numpy as np
 
 from simbridge.core.arrays import Doubles
 
-_USUAL_DECISIONS, _MANY_DECISIONS = 2_000, 5_000
+_USUAL_DECISIONS = 2_000
 _ENOUGH_EPISODES, _MOST_EPISODES = 12, 200
 
 
 def show_enough(returns: Doubles, decisions: int) -> bool:
     """Returns whether more play is unlikely to change the answer. Only episodes with a reward tell anything."""
     telling = int(returns.any(axis=1).sum())
-    if telling >= _MOST_EPISODES or (telling and decisions >= _MANY_DECISIONS):
+    if telling >= _MOST_EPISODES:
         return True
     if decisions >= _USUAL_DECISIONS:
         return telling >= _ENOUGH_EPISODES or _sum_to_zero(returns)

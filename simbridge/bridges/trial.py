@@ -24,7 +24,8 @@ MakeBatch = Callable[[Mapping[str, Traits]], BatchedEnv]
 
 PLAYER = "player"
 """The name of a brain that rivals of different names share."""
-_FEWEST_TICKS, _MOST_DECISIONS = 16, 20_000
+_FEWEST_TICKS = 16
+_MOST_DECISIONS, _MOST_UNREWARDED = 5_000, 20_000  # random chess is mostly drawn, so a first reward may take long
 
 
 @dataclass(frozen=True)
@@ -73,20 +74,25 @@ def _usual(times: list[float]) -> float:
 
 def _trial_of_several(make: MakeBatch, batch: PettingZooBatch, traits: Mapping[str, Traits]) -> Trial:
     ports, onlooker = batch.brains.values(), _Onlooker(batch)
-    returns, times, decisions = [np.zeros(len(batch.places))], [], 0
+    so_far, episodes, times, decisions = np.zeros(len(batch.places)), [], [], 0
+    is_rewarded = False
     for seconds in _ticks(batch):
         times.append(seconds)
         onlooker.look()
         decisions += max(1, sum(int(port.deciding.sum()) for port in ports))
-        returns[-1] += np.concatenate([port.rewards for port in ports])
-        has_all_moved = decisions >= _FEWEST_TICKS * len(batch.places)
-        if decisions >= _MOST_DECISIONS or (has_all_moved and batch.stated_sides is not None):
-            break
+        so_far = so_far + np.concatenate([port.rewards for port in ports])
+        is_rewarded |= (has_news := bool(so_far.any()))
         if batch.ended[0]:
-            if has_all_moved and returns[-1].any() and show_enough(np.array(returns), decisions):
-                break
-            returns.append(np.zeros(len(batch.places)))
-    sides = sides_in(np.array(returns)) if batch.stated_sides is None else _stated_sides(batch)
+            episodes.append(so_far)
+            so_far = np.zeros_like(so_far)
+        if decisions < _FEWEST_TICKS * len(batch.places):
+            continue
+        if batch.stated_sides is not None or decisions >= (_MOST_DECISIONS if is_rewarded else _MOST_UNREWARDED):
+            break
+        if batch.ended[0] and has_news and show_enough(np.array(episodes), decisions):
+            break
+    returns = np.array(episodes if np.any(episodes) else [so_far])
+    sides = sides_in(returns) if batch.stated_sides is None else _stated_sides(batch)
     trial = Trial(batch, _with_sides(batch, traits, sides), _usual(times))
     if not (onlooker.can_tell_agents_apart and all(own.rivals for own in trial.traits.values())):
         return trial

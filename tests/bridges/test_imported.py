@@ -5,7 +5,6 @@ import os
 
 import gymnasium
 import numpy as np
-import pettingzoo
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
@@ -212,8 +211,10 @@ def test_masks_are_found_and_follow_each_observation(place, mode):
 
 
 def test_workers_give_the_same_steps_as_one_process():
+    taxi = next(name for name in gymnasium.registry if name.startswith("Taxi-"))
+
     def make(count, first):
-        return GymnasiumBatch([gymnasium.make("Taxi-v4") for _ in range(count)], first, {"agent": Traits(masked=True)})
+        return GymnasiumBatch([gymnasium.make(taxi) for _ in range(count)], first, {"agent": Traits(masked=True)})
 
     def steps_of(env):
         with env:
@@ -240,7 +241,7 @@ def test_a_failure_in_a_worker_is_named(fault, message):
         train(game, 1)
 
 
-class Relay(pettingzoo.ParallelEnv):
+class Relay:
     """Two runners die on ticks 2 and 5, and a walker is timed out with the last."""
 
     metadata, possible_agents = {}, ["runner_0", "runner_1", "walker"]
@@ -276,6 +277,7 @@ def test_agents_that_die_get_one_terminal_transition_each():
 
 
 def test_the_loser_of_a_game_of_turns_gets_the_penalty():
+    pytest.importorskip("pettingzoo")
     env = simbridge.make_env("pettingzoo:classic.tictactoe_v3", 20)
     episodes = AgentEnvLoop(env, RandomActor(env.brains["player"].action_mapper.spec)).run_episodes(40)
     ends = [(episode.steps[-1].reward, episode.steps[-1].terminated) for episode in episodes]
@@ -287,6 +289,7 @@ def test_the_loser_of_a_game_of_turns_gets_the_penalty():
     "game", ["gym:CartPole-v1", "pettingzoo:mpe2.simple_v3", "pettingzoo:pettingzoo.classic.tictactoe_v3"]
 )
 def test_every_command_takes_an_imported_game(cli, game, tmp_path):
+    pytest.importorskip("gymnasium" if game.startswith("gym:") else game.partition(":")[2].partition(".")[0])
     cli("train", game, "--steps", 500, "--set", "ppo.n_steps=16", "--set", "eval.episodes=1", "--out", "run")
     assert simbridge.evaluate("run", episodes=40)["episodes"] == 40
     assert simbridge.bench(game, steps=100)["steps"] >= 100

@@ -1,7 +1,6 @@
 """Which agents of a PettingZoo environment are rivals, and what else a trial finds out."""
 
 import numpy as np
-import pettingzoo
 import pytest
 from gymnasium import spaces
 
@@ -10,6 +9,8 @@ from simbridge import AgentEnvLoop, GameError, RandomActor
 from simbridge.api.games import find_game
 from simbridge.bridges import spaces as space_forms
 from simbridge.training.runs import Run
+
+pettingzoo = pytest.importorskip("pettingzoo")
 
 QUICK = {"num_envs": 8, "ppo.n_steps": 16, "ppo.batch_size": 64, "eval.episodes": 0}
 
