@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import subprocess
 import sys
@@ -5,6 +6,28 @@ import sys
 import pytest
 
 os.environ["PYGAME_HIDE_SUPPORT_PROMPT"] = "1"
+
+OPTIONAL = "torch av matplotlib mpe2 onnxruntime onnxscript optuna pettingzoo stable_baselines3 tensorboard"
+ABSENT = [name for name in OPTIONAL.split() if importlib.util.find_spec(name) is None]
+
+
+def skip_for_an_absent_package(report):
+    """Not every package has a build for every Python. `make test` installs them all, and so skips nothing here."""
+    for name in ABSENT if report.failed else ():
+        if any(words in str(report.longrepr) for words in (f"No module named '{name}'", f"needs the package {name}")):
+            report.outcome, report.longrepr = "skipped", (str(report.fspath), 0, f"needs {name}")
+            break
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return skip_for_an_absent_package((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return skip_for_an_absent_package((yield))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,7 +50,7 @@ def python(tmp_path):
         inherited = {k: v for k, v in os.environ.items() if "DISPLAY" not in k and not k.startswith("SDL_")}
         command = [sys.executable, *map(str, arguments)]
         done = subprocess.run(
-            command, cwd=tmp_path, env=inherited | variables, capture_output=True, text=True, timeout=300
+            command, cwd=tmp_path, env=inherited | variables, capture_output=True, text=True, errors="replace", timeout=300
         )
         assert not check or done.returncode == 0, done.stderr
         return done

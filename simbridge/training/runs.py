@@ -207,6 +207,8 @@ class Run:
                     later.rename(later.with_suffix(f".damaged-{time.time_ns()}"))
             for left_over in self.folder.glob("checkpoints/*.partial"):
                 shutil.rmtree(left_over)
+            for left_over in [*self.folder.glob("*/.*.partial"), *self.folder.glob("*/.tmp*")]:  # of a write cut short
+                left_over.unlink()
             with self.metrics_file.open("ab+") as file:
                 file.seek(0)
                 lines = file.readlines()

@@ -132,12 +132,13 @@ def test_kills_at_random_moments_lose_nothing():
             wait_for_progress(process, size)
             time.sleep(moments.uniform(0, 0.1))
             process.kill()
-        assert process.returncode == -signal.SIGKILL
+        assert process.returncode == (1 if os.name == "nt" else -signal.SIGKILL)
         arguments = "--resume", "run"
     simbridge.resume("run", progress=False)
     assert_same("whole", "run")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these signals to another process")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_a_second_writer_is_refused(number):
     with start("cartpole", "--steps", "2e6", "--out", "run") as process:

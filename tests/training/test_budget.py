@@ -47,9 +47,10 @@ def counter(length, clock, seconds_to_make=0.0):
 
 @pytest.mark.parametrize("length", [1, 40, None], ids=["one step", "short", "endless"])
 def test_evaluation_takes_at_most_a_tenth_of_the_steps(length, clock):
-    env = counter(length, clock)
+    env, unevaluated = counter(length, clock), counter(length, clock)
+    simbridge.train(unevaluated, steps=20_000, threads=1, overrides={"eval.episodes": 0}, progress=False)
     result = simbridge.train(env, steps=20_000, threads=1, progress=False)
-    assert 0 < env.steps - result.steps <= result.steps / 10
+    assert 0 < env.steps - unevaluated.steps <= result.steps / 10
     last = Run(result).rows()[-1]["eval"]["agent"]
     assert last.get("cut_short", 0) == (length is None)
     assert (result.run / "best/agent.safetensors").exists()

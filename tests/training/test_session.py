@@ -3,7 +3,6 @@ import tomllib
 
 import numpy as np
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import simbridge
 from probing import ALGORITHMS, agent_for, probes
@@ -24,6 +23,8 @@ from simbridge.testing import TestAgent, TestEnv
 
 
 def test_a_session_inside_a_loop_of_ones_own(tmp_path, capsys):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
     env, agent, records = TestEnv(), TestAgent(), []
     recorders = [
         records.append,

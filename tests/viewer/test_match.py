@@ -1,6 +1,5 @@
 """Everything behind the window, with no display."""
 
-import av
 import numpy as np
 import pygame
 import pytest
