@@ -1,13 +1,17 @@
 PYTHON ?= python3
+NEWEST ?= python3.15
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel benchmark constraints
+.PHONY: demo test newest lint wheel benchmark constraints
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
 test: .venv/ready
 	$(BIN)/pytest -q -n auto
+
+newest:
+	scripts/test_on.sh $(NEWEST)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

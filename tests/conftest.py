@@ -50,7 +50,13 @@ def python(tmp_path):
         inherited = {k: v for k, v in os.environ.items() if "DISPLAY" not in k and not k.startswith("SDL_")}
         command = [sys.executable, *map(str, arguments)]
         done = subprocess.run(
-            command, cwd=tmp_path, env=inherited | variables, capture_output=True, text=True, errors="replace", timeout=300
+            command,
+            cwd=tmp_path,
+            env=inherited | variables,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=300,
         )
         assert not check or done.returncode == 0, done.stderr
         return done

@@ -1,6 +1,5 @@
 """A network's settings."""
 
-import shlex
 import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,6 +10,7 @@ from simbridge.core import code
 from simbridge.core.errors import UsageError, unknown
 from simbridge.core.limits import require_within
 from simbridge.core.specs import ObservationSpec
+from simbridge.core.text import quoted
 from simbridge.networks import activations
 
 MAX_LAYER = 8192
@@ -92,5 +92,5 @@ def require_trusted(config: NetworkConfig, origin: object) -> None:
         raise UsageError(f"{origin} was trained with a network that cannot be imported. Pass it as network=.")
     raise UsageError(
         f"{origin} names a network that you have not run here. If you trust it, add "
-        f"--set network.factory={shlex.quote(name)} (in Python, network=)"
+        f"--set network.factory={quoted(name)} (in Python, network=)"
     )

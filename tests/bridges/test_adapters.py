@@ -7,12 +7,8 @@ import warnings
 import gymnasium
 import numpy as np
 import pytest
-import stable_baselines3
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode
-from stable_baselines3.common import env_checker as sb3_checker
-from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecMonitor
 
 import simbridge
 from simbridge import Commands, Episode, GameError, Query, Rng, Settings
@@ -40,7 +36,7 @@ def test_the_checkers_pass(name, monkeypatch):
         if name == "pendulum":  # its torque runs from -2 to 2, as in Gymnasium's own
             warnings.filterwarnings("ignore", ".*symmetric and normalized")
         check_env(gymnasium.make(f"simbridge:simbridge/{name}-v0").unwrapped)
-        sb3_checker.check_env(simbridge.gym_env(name))
+        pytest.importorskip("stable_baselines3.common.env_checker").check_env(simbridge.gym_env(name))
     parallel_api_test(simbridge.parallel_env(name), num_cycles=1000)
     parallel_seed_test(lambda: simbridge.parallel_env(name))
 
@@ -123,6 +119,10 @@ def test_the_last_picture_is_of_the_episode_that_ended():
 
 
 def test_sb3_learns_cartpole_through_the_adapter():
+    import stable_baselines3
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.vec_env import VecMonitor
+
     envs = VecMonitor(simbridge.sb3_vec_env("cartpole", 16))
     options = {
         "n_steps": 32,
@@ -227,6 +227,8 @@ def test_every_end_says_whether_it_was_won(mode):
 
 
 def test_sb3s_monitor_and_pettingzoo_get_wins_and_metrics():
+    from stable_baselines3.common.vec_env import VecMonitor
+
     envs = VecMonitor(simbridge.sb3_vec_env(tossing, 2), info_keywords=("won", "tosses"))
     envs.seed(0)
     envs.reset()

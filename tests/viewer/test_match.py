@@ -233,7 +233,7 @@ def test_films_hold_the_frames_that_the_game_drew(tmp_path):
     with (
         Image.open(tmp_path / "film.gif") as gif,
         Image.open(tmp_path / "moment.png") as png,
-        av.open(tmp_path / "film.mp4") as mp4,
+        pytest.importorskip("av").open(tmp_path / "film.mp4") as mp4,
     ):
         moment, small = np.array(png, float), [np.array(frame.convert("RGB")) for frame in ImageSequence.Iterator(gif)]
         large = [frame.to_ndarray(format="rgb24") for frame in mp4.decode(video=0)]
