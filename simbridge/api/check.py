@@ -70,7 +70,7 @@ def _check_compiled(subject: Subject, learners: Collection[str], findings: Findi
     _note(findings, rerun, "Two runs with one seed", advice)
     if rerun[1] is None:
         uncompiled = _compare(_cells(Worlds(subject.app(), 2)), _cells(Worlds(subject.app(), 2, debug=True)))
-        advice = "Look for whole numbers that pass 64 bits, or for outside state."
+        advice = "Look for outside state: compiled code keeps the values that globals had when it was compiled."
         _note(findings, uncompiled, "Compiled and uncompiled runs", advice)
     if (app := subject.app(drawing=True)).schedules[Render]:
         _draw(Worlds(app, 1), findings)

@@ -31,7 +31,7 @@ from simbridge.training.layers import Layer
 from simbridge.training.runs import Run
 
 _SECONDS_FOR_WORKERS = 600e-6  # in a tick, to outweigh the messages
-_OVERHEAD_SECONDS = 30e-6  # of a tick, however many worlds it has
+_OVERHEAD_SECONDS = 15e-6  # of a tick, however many worlds it has
 MAX_WORLDS = 2**14
 
 _EVALUATION = {"eval": {"episodes": 16}}

@@ -66,7 +66,7 @@ def test_a_live_brain_gets_the_same_transitions():
 
 def test_the_example_learns_headless_and_goes_on_live(cli, tmp_path, monkeypatch):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
-    cli("train", "thieves.py", "--steps", 60_000, "--set", "eval.episodes=0", "--out", "run")
+    cli("train", "thieves.py", "--threads", 1, "--set", "eval.episodes=0", "--out", "run")
     trained, untrained = (
         json.loads(cli("eval", target, "--episodes", 4, "--json").stdout) for target in ("run", "thieves.py")
     )

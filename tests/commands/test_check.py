@@ -32,6 +32,21 @@ def overflow(agent: Agent, episode: Episode):
     agent.reward += (episode.tick + 3) * 2**62 > 0
 
 
+OUTSIDE = np.zeros(1)
+
+
+def set_outside(agents: Batch[Agent]):
+    OUTSIDE[0] = 1
+
+
+def read_outside(agent: Agent):
+    agent.reward += OUTSIDE[0]
+
+
+def clear_outside(agents: Batch[Agent]):
+    OUTSIDE[0] = 0
+
+
 def findings(*systems, **options):
     return simbridge.check(game(*systems, spawn=[Agent()], plugins=[mind()], **options))
 
@@ -48,7 +63,11 @@ def test_a_sound_game_passes():
         ((pay,), "whole observation of the brain 'agent' is constant"),
         ((wander, pay, blow_up), "observation see_number of the brain 'agent' is not finite"),
         ((wander, finish), "never gets a reward"),
-        ((wander, pay, overflow, finish), "Compiled and uncompiled runs disagree on the reward of 'agent'"),
+        ((wander, pay, overflow, finish), "a whole number passed 64 bits"),
+        (
+            (wander, pay, set_outside, read_outside, clear_outside),
+            "Compiled and uncompiled runs disagree on the reward of 'agent'",
+        ),
     ],
 )
 @pytest.mark.filterwarnings("ignore:overflow encountered")
