@@ -1,5 +1,6 @@
 """Opens the world in which a replay's match is played again."""
 
+from simbridge.api.format_1_physics import Format1Worlds
 from simbridge.api.games import Game
 from simbridge.core.protocols import BatchedEnv
 from simbridge.training.replays import Replay
@@ -7,4 +8,7 @@ from simbridge.training.replays import Replay
 
 def open_replayed_world(game: Game, replay: Replay, *, drawing: bool, debug: bool = False) -> BatchedEnv:
     """Opens one world of the game, with the replay's settings and seed."""
-    return game.open(dict(replay.about.settings), 1, replay.about.seed, debug=debug, drawing=drawing)
+    settings = dict(replay.about.settings)
+    if replay.format_version == 1 and game.is_compiled:
+        return Format1Worlds(game.app(settings, drawing=drawing), replay.about.seed, debug=debug)
+    return game.open(settings, 1, replay.about.seed, debug=debug, drawing=drawing)

@@ -4,9 +4,9 @@ import math
 import numpy as np
 import pytest
 
-from simbridge import Body, Contact, Events, Kind, Resource, Update, Wall, Worlds, physics, wall, walls_around
+from simbridge import Body, Contact, Events, Kind, Resource, Update, Wall, physics, wall, walls_around
+from simbridge.api.format_1_physics import overlap
 from simbridge.ecs.binding import event_counters
-from simbridge.plugins.overlaps import overlap
 from tiny import after, game
 
 
@@ -94,14 +94,10 @@ def test_the_broad_phase_finds_exactly_the_pairs_that_overlap(count):
 
 def test_boxes_overlap_only_where_their_corners_reach():
     def diamond_at(x):
-        worlds = Worlds(
-            scene(
-                Thing(half_width=1, half_height=1),
-                Thing(x=x, half_width=1, half_height=1, axis_x=0.5**0.5, axis_y=0.5**0.5),
-                wall(9, 9, 9, 10),
-            )
-        )
-        return overlap(*worlds[0].query(Thing))
+        diamond = Thing(x=x, half_width=1, half_height=1, axis_x=0.5**0.5, axis_y=0.5**0.5)
+        world = after(1, scene(Thing(half_width=1, half_height=1), diamond, wall(9, 9, 9, 10)))[0]
+        first, second = world.query(Thing)
+        return second.x - first.x, second.y - first.y, world.resource(Bumps).count
 
-    assert diamond_at(2.0) == pytest.approx((2**0.5 - 1, 1, 0))
-    assert diamond_at(2.5)[0] < 0
+    assert diamond_at(2.0) == pytest.approx((1 + 2**0.5, 0, 1))
+    assert diamond_at(2.5) == (2.5, 0, 0)

@@ -1,0 +1,104 @@
+"""Finds the bodies whose paths lie near each other, with a hash grid if there are many."""
+
+from typing import Any
+
+from simbridge.jit.linked import all_at_most
+from simbridge.plugins.dynamics.space import BOX_SIZE, BUCKETS_A_BODY, Space, box_at, header_of
+
+_FEW_BODIES = 40  # for which trying every pair is quicker than a grid
+
+Bounds = tuple[float, float, float, float]
+"""Left, bottom, minus right and minus top, as in a box."""
+
+
+def bounds_of_path(body: Any) -> Bounds:
+    cos, sin, margin = abs(body.axis_x), abs(body.axis_y), body.radius + body.slack
+    wide = margin + cos * body.half_width + sin * body.half_height
+    high = margin + sin * body.half_width + cos * body.half_height
+    x, y = body.x + body.move_x, body.y + body.move_y
+    return min(body.x, x) - wide, min(body.y, y) - high, -max(body.x, x) - wide, -max(body.y, y) - high
+
+
+def fill_grid(space: Space) -> None:
+    """Sorts the bodies into `space.filed` by the bucket of their lower left corner, with the large ones last."""
+    if space.body_count <= _FEW_BODIES:
+        return
+    total, widest, stride = 0.0, 1e-30, 8
+    for index in range(space.body_count):
+        total += _size(box_at(space, index))
+    small = 3 * total / space.body_count
+    for index in range(space.body_count):
+        size = _size(box_at(space, index))
+        widest = size if widest < size <= small else widest
+    while 4 * stride * stride + 2 <= BUCKETS_A_BODY * space.body_count:
+        stride *= 2
+    header, scale, last = header_of(space), 1 / widest, stride * stride
+    header.widest, header.scale, header.stride = 1.001 * widest, scale, stride
+    for bucket in range(last + 2):
+        space.buckets[bucket] = 0
+    for index in range(space.body_count):
+        box = box_at(space, index)
+        bucket = _bucket(_cell(box.left * scale), _cell(box.bottom * scale / 2), stride)
+        box.bucket = bucket if _size(box) <= small else last
+        space.buckets[box.bucket] += 1
+    filed = 0
+    for bucket in range(last + 2):
+        filed += space.buckets[bucket]
+        space.buckets[bucket] = filed
+    for index in range(space.body_count):  # which turns each bucket's end into its start
+        bucket = box_at(space, index).bucket
+        space.buckets[bucket] -= 1
+        space.filed[space.buckets[bucket]] = index
+
+
+def find_near(space: Space, stop: int, bounds: Bounds) -> int:
+    """Lists in `space.near` the bodies numbered below `stop` whose boxes touch the bounds, and returns how many."""
+    found, limits = 0, (-bounds[2], -bounds[3], -bounds[0], -bounds[1])
+    if space.body_count > _FEW_BODIES:
+        header = header_of(space)
+        margin, scale, stride, last = header.widest, header.scale, header.stride, header.stride * header.stride
+        # Cells are twice as high as wide, since those in a row cost no more to visit than one.
+        column, first_row = _cell((bounds[0] - margin) * scale), _cell((bounds[1] - margin) * scale / 2)
+        columns, last_row = _cell(limits[0] * scale) - column + 1, _cell(limits[1] * scale / 2)
+        # Within this many cells each way, no two share a bucket.
+        if 0 < columns < stride and last_row - first_row < stride:
+            for row in range(first_row, last_row + 1):
+                first = _bucket(column, row, stride)
+                found = _note_buckets(space, found, first, min(first + columns, last), stop, limits)
+                if first + columns > last:
+                    found = _note_buckets(space, found, 0, first + columns - last, stop, limits)
+            return _note_buckets(space, found, last, last + 1, stop, limits)
+    for other in range(stop):
+        found += _note(space, found, other, limits)
+    return found
+
+
+def _note_buckets(space: Space, found: int, first: int, past: int, stop: int, limits: Bounds) -> int:
+    """Takes four bodies at a time, even if there are fewer, so that the processor can predict the loop."""
+    start, end = space.buckets[first], space.buckets[past]
+    while True:
+        for place in range(start, start + 4):
+            other = space.filed[min(place, space.body_count - 1)]
+            found += _note(space, found, other, limits) & (other < stop) & (place < end)
+        start += 4
+        if start >= end:
+            return found
+
+
+def _note(space: Space, found: int, other: int, limits: Bounds) -> Any:
+    space.near[found] = other
+    return all_at_most(space.boxes + other * BOX_SIZE, limits)
+
+
+def _size(box: Any) -> Any:
+    return -min(box.minus_right + box.left, box.minus_top + box.bottom)
+
+
+def _cell(coordinate: float) -> int:
+    """Numbers cells from a far corner, within limits that also hold for an infinity or a NaN."""
+    return int(min(max(0.0, coordinate + 2.0**30), 2.0**31))
+
+
+def _bucket(column: int, row: int, stride: int) -> int:
+    # Rows are one less than the stride apart, so that a tall, narrow level spreads over all the buckets too.
+    return (column + row * (stride - 1)) & (stride * stride - 1)

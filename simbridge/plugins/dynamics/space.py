@@ -1,0 +1,126 @@
+"""The working memory of one tick of one world: a block that holds a header, the bodies, their pairs and some lists."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simbridge.jit.linked import ints_at, record_at
+
+WAITING, PROPOSED, ACTIVE, SENSED = range(4)
+"""The states of a pair. Only an active one holds its bodies apart. A sensed one has a body that is not solid."""
+
+DEEP = 4
+"""The number of slacks from which an overlap is more than rounding."""
+
+
+def _record(floats: str, ints: str) -> np.dtype[Any]:
+    return np.dtype([(name, "f8") for name in floats.split()] + [(name, "i4") for name in ints.split()], align=True)
+
+
+HEADER = _record(
+    "gravity_x gravity_y widest scale",  # the size of the largest body in the grid, and the cells in a unit of length
+    "stride pair_count is_full visit member_count edge_count",  # members and edges are the solver's island
+)
+BODY = _record(
+    "x y vx vy radius half_width half_height axis_x axis_y mass bounce friction "
+    "lightness "  # the inverse of the mass, or 0 for a massless body
+    "slack "  # the distance within which it touches another, which covers the rounding of positions to 32 bits
+    "move_x move_y "  # how far it is to go in this tick
+    "earliest "  # the time of its first contact in this round
+    "response_x response_y",
+    "entity_id solid layer touches "
+    "first_link "  # starts the chain of its pairs. A link is twice a pair's number, plus 1 for its second body
+    "searches "  # has a bit for each round in which it is to look for contacts
+    "visit",
+)
+BOX = _record("left bottom minus_right minus_top", "bucket")
+"""The bounds of a body's path as it was before any contact, and its bucket in the grid.
+
+With two of the bounds negated, four comparisons of one kind say whether it touches another box.
+"""
+HIT = _record("time gap normal_x normal_y", "other")
+PAIR = _record(
+    "time "  # as a share of the tick
+    "gap normal_x normal_y "  # the gap is measured along the normal, at the tick's start
+    "closing mass friction "
+    "goal "  # the least by which the bodies must part
+    "push push_limit push_error push_step "  # the impulse along the normal
+    "grip grip_limit grip_error grip_step",  # the impulse along the surface
+    "first second next_of_first next_of_second state pressed",  # the first body always has a mass
+)
+
+_HEADER_SIZE, _BODY_SIZE, BOX_SIZE, _HIT_SIZE, _PAIR_SIZE = (one.itemsize for one in (HEADER, BODY, BOX, HIT, PAIR))
+BUCKETS_A_BODY = 3  # odd, so that the lists' size keeps the pairs aligned
+
+
+class Space(NamedTuple):
+    """The sizes of a block, and the addresses of its parts. The massless bodies come first."""
+
+    body_count: int
+    massless: int
+    most_pairs: int
+    address: int
+    bodies: int
+    boxes: int
+    hits: int
+    near: Any
+    members: Any
+    filed: Any
+    buckets: Any
+    pairs: int
+    edges: Any
+    end: int
+
+
+def space_at(address: int, count: int, massless: int, most_pairs: int) -> Space:
+    """Divides up a block. What a tick with few contacts uses lies together, before the pairs."""
+    bodies = address + _HEADER_SIZE
+    boxes = bodies + count * _BODY_SIZE
+    hits = boxes + count * BOX_SIZE
+    near = hits + count * _HIT_SIZE
+    lists = near + 4 * count + 8  # `near` is written one place past its last body
+    pairs = lists + 4 * count * (2 + BUCKETS_A_BODY)
+    edges = pairs + most_pairs * _PAIR_SIZE
+    return Space(
+        count, massless, most_pairs, address, bodies, boxes, hits, ints_at(near), ints_at(lists),
+        ints_at(lists + 4 * count), ints_at(lists + 8 * count), pairs, ints_at(edges), edges + 4 * most_pairs,
+    )  # fmt: skip
+
+
+def header_of(space: Space) -> Any:
+    return record_at(space.address, HEADER)
+
+
+def body_at(space: Space, index: int) -> Any:
+    return record_at(space.bodies + index * _BODY_SIZE, BODY)
+
+
+def pair_at(space: Space, number: int) -> Any:
+    return record_at(space.pairs + number * _PAIR_SIZE, PAIR)
+
+
+def box_at(space: Space, index: int) -> Any:
+    return record_at(space.boxes + index * BOX_SIZE, BOX)
+
+
+def hit_at(space: Space, place: int) -> Any:
+    return record_at(space.hits + place * _HIT_SIZE, HIT)
+
+
+def member_at(space: Space, place: int) -> Any:
+    return body_at(space, space.members[place])
+
+
+def edge_at(space: Space, place: int) -> Any:
+    return pair_at(space, space.edges[place])
+
+
+def follow(space: Space, link: int) -> tuple[int, int]:
+    """Returns the body at a link's other end, and the next link, which is -1 after the last."""
+    pair = pair_at(space, link >> 1)
+    return (pair.first, pair.next_of_second) if link & 1 else (pair.second, pair.next_of_first)
+
+
+def stands_still(body: Any) -> bool:
+    """Whether a body is a wall: one with no mass and no move."""
+    return bool(body.lightness == 0 and body.move_x == 0 and body.move_y == 0)
