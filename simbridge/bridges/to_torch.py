@@ -8,13 +8,17 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from simbridge.agents.policy import Policy
 from simbridge.agents.squashed import HIGHEST_LOG_DEVIATION, LOWEST_LOG_DEVIATION
+from simbridge.core.arrays import Floats, Indices
+from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import require_extra
 from simbridge.core.files import write_atomically
+from simbridge.core.forms import FormEncoder
 from simbridge.core.protocols import Acting
 from simbridge.networks.mlp import Mlp
 from simbridge.networks.normalizer import limit_for
@@ -24,9 +28,12 @@ from simbridge.networks.torch_modules import MlpModule
 class PolicyModule(nn.Module):
     """Turns observations, not normalised, into encoded actions, greedy or sampled. It holds a copy of the weights.
 
+    An imported environment's observation is taken as the environment gives it, flattened.
     A recurrent one also takes the memory, which is zeros at an episode's start, and returns the next one too.
     """
 
+    order: Tensor | None
+    units: Tensor
     shift: Tensor
     scale: Tensor
     bounds: Tensor
@@ -43,10 +50,14 @@ class PolicyModule(nn.Module):
         shift, scale = torch.tensor(policy.observation_normalizer.transform)
         for name, tensor in {"shift": shift, "scale": scale, "bounds": torch.tensor(policy.head.bounds)}.items():
             self.register_buffer(name, tensor.clone())
+        order, units = _from_flattened(policy.encoder)
+        self.register_buffer("order", None if (order == np.arange(len(order))).all() else torch.tensor(order))
+        self.register_buffer("units", torch.tensor(units))
         self.eval()
 
     def forward(self, observation: Tensor, mask: Tensor | None = None, memory: Tensor | None = None) -> Any:
-        seen = ((observation - self.shift) * self.scale).clamp(-self._limit, self._limit)
+        encoded = (observation if self.order is None else observation.index_select(1, self.order)) * self.units
+        seen = ((encoded - self.shift) * self.scale).clamp(-self._limit, self._limit)
         if self.memory_size:
             outputs, memory = self.network(
                 seen[None], seen.new_zeros(seen.shape[0], self.memory_size) if memory is None else memory
@@ -86,6 +97,16 @@ class PolicyModule(nn.Module):
 
     def _now_and_then(self, random: Tensor, usual: Tensor) -> Tensor:
         return torch.where(torch.rand_like(usual[:, :1]) < self._epsilon, random, usual)
+
+
+def _from_flattened(encoder: ObservationEncoder) -> tuple[Indices, Floats]:
+    """Returns where each encoded number lies in the flattened observation, and the factor that it is multiplied by."""
+    units = np.ones(encoder.size, np.float32)
+    if not isinstance(encoder, FormEncoder):
+        return np.arange(encoder.size), units
+    for leaf, columns in encoder.leaves:
+        units[columns] = 1 / 255 if leaf._form.dtype == "picture" else 1
+    return encoder.sources(), units
 
 
 def write_onnx(policy: Policy, file: Path) -> None:

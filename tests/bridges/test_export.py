@@ -1,7 +1,9 @@
+import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from gymnasium import spaces
 
 import simbridge
 from simbridge import ActMode, AgentEnvLoop, NetworkConfig
@@ -71,3 +73,31 @@ def test_a_brain_that_samples_does_so_in_onnx_too(game, algo, tmp_path):
     assert not np.array_equal(exported, again)
     for cut in np.linspace(own.min(), own.max(), 13)[1:-1]:
         np.testing.assert_allclose((exported < cut).mean(axis=0), (own < cut).mean(axis=0), atol=0.03)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Box(0, 1, (3, 3, 2), np.int8),
+        spaces.Dict({"view": spaces.Box(0, 255, (2, 6, 6, 3), np.uint8), "holding": spaces.Discrete(3, start=-1)}),
+    ],
+    ids=["a board", "stacked pictures and a choice"],
+)
+def test_onnx_takes_an_imported_observation_flattened_as_it_comes(space, tmp_path):
+    class Anything(gymnasium.Env):
+        observation_space, action_space = space, spaces.Box(-1, 1, (2,))
+
+        def reset(self, seed=None, options=None):
+            return space.sample(), {}
+
+        def step(self, action):
+            return space.sample(), 0.0, True, False, {}
+
+    space.seed(0)
+    overrides = {"eval.episodes": 0, "ppo.n_steps": 8, "network.kind": "mlp"}
+    run = simbridge.train(Anything, steps=1, overrides=overrides, out=tmp_path / "run", progress=False)
+    seen, policy = [space.sample() for _ in range(20)], simbridge.load_policy(run)
+    flattened = np.array([spaces.flatten(space, one) for one in seen], np.float32)
+    session = onnxruntime.InferenceSession(simbridge.export(run, tmp_path / "brain.onnx"))
+    expected = np.array([policy.act(one) for one in seen])
+    np.testing.assert_allclose(session.run(None, {"observation": flattened})[0], expected, atol=1e-3 * expected.std())
