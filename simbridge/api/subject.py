@@ -59,7 +59,7 @@ class Subject:
             run = Run(target)
             found = stored_game(run.folder, run.game) if game is None else given_game(game)
             stored = settings_that_remain(found, run.config.game, run.folder)
-            return cls(found, run, {**stored, **settings}, network, True, acting)
+            return cls(found.as_trained_in(run), run, {**stored, **settings}, network, True, acting)
         found = given_game(target)
         shipped = found.outline(settings).trained
         return cls(found, Run(shipped) if shipped and Run.is_at(shipped) else None, settings, network, False, acting)

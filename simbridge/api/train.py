@@ -140,6 +140,7 @@ def resume(
         config = _with_budget(config, steps, seconds)
         brains = {name: _with_network(own, network, run) for name, own in config.brains.items()}
         found = stored_game(run, source) if game is None else given_game(game)
+        found = found.as_trained_in(Run(run)) if Run.is_at(run) else found  # another rank may not see the folder
         settings = all_settings(found, settings_that_remain(found, config.game, run))
         config = convert(
             msgspec.to_builtins(msgspec.structs.replace(config, brains=brains, game=settings))

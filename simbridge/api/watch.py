@@ -62,7 +62,7 @@ def watch(
         raise UsageError("--progress chooses the worlds and their players itself, so it takes no --grid or --control.")
     if replay:
         found = stored_game(replay.file, replay.game) if game is None else given_game(game)
-        subject, seed = Subject(found, None, {}), replay.about.seed
+        subject, seed = Subject(found.with_brains(dict(replay.about.actions)), None, {}), replay.about.seed
     else:
         subject, seed = Subject.named(target, game, overrides, acting=acting), any_seed(seed)
         _wait_for_a_checkpoint(subject.run)
