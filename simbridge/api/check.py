@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from simbridge.api.games import GameLike
-from simbridge.api.players import lineups_in
 from simbridge.api.subject import Subject
 from simbridge.brains.worlds import Worlds
 from simbridge.bridges.pictures import NoPictureError
@@ -22,7 +21,7 @@ from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.core.returned import EnvError
 from simbridge.ecs.schedule import GameOver, Render, Title
 from simbridge.training.actors import RandomActor
-from simbridge.training.lineup import LEARN
+from simbridge.training.lineup import LEARN, lineups_in
 
 WORLDS, FEWEST_TICKS, MOST_TICKS = 128, 300, 50_000
 IMPORTED_WORLDS, SECONDS_AN_IMPORTED_SURVEY = 8, 20.0

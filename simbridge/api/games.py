@@ -61,6 +61,14 @@ class Game(ABC):
         drawing: bool = False,
     ) -> BatchedEnv: ...  # fmt: skip
 
+    def all_settings(self, given: Settings) -> dict[str, Any]:
+        """Adds the game's defaults, so that editing one later changes nothing that was stored."""
+        return dict(given)
+
+    def takes(self, settings: Settings) -> Collection[str]:
+        """Returns the names among these settings that the game has."""
+        return settings
+
     def with_brains(self, names: Collection[str]) -> "Game":
         """Returns the game with its agents grouped into these brains, as a stored run or replay has them."""
         return self
@@ -92,6 +100,14 @@ class CompiledGame(Game):
 
     def app(self, settings: Settings, *, drawing: bool = False) -> App:
         return App.of(self.plugin, settings, drawing=drawing)
+
+    def all_settings(self, given: Settings) -> dict[str, Any]:
+        spans = {name: [getattr(end, "name", end) for end in span] for name, span in self.app(given).settings.items()}
+        return {name: low if low == high else [low, high] for name, (low, high) in spans.items()}
+
+    def takes(self, settings: Settings) -> Collection[str]:
+        (app := App(settings)).add_plugins(self.plugin)
+        return app.settings.keys() & settings
 
 
 def find_game(game: GameLike) -> Game:

@@ -2,10 +2,11 @@
 
 import copy
 import functools
+import inspect
 import re
 import weakref
 from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
@@ -15,7 +16,6 @@ import gymnasium
 from simbridge.agents import checkpoint
 from simbridge.agents.policy import About
 from simbridge.api.games import GYM, PETTINGZOO, Game, Outline, Settings
-from simbridge.api.players import lineups_in
 from simbridge.bridges import making
 from simbridge.bridges.from_vector_env import VectorEnvBatch
 from simbridge.bridges.imported_batch import Traits, with_traits
@@ -28,11 +28,13 @@ from simbridge.core.protocols import BatchedEnv
 from simbridge.core.python_batch import PythonBatch
 from simbridge.jit.threads import thread_count
 from simbridge.training.layers import Layer
+from simbridge.training.lineup import lineups_in
 from simbridge.training.runs import Run
 
 _SECONDS_FOR_WORKERS = 600e-6  # in a tick, to outweigh the messages
 _OVERHEAD_SECONDS = 15e-6  # of a tick, however many worlds it has
 MAX_WORLDS = 2**14
+_SET_BY_SIMBRIDGE = "render_mode", "seed"
 
 _EVALUATION = {"eval": {"episodes": 16}}
 DEFAULTS: Mapping[str, Layer] = {
@@ -52,9 +54,24 @@ class ImportedGame(Game):
     most_worlds = 32
     _run: Run | None = None
     _shares_a_brain = True
+    _maker: Callable[..., Any] | None = None
+    """The user's own function or class, whose parameters are the game's settings."""
 
     def __init__(self, title: str, source: str, tuned: Layer | None = None) -> None:
         self._title, self.source, self._tuned = title, source, tuned or {}
+
+    def all_settings(self, given: Settings) -> dict[str, Any]:
+        defaults = {
+            name: parameter.default
+            for name, parameter in self._parameters().items()
+            if type(parameter.default) in (bool, int, float, str) and name not in _SET_BY_SIMBRIDGE
+        }
+        return {**defaults, **given}
+
+    def takes(self, settings: Settings) -> Collection[str]:
+        parameters = self._parameters()
+        takes_any = not self._maker or any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+        return settings if takes_any else parameters.keys() & settings
 
     def with_brains(self, names: Collection[str]) -> Self:
         game = copy.copy(self)
@@ -96,6 +113,9 @@ class ImportedGame(Game):
     @abstractmethod
     def _batch(self, settings: Settings, num_envs: int, seed: int, most_workers: int, drawing: bool) -> PythonBatch: ...
 
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self._maker).parameters if self._maker else {}
+
     def _fixed(self) -> Layer:
         """Returns the training settings that the game itself decides."""
         return {}
@@ -118,6 +138,7 @@ class FactoryGame(ImportedGame):
     def __init__(self, factory: making.Factory, title: str, source: str) -> None:
         super().__init__(title, source)
         self._factory = factory
+        self._maker = None if source.startswith((GYM, PETTINGZOO)) else factory
         self._trials: dict[str, Trial] = {}
         # Closing a copy may shut down what all copies share, so a trial's copy stays open as long as the next batch.
         self._spares: dict[str, tuple[list[Any], ExitStack]] = {}
@@ -154,7 +175,7 @@ class PlainGame(ImportedGame):
 
     def __init__(self, rules: PythonGame, source: str) -> None:
         super().__init__(rules.title, source, rules.training)
-        self._rules = rules
+        self._rules, self._maker = rules, rules.make
 
     def _trial(self, settings: Settings) -> Trial:
         batch = _python_batch(self._rules, settings, False, 1, 0)

@@ -44,12 +44,11 @@ class LearningBehind:
         learning = [
             name for name, own in config.brains.items() if any(LEARN in lineup for lineup in lineups_in(own.control))
         ]
-        files = {name: start.checkpoint_of(name) for name in start.trained_brains()} if start else {}
         self.policies = {}
         for name in learning:
             port, network = env.brains[name], config.brains[name].network
             self.policies[name] = Policy(port.encoder, port.action_mapper, network, threads=1, algorithm=config.algo)
-            if start and name in files:
+            if start and name in start.trained_brains():
                 self.policies[name].take_weights(policy_of(start, name))
             self.policies[name].acting = subject.acting or self.policies[name].acting
         self._acting = subject.acting
@@ -61,7 +60,8 @@ class LearningBehind:
         refuse_used(self.folder)
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_train, args=(theirs, subject.game.source, config, files, self.folder))
+        arguments = theirs, subject.game.source, config, start.path if start else None, self.folder
+        self._process = context.Process(target=_train, args=arguments)
         self._process.start()
         theirs.close()
 
@@ -124,7 +124,7 @@ def _config(subject: Subject, start: Run | None, seed: int) -> TrainConfig:
     return resolve(subject.game, stored, [changes])[1]
 
 
-def _train(pipe: Connection, source: str, config: TrainConfig, files: Mapping[str, Path], folder: Path) -> None:
+def _train(pipe: Connection, source: str, config: TrainConfig, start: Path | None, folder: Path) -> None:
     """Sends each record with whole copies of the policies, and at the end None or an error."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the window's process hears it too, and then asks for a stop
     if hasattr(os, "nice"):
@@ -143,10 +143,12 @@ def _train(pipe: Connection, source: str, config: TrainConfig, files: Mapping[st
 
     try:
         with ExitStack() as closing:
-            trainer = Trainer(find_game(source), config, closing)
+            game, run = find_game(source), Run(start) if start else None
+            trainer = Trainer(game.as_trained_in(run) if run else game, config, closing)
             agents = trainer.practice.agents
-            for name in files.keys() & agents.keys():
-                agents[name].policy.take_weights(Policy.load(files[name], network=config.brains[name].network.factory))
+            for name, agent in agents.items():
+                if run and name in run.trained_brains():
+                    agent.policy.take_weights(policy_of(run, name))
 
             def publish(record: Mapping[str, Any]) -> None:
                 arrays = {name: agent.policy.arrays() for name, agent in agents.items()}

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simbridge.agents.policy import Policy
-from simbridge.api.origins import all_settings
 from simbridge.api.subject import Subject
 from simbridge.core.errors import RunError
 from simbridge.core.protocols import BatchedEnv
@@ -40,7 +39,7 @@ def recording(match: "Match", subject: Subject, seed: int, file: str | os.PathLi
     if file is None:
         yield
         return
-    match.recording = Recording(match.env, subject.game.source, all_settings(subject.game, subject.settings), seed)
+    match.recording = Recording(match.env, subject.game.source, subject.game.all_settings(subject.settings), seed)
     try:
         yield
     except BaseException:

@@ -1,17 +1,15 @@
-"""Finds the game that a run or a replay names, if its code is trusted, and the settings that it was played with."""
+"""Finds the game that a run or a replay names, if its code is trusted, and the stored settings that still apply."""
 
-import enum
 import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from simbridge.api.games import GYM, CompiledGame, Game, GameLike, find_game
+from simbridge.api.games import GYM, Game, GameLike, find_game
 from simbridge.api.registry import installed_games
 from simbridge.core import code
 from simbridge.core.errors import UsageError
 from simbridge.core.text import quoted
-from simbridge.ecs.app import App
 
 log = logging.getLogger("simbridge.runs")
 
@@ -38,26 +36,12 @@ def stored_game(place: object, source: str) -> Game:
     return find_game(source)
 
 
-def all_settings(game: Game, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Adds the game's defaults, so that editing one later changes nothing that was stored."""
-    if not isinstance(game, CompiledGame):
-        return dict(given)
-    return {name: _as_typed(*span) for name, span in game.app(given).settings.items()}
-
-
 def settings_that_remain(game: Game, stored: Mapping[str, Any], place: object) -> dict[str, Any]:
     """Leaves out the stored settings that the game no longer has."""
-    if not (stored and isinstance(game, CompiledGame)):
-        return dict(stored)
-    (app := App(stored)).add_plugins(game.plugin)
-    for name in stored.keys() - app.settings.keys():
+    known = game.takes(stored) if stored else ()
+    for name in (name for name in stored if name not in known):
         log.warning("The game no longer has the setting %r, which %s holds.", name, place)
-    return {name: value for name, value in stored.items() if name in app.settings}
-
-
-def _as_typed(low: Any, high: Any) -> Any:
-    low, high = (end.name if isinstance(end, enum.Enum) else end for end in (low, high))
-    return low if low == high else [low, high]
+    return {name: value for name, value in stored.items() if name in known}
 
 
 def _names_code(source: str) -> bool:

@@ -13,7 +13,6 @@ from simbridge.core.protocols import Acting, Actor, BatchedEnv
 from simbridge.networks.config import require_trusted
 from simbridge.training.actors import RandomActor
 from simbridge.training.lineup import KEYWORDS, RANDOM, SCRIPT
-from simbridge.training.lineup import lineups_in as lineups_in
 from simbridge.training.runs import Run
 
 Control = Mapping[str, str | os.PathLike[str] | Sequence[Any]]

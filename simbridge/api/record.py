@@ -7,7 +7,6 @@ from typing import Any
 
 from simbridge.api.games import GameLike
 from simbridge.api.matches import any_seed
-from simbridge.api.origins import all_settings
 from simbridge.api.players import Control
 from simbridge.api.subject import Subject
 from simbridge.core.errors import UsageError
@@ -31,7 +30,7 @@ def record(
     subject, seed = Subject.named(target, game, overrides, acting=acting), any_seed(seed)
     with subject.game.open(subject.settings, 1, seed, drawing=not subject.game.is_compiled) as env:
         loop = AgentEnvLoop(env, subject.drivers(env, control or {}, seed))
-        recording = Recording(env, subject.game.source, all_settings(subject.game, subject.settings), seed)
+        recording = Recording(env, subject.game.source, subject.game.all_settings(subject.settings), seed)
         for _ in range(round(seconds * env.tick_rate)):
             loop.tick()
             recording.add_tick(False, ())

@@ -39,6 +39,6 @@ def _register(gymnasium: Any) -> None:
         "entry_point": "simbridge.api.adapters:gym_env",
         "vector_entry_point": "simbridge.api.adapters:vector_env",
     }
-    for name in installed_games():
+    for name, entry in installed_games().items():
         if name.replace("-", "_").isidentifier():  # an id that Gymnasium cannot parse would spoil its import
-            gymnasium.register(f"simbridge/{name}-v0", **makers, kwargs={"game": name})
+            gymnasium.register(f"simbridge/{name}-v0", **makers, kwargs={"game": entry.value})

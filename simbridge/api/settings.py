@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from simbridge.api.games import Game, Outline
-from simbridge.api.origins import all_settings, settings_that_remain
+from simbridge.api.origins import settings_that_remain
 from simbridge.core.errors import GameError, UsageError, unknown
 from simbridge.core.state import leaves
 from simbridge.jit.threads import thread_count
@@ -65,7 +65,7 @@ def resolve(game: Game, config: ConfigLike | None, chosen: Sequence[Layer]) -> t
             if own.network.factory not in typed:
                 require_trusted(own.network, config)
     brains = {name: _portable(own) for name, own in resolved.brains.items()}
-    return outline, msgspec.structs.replace(resolved, brains=brains, game=all_settings(game, resolved.game))
+    return outline, msgspec.structs.replace(resolved, brains=brains, game=game.all_settings(resolved.game))
 
 
 def _evaluating_as_asked(layer: Layer) -> Layer:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from simbridge.api.games import GameLike, find_game
-from simbridge.api.origins import all_settings, given_game, remember, settings_that_remain, stored_game
+from simbridge.api.origins import given_game, remember, settings_that_remain, stored_game
 from simbridge.api.players import Control
 from simbridge.api.settings import ConfigLike, network_layer, resolve
 from simbridge.api.trainer import Trainer, join_ranks
@@ -141,7 +141,7 @@ def resume(
         brains = {name: _with_network(own, network, run) for name, own in config.brains.items()}
         found = stored_game(run, source) if game is None else given_game(game)
         found = found.as_trained_in(Run(run)) if Run.is_at(run) else found  # another rank may not see the folder
-        settings = all_settings(found, settings_that_remain(found, config.game, run))
+        settings = found.all_settings(settings_that_remain(found, config.game, run))
         config = convert(
             msgspec.to_builtins(msgspec.structs.replace(config, brains=brains, game=settings))
             | _given(threads=threads, device=device),

@@ -50,7 +50,7 @@ class GymnasiumBatch(ImportedBatch):
         self._port.clear_outcomes(np.arange(self.num_envs))
         self.ended.fill(False)
 
-    def step(self) -> None:
+    def _step(self) -> None:
         port, envs, rows, plain_shape, rewards = self._port, self._envs, self._rows, self._plain_shape, []
         assert isinstance(port.action_mapper, FormMapper)
         actions = list(iterate(self._actions_space, port.action_mapper.decode_batch(port.actions)))

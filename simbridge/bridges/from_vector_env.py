@@ -50,11 +50,11 @@ class VectorEnvBatch(ImportedBatch):
         self._port.deciding.fill(True)
         self.ended.fill(False)
 
-    def step(self) -> None:
+    def _step(self) -> None:
         try:
             with self._random as once:
                 for _ in once:
-                    self._step()
+                    self._step_envs()
         except MisfitError as error:
             raise error.from_method(f"{self._name}.step") from None
 
@@ -75,7 +75,7 @@ class VectorEnvBatch(ImportedBatch):
         except MisfitError as error:
             raise error.from_method(f"{self._name}.reset") from None
 
-    def _step(self) -> None:
+    def _step_envs(self) -> None:
         port = self._port
         assert isinstance(port.action_mapper, FormMapper)
         result = self._envs.step(port.action_mapper.decode_batch(port.actions))

@@ -105,7 +105,7 @@ def _from_flattened(encoder: ObservationEncoder) -> tuple[Indices, Floats]:
     if not isinstance(encoder, FormEncoder):
         return np.arange(encoder.size), units
     for leaf, columns in encoder.leaves:
-        units[columns] = 1 / 255 if leaf._form.dtype == "picture" else 1
+        units[columns] = leaf.factor
     return encoder.sources(), units
 
 

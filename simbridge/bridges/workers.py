@@ -101,7 +101,7 @@ class WorkerBatch(PythonBatch):
     def reset(self, seed: int | None = None) -> None:
         self._take(lambda: self._workers.reset(options={"seed": seed}))
 
-    def step(self) -> None:
+    def _step(self) -> None:
         for views, row in zip(self._inputs, self._actions, strict=True):
             _pack(views, row)
         self._take(lambda: self._workers.step(self._actions))

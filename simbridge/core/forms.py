@@ -65,6 +65,8 @@ class _LeafEncoder:
             self._split = math.prod(stacks), rows * columns, math.prod(shape[-form.channel_axes :])
             shape = self._split[0] * self._split[2], rows, columns
         self.part = Part(_name(path, "observation"), shape)
+        self.factor = np.float32(1 / 255 if form.dtype == "picture" else 1)
+        """Each number is multiplied by this."""
 
     def encode_into(self, value: Any, out: Floats) -> None:
         if isinstance(value, _WHOLE) and int(value) in self._one_choice and out.ndim == 1:
@@ -82,7 +84,7 @@ class _LeafEncoder:
         if form.dtype == "picture":
             if numbers.dtype.kind == "f" and numbers.max() <= 1 and (numbers % 1).any():
                 raise self._misfit("fractions from 0 to 1", "whole numbers from 0 to 255, since its space is of uint8")
-            out *= np.float32(1 / 255)
+            out *= self.factor
 
     def channels_first(self, numbers: Any) -> Any:
         return numbers.reshape(-1, *self._split).swapaxes(2, 3) if self._form.kind == "channels last" else numbers

@@ -88,17 +88,6 @@ class BrainPort:
             next_masks=masks, final_masks=final_masks,
         )  # fmt: skip
 
-    def for_worlds(self, num_envs: int) -> "BrainPort":
-        """A new port for the same brain."""
-        return BrainPort(
-            self.encoder,
-            self.action_mapper,
-            num_envs,
-            sides=self.sides,
-            masked=self.masks is not None,
-            steady=self.steady,
-        )
-
     def outputs(self) -> list[NDArray[Any]]:
         """All that a step writes."""
         tables = self.observations, self.final_observations, self.masks, self.final_masks

@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 from numpy.typing import ArrayLike, NDArray
 
 from simbridge.core.arrays import Doubles, Flags, Floats
-from simbridge.core.errors import UsageError
+from simbridge.core.errors import UsageError, named_brain
 from simbridge.core.experience import Experience, Experiences
 from simbridge.core.port import BrainPort
 from simbridge.core.seeds import seed_words
@@ -82,6 +82,10 @@ class Team(Protocol):
         """In every process, replaces the array with the sum of all theirs."""
 
 
+Actions = ArrayLike | dict[str, ArrayLike]
+"""A row for each slot, by brain if there are several."""
+
+
 class BatchedEnv(ABC):
     """Worlds that step in lockstep and reset by themselves."""
 
@@ -108,8 +112,18 @@ class BatchedEnv(ABC):
     def reset(self, seed: int | None = None) -> None: ...
 
     @abstractmethod
-    def step(self) -> None:
-        """Reads each port's actions, and writes the rest of it."""
+    def step(self, actions: Actions | None = None) -> None:
+        """Advances every world by one tick. Without `actions`, it takes those that are in the ports."""
+
+    def port(self, brain: str | None = None) -> BrainPort:
+        """Returns a brain's arrays. The name can be left out in a game with one brain."""
+        return self.brains[named_brain(brain, self.brains)]
+
+    def experiences(self, brain: str | None = None) -> Experiences:
+        """Returns copies of what came of the decisions that the latest step closed."""
+        port = self.port(brain)
+        slots = port.closed.nonzero()[0]
+        return port.experiences(slots, slots)
 
     def bound_step(self) -> Callable[[], None]:
         """`step`, if it can be had as a task that machine code calls."""
@@ -146,3 +160,8 @@ class BatchedEnv(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Lets go of any processes and windows."""
+
+    def _take_actions(self, actions: Actions) -> None:
+        by_brain: Any = actions.items() if isinstance(actions, dict) else [(None, actions)]
+        for name, rows in by_brain:
+            self.port(name).take_actions(rows)

@@ -1,5 +1,6 @@
 """What all batches of worlds that run in ordinary Python share."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from simbridge.core.arrays import Doubles, Flags
 from simbridge.core.global_random import GlobalRandom
 from simbridge.core.port import BrainPort
-from simbridge.core.protocols import BatchedEnv
+from simbridge.core.protocols import Actions, BatchedEnv
 from simbridge.core.returned import EnvError, MisfitError
 
 MAX_METRICS = 256  # an environment may make up a new key at every step
@@ -26,8 +27,17 @@ class PythonBatch(BatchedEnv):
         """What `close` lets go of."""
         self._random = GlobalRandom(num_envs, first)
 
+    def step(self, actions: Actions | None = None) -> None:
+        if actions is not None:
+            self._take_actions(actions)
+        self._step()
+
     def close(self) -> None:
         self.closing.close()
+
+    @abstractmethod
+    def _step(self) -> None:
+        """Reads each port's actions, and writes the rest of it."""
 
     def _record(self, world: int, metrics: Mapping[str, float]) -> None:
         """Stores the metrics of an episode that has ended. Those that it lacks become NaN."""

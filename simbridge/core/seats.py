@@ -83,7 +83,7 @@ class SeatedBatch(PythonBatch):
             for number in numbers:
                 _start(self.worlds[number], self.seats[number], None if seed is None else seed + self._first + number)
 
-    def step(self) -> None:
+    def _step(self) -> None:
         self._clear()
         with self._random as numbers:
             for number in numbers:

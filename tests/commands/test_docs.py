@@ -56,6 +56,11 @@ def test_an_example_runs_and_its_own_asserts_hold(page, number, python, tmp_path
     python("example.py")
 
 
+def test_the_example_of_ones_own_loss_runs_on_an_imported_game_too(python):
+    code = [text for kind, text in blocks("docs/loops.md") if kind == "python"][2]
+    python("-c", code.replace('"cartpole"', '"gym:CartPole-v1"'))
+
+
 def test_the_readmes_game_trains(python):
     (code,) = (text for language, text in blocks("README.md") if language == "python")
     assert float(python("-c", code).stdout) > 40

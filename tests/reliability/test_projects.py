@@ -195,3 +195,26 @@ def test_damaged_lines_cost_only_themselves(caplog):
     assert "Line 2 of" in caplog.text
     simbridge.resume("run", steps=1100, progress=False)
     assert simbridge.load_metrics("run")["steps"].tolist()[: len(steps)] == [*steps[:1], *steps[2:], 1088]
+
+
+def test_a_run_keeps_the_defaults_of_an_imported_environment_too():
+    source = """
+import gymnasium
+
+class Prize(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, prize=BONUS, render_mode="human"):
+        self.prize = prize
+
+    def reset(self, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.prize, True, False, {}
+"""
+    assert Run(train(write_game("prize.py", 2, source))).config.game == {"prize": 2}
+    write_game("prize.py", 5, source)
+    assert (score("run"), score("prize.py")) == (2, 5)
+    write_game("prize.py", 5, source.replace("prize", "reward"))
+    assert score("run") == 5
