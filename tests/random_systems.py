@@ -91,7 +91,7 @@ EXPRESSIONS = {
         "min({float}, {float}, {float})", "max([{float}, {float}])", "min(({float}, {float}))", "math.radians({float})",
         "divmod({float}, {float})[1]", "float(HALVES[{small}] * {float})", "Pair({int}, {float}).size",
         "float([{int}, {float}][{small}])", "(case.way * {float})", "sum([{float}, v, {float}])",
-        "math.hypot({float}, {float})", "math.degrees({float})",
+        "math.degrees({float})",
     ],
     "bool": [
         *(f"({{{left}}} {sign} {{{right}}})" for sign in ("<", "==", ">=", "!=")

@@ -116,6 +116,12 @@ def _floor_divide(op: Operation) -> Typed:
     return op.usual()
 
 
+def _remainder(op: Operation) -> Typed:
+    for index in range(2 if op.is_whole else 0):
+        op.whole(index)  # refuses a uint64 that numba would read as negative
+    return op.usual()
+
+
 def _divide(op: Operation) -> Typed:
     if op.is_whole:
         # Python rounds once. Rounding each operand first gives the same if the divisor is a power of two.
@@ -260,6 +266,7 @@ RULES: dict[Any, Callable[[Operation], Typed]] = {
     **dict.fromkeys((min, max), _extreme),
     **dict.fromkeys((int, math.floor, math.ceil, math.trunc), _to_whole),
     **dict.fromkeys(_GROWING + _PARTIAL, _within_domain),
+    operator.mod: _remainder,
     operator.neg: _negate,
     operator.truediv: _divide,
     abs: _absolute,

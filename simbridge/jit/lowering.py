@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir as llvm
-from numba.core import callconv, cgutils, cpu, funcdesc, imputils, ir, lowering, types
+from numba.core import callconv, cgutils, cpu, errors, funcdesc, imputils, ir, lowering, types
 
-from simbridge.jit import arithmetic, interrupts, sites
+from simbridge.jit import arithmetic, interrupts, sites, sums
 from simbridge.jit.arithmetic import INT, NUMBERS, Operation, Typed
 from simbridge.jit.flow import Flow, operation_of
 from simbridge.jit.loops import WORK_BETWEEN_POLLS, count_work
 
 _STOPPED = "it was stopped here, in a tick that did not end"
+_BITWISE = operator.and_, operator.or_, operator.xor
 
 
 class GameBuilder(llvm.IRBuilder):
@@ -46,6 +47,17 @@ class _Context(cpu.CPUContext):
     @property
     def call_conv(self) -> _Convention:
         return _Convention(self)
+
+    def get_env_manager(self, builder: Any, return_pyobject: bool = False) -> Any:
+        """Inlined code has no numba environment. On finding that out, numba's `print` would never release the GIL."""
+        return _NoEnvironment()
+
+
+class _NoEnvironment:
+    def __getattr__(self, _: str) -> Any:
+        raise errors.TypingError(
+            "Refused: Compiled code cannot show this value. | Print numbers and text, or use --debug."
+        )
 
 
 class GameLower(lowering.Lower):
@@ -97,6 +109,10 @@ class GameLower(lowering.Lower):
 
         if expression.op == "inplace_binop" and all(isinstance(kind, types.Array) and kind.mutable for kind in kinds):
             return self._update_array(result_type, expression)
+        if function is sum and not isinstance(kinds[0], types.Array):
+            return self._sum(self.fndesc.calltypes[expression].return_type, result_type, operands)
+        if expression.op == "call" and isinstance(callee := self._flow.type_of(expression.func), types.NumberClass):
+            self._check_conversion(operands[0], callee.instance_type)
         if not (kinds and all(isinstance(kind, NUMBERS) for kind in kinds)):
             return usual(result_type, expression)
         own_type = self.fndesc.calltypes[expression].return_type
@@ -114,7 +130,12 @@ class GameLower(lowering.Lower):
             value, kind = self.builder.icmp_signed(test, operation.whole(0), operation.whole(1)), types.boolean
         else:
             value, kind = arithmetic.RULES.get(function, lambda _: operation.usual())(operation)
-        if isinstance(kind, types.Integer) and expression.op != "call" and not self._may_wrap:
+        if (
+            isinstance(kind, types.Integer)
+            and expression.op != "call"
+            and function not in _BITWISE
+            and not self._may_wrap
+        ):
             for narrow in sorted({found for operand in operands for found in self._flow.narrow_types(operand)}):
                 self._require_within(value, kind, narrow, "Read it with int(...) before calculating")
         return self.context.cast(self.builder, value, kind, result_type)
@@ -149,6 +170,15 @@ class GameLower(lowering.Lower):
         result = self._call(update.fn, (left, signature.args[0]), (copy, copy_type))
         self.decref(copy_type, copy)
         return self.context.cast(self.builder, *result, result_type)
+
+    def _sum(self, total_type: Any, result_type: Any, operands: list[Any]) -> Any:
+        adder = sums.add_floats if isinstance(total_type, types.Float) else sums.add_ints
+        start = self._cast_var(operands[1], total_type) if operands[1:] else self.context.get_constant(total_type, 0)
+        signature = types.Tuple([total_type, types.boolean])(self.typeof(operands[0].name), total_type)
+        result = self.context.compile_internal(self.builder, adder, signature, [self.loadvar(operands[0].name), start])
+        total, has_overflowed = cgutils.unpack_tuple(self.builder, result)
+        self.call_conv.give_up_if(self.builder, has_overflowed, OverflowError, arithmetic.TOO_LARGE)
+        return self.context.cast(self.builder, total, total_type, result_type)
 
     def _call(self, function: Any, *arguments: Typed) -> Typed:
         values, kinds = zip(*arguments, strict=True)

@@ -1,6 +1,7 @@
 """Refuses code that numba would compile to another answer than Python's. compiler/mistakes.toml explains each case."""
 
 import enum
+import itertools
 import operator
 from typing import Any, NoReturn
 
@@ -28,6 +29,7 @@ def vet(state: Any, *, is_engine: bool) -> None:
             _vet_constant(step, flow)
             if isinstance(step.value, ir.Expr):
                 _vet_operator(step.value, flow)
+                _vet_widening(step, flow)
                 _vet_access(step.value, flow)
                 _vet_conversions(step.value, flow, state.calltypes.get(step.value))
 
@@ -102,9 +104,25 @@ def _vet_operator(expression: Any, flow: Flow) -> None:
         origins = (value for operand in operands for value, _ in flow.origins(operand, through_operators=True))
         if any(_is_from_numpy(value, flow) for value in origins):
             _refuse(expression, "In NumPy, True + True is True.", "Count with int(...) around each side.")
-    if types.float32 in kinds and len(set(kinds)) > 1 and all(isinstance(kind, NUMBERS) for kind in kinds):
-        cause = "NumPy would calculate this in 32 bits, and compiled code in 64."
-        _refuse(expression, cause, "Put float(...) around the float32, or leave out the array's dtype.")
+
+
+def _vet_widening(step: Any, flow: Flow) -> None:
+    """NumPy converts a Python number to the type of the NumPy value that it meets. numba widens that value."""
+    kinds = [flow.type_of(operand) for operand in operation_of(step.value)[1]]
+    for narrow, other in itertools.permutations(kinds, 2):
+        dtype, is_array = getattr(narrow, "dtype", narrow), isinstance(narrow, types.Array)
+        as_float = dtype == types.float32 and other in (types.int64, types.float64)
+        is_narrow_array = is_array and isinstance(dtype, types.Integer) and dtype != types.int64
+        result = getattr(flow.type_of(step.target), "dtype", None)
+        if as_float or (
+            is_narrow_array and other == types.int64 and isinstance(result, types.Integer) and result != dtype
+        ):
+            cause = f"NumPy would calculate this in {dtype.bitwidth} bits, and compiled code otherwise."
+            _refuse(step, cause, "Leave out the array's dtype, or read one element with float(...) or int(...).")
+    if getattr(step.value, "op", None) == "call" and flow.callee(step.value) in (str, repr):
+        found = {kind for argument in step.value.args[:1] for _, kind in flow.origins(argument)}
+        if len(found) > 1 and all(isinstance(kind, NUMBERS) for kind in found):
+            _refuse(step, "This number's type depends on the path taken to it.", "Give it one type throughout.")
 
 
 def _vet_identity(expression: Any, flow: Flow, operands: list[Any]) -> None:

@@ -1,7 +1,7 @@
 """The `sin` and `cos` that systems get in place of the C library's.
 
 They have no branches, so LLVM runs them on several worlds at once, and they give the same bits on every machine.
-They are right to float32 for angles up to 1e9.
+They are right to float32 for angles up to 1e9, and refuse larger ones.
 """
 
 import math
@@ -31,6 +31,8 @@ def cos(angle: float) -> float:
 
 def _nearest_quadrant(angle: float) -> tuple[float, float, float]:
     """The nearest quarter turn, from -2 to 2, and the sine and cosine of what is left, by Taylor's series."""
+    if abs(angle) > 1e9:
+        raise ValueError("sin and cos take angles up to 1e9. Bring this one into range with wrap_angle")
     turns = _round(angle * (2 / math.pi))
     x = angle - turns * _QUARTER_HIGH - turns * _QUARTER_MIDDLE - turns * _QUARTER_LOW
     q = x * x

@@ -131,6 +131,29 @@ def test_recursion_goes_as_deep_as_in_python_and_runaway_recursion_is_an_error(f
     assert {world.single(Task).total for world in worlds} == {function(900)}
 
 
+CHATTY = """
+from simbridge import Kind, TickError, Update, Worlds
+class Task(Kind):
+    size: int = 3
+def report(task: Task):
+    print("size", task.size, task.size / 2)
+    assert task.size < 3, f"{task.size} is too large"
+def game(app):
+    app.time_limit = 9
+    app.spawn(Task())
+    app.add_systems(Update, report)
+try:
+    Worlds(game).step()
+except TickError as error:
+    print(str(error).split(". ")[-1])
+"""
+
+
+def test_print_and_formatted_errors_work(python, tmp_path):
+    (tmp_path / "chatty.py").write_text(CHATTY, "utf-8")
+    assert python("chatty.py").stdout.splitlines() == ["size 3 1.5", "AssertionError: 3 is too large"]
+
+
 def test_memory_that_would_run_out_is_an_error():
     def hoard(task: Task):
         task.total = np.ones(task.size * 100).sum()

@@ -1,0 +1,23 @@
+"""Python's `sum`, for compiled code. Each function returns the total, and whether that overflowed."""
+
+import math
+import sys
+from collections.abc import Iterable
+
+_IS_COMPENSATED = sys.version_info >= (3, 12)
+
+
+def add_ints(items: Iterable[int], total: int) -> tuple[int, bool]:
+    estimate = float(total)
+    for item in items:
+        total, estimate = total + item, estimate + item
+    return total, abs(estimate) > 0.99 * 2.0**63
+
+
+def add_floats(items: Iterable[float], total: float) -> tuple[float, bool]:
+    """From 3.12, Python makes up for rounding by Neumaier's method."""
+    lost = 0.0
+    for item in items:
+        before, total = total, total + item
+        lost += (before - total) + item if abs(before) >= abs(item) else (item - total) + before
+    return total + lost if _IS_COMPENSATED and lost and math.isfinite(lost) else total, False
