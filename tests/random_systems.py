@@ -40,6 +40,10 @@ PRIMES, BYTES, HALVES = (2, 3, 5, 7), np.array([0, 7, 200, 255], np.uint8), np.a
 def halve(number):
     return number // 2
 
+def rough(number):
+    '''Drops the last bits, in which one C library differs from another.'''
+    return float(np.float32(number))
+
 def triangle(number):
     return 0 if number <= 0 else number + triangle(number - 1)
 
@@ -68,7 +72,7 @@ EXPRESSIONS = {
         *(f"{name}({{float}})" for name in ("int", "round", "math.floor", "math.ceil", "math.trunc")),
         *(f"{name}({{int}})" for name in ("-", "+", "~", "abs", "int", "round", "math.floor", "halve")),
         *(f"{name}({{int}}, {{int}})" for name in ("min", "max")),
-        "({int} << {small})", "({int} << {int} % 70)", "({int} >> {int})", "((case.j ^ {int}) ** {small})",
+        "({int} << {small})", "({int} << case.i % 70)", "({int} >> {int})", "((case.j ^ {int}) ** {small})",
         "pow({int}, {small})",
         "((case.i % 5 - 2) ** ({int} % 80))", "divmod({int}, {int})[{small} % 2]", "-({bool})", "abs({bool})",
         "({int} if {bool} else {int})", "({int} or {int})", "({int} and {int})", "clamp({int}, -5, {int})",
@@ -83,11 +87,15 @@ EXPRESSIONS = {
         *(f"({{float}} {sign} {{float}})" for sign in ("+", "-", "*", "/", "//", "%")),
         *(f"({{float}} {sign} {{int}})" for sign in ("+", "*", "/", "//", "%")),
         *(f"({{int}} {sign} {{float}})" for sign in ("-", "/", "//", "%")),
-        *(f"math.{name}({{float}})" for name in ("sqrt", "exp", "log", "log2", "asin", "atan", "tanh", "fabs", "tan")),
-        *(f"{name}({{float}}, {{float}})" for name in ("min", "max", "math.atan2", "math.copysign", "math.pow")),
-        "({int} / {int})", "({float} * {bool})", "(({float}) ** {small})", "(abs({float}) ** {float})", "-({float})",
+        *(f"rough(math.{name}({{float}}))" for name in ("exp", "log", "log2", "asin", "atan", "tanh", "tan")),
+        *(f"rough(math.{name}({{float}}, {{float}}))" for name in ("atan2", "pow", "hypot")),
+        "math.sqrt({float})", "math.fabs({float})",
+        *(f"{name}({{float}}, {{float}})" for name in ("min", "max", "math.copysign")),
+        "({int} / {int})", "({float} * {bool})", "rough(({float}) ** {small})", "rough(abs({float}) ** {float})",
+        "-({float})",
         "abs({float})", "float({int})", "round({float}, {small})", "round({float} / 1000, 2)", "math.sqrt({int})",
-        "({float} if {bool} else {float})", "({float} or {float})", "float(max({int}, {float}))", "math.log({int})",
+        "({float} if {bool} else {float})", "({float} or {float})", "float(max({int}, {float}))",
+        "rough(math.log({int}))",
         "min({float}, {float}, {float})", "max([{float}, {float}])", "min(({float}, {float}))", "math.radians({float})",
         "divmod({float}, {float})[1]", "float(HALVES[{small}] * {float})", "Pair({int}, {float}).size",
         "float([{int}, {float}][{small}])", "(case.way * {float})", "sum([{float}, v, {float}])",
