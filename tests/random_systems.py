@@ -58,7 +58,7 @@ def record(case, n, v, p):
 """
 
 LEAVES = {
-    "int": ["n", "n", "case.i", "case.j", "case.j", "1", "2", "-3", "7", "1000003", "4294967296", "case.cells[1]"],
+    "int": ["n", "n", "case.i", "case.j", "case.j", "1", "2", "-3", "7", "1000003", "(case.j << 32)", "case.cells[1]"],
     "float": ["v", "v", "case.x", "case.y", "case.y", "0.5", "-2.0", "1.25", "1000.0"],
     "bool": ["p", "case.flag", "(case.i < case.j)", "(case.x > 0)"],
     "small": ["(case.j % 4)", "(case.i % 7 - 3)", "(n % 3)", "1", "2", "-1"],

@@ -1,4 +1,4 @@
-"""Raises an error for a variable that is read before it is set, where numba would crash."""
+"""Edits to a function's numba IR before its types are known, in places where numba would crash or lose precision."""
 
 import dis
 from typing import Any
@@ -7,7 +7,8 @@ from numba.core import analysis, cgutils, ir, ir_utils, types
 from numba.extending import intrinsic
 
 
-def add_run_time_checks(function_ir: Any) -> None:
+def check_unset_variables(function_ir: Any) -> None:
+    """Adds an error for a variable that is read before it is set."""
     blocks = function_ir.blocks
     entry, doubtful = blocks[min(blocks)], _possibly_unset(function_ir)
     flags = {name: entry.scope.make_temp(entry.loc) for name in doubtful}
@@ -23,6 +24,22 @@ def add_run_time_checks(function_ir: Any) -> None:
                 body.append(ir.Assign(ir.Const(True, step.loc), flags[step.target.name], step.loc))
         block.body = body
     function_ir._definitions = ir_utils.build_definitions(blocks)
+
+
+def widen_floats(function_ir: Any) -> None:
+    """Makes `float(x)` give 64 bits. In numba it leaves a float32 as it is."""
+    for block in function_ir.blocks.values():
+        body = []
+        for step in block.body:
+            body.append(step)
+            is_call = isinstance(step, ir.Assign) and getattr(step.value, "op", None) == "call"
+            callee = ir_utils.guard(ir_utils.get_definition, function_ir, step.value.func) if is_call else None
+            if isinstance(callee, ir.Global) and callee.value is float:
+                result, step.target = step.target, block.scope.make_temp(step.loc)
+                body += _call(_as_float64, [step.target], block.scope, step.loc)
+                body[-1].target = result
+        block.body = body
+    function_ir._definitions = ir_utils.build_definitions(function_ir.blocks)
 
 
 def _possibly_unset(function_ir: Any) -> set[str]:
@@ -56,6 +73,11 @@ def _call(function: Any, arguments: list[Any], scope: Any, location: Any) -> lis
         ir.Assign(ir.Global("guard", function, location), callee, location),
         ir.Assign(ir.Expr.call(callee, arguments, (), location), scope.make_temp(location), location),
     ]
+
+
+@intrinsic
+def _as_float64(_: Any, number: Any) -> Any:
+    return types.float64(types.float64), lambda context, builder, signature, arguments: arguments[0]
 
 
 @intrinsic(prefer_literal=True)

@@ -156,7 +156,9 @@ class _Translation(untyped_passes.TranslateByteCode):
     def run_pass(self, state: Any) -> bool:
         state["func_ir"] = _Interpreter(state["func_id"]).interpret(state["bc"])
         if state.flags.boundscheck:
-            guards.add_run_time_checks(state["func_ir"])
+            guards.check_unset_variables(state["func_ir"])
+        if _is_games_own(state.targetctx, state["func_ir"]):
+            guards.widen_floats(state["func_ir"])
         return True
 
 

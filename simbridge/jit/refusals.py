@@ -198,8 +198,10 @@ def _vet_conversions(expression: Any, flow: Flow, signature: Any) -> None:
             _vet_item(expression, given, held)
     elif isinstance(holder, _COLLECTIONS) and (expression.op == "inplace_binop" or function in _ADDING_MANY):
         _vet_item(expression, getattr(kinds[-1], "dtype", holder.dtype), holder.dtype)
-    if signature and signature.return_type == types.float32 and types.boolean in kinds:
-        _refuse(expression, "This takes a number, and is given a bool.", "Put float(...) around it.")
+    is_pythons = function is round or getattr(function, "__module__", None) == "math"
+    if is_pythons and signature.return_type == types.float32:
+        cause = "Python would calculate this in 64 bits, and compiled code in 32."
+        _refuse(expression, cause, "Put float(...) around a float32, or int(...) around a bool.")
     is_meant = function in (bool, operator.not_) or hasattr(holder, "field_behind")
     if signature and not is_meant and any(map(_loses_value, kinds, signature.args)):
         cause = "This takes a whole number or a bool, and would change the number that it is given."

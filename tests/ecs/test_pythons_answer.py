@@ -37,7 +37,7 @@ class Thing(Kind):
     half: float = 0.5
     way: Way = Way.RIGHT
     cells: Array[int] = array(2)
-    out: Array[float] = array(9)
+    out: Array[float] = array(10)
 
 
 class Shot(Kind):
@@ -65,9 +65,11 @@ def test_pythons_answers(debug):
         cells = np.arange(4.0)
         cells[1:] += cells[:-1]
         out[8] = cells[3]
+        tenth = float(np.float32(thing.half / 5))
+        out[9] = tenth * tenth == 0.10000000149011612**2
 
     out = after(1, game(calculate, spawn=[Thing()]), debug=debug)[0].single(Thing).out
-    assert list(out) == [3, 1, 1200, 1, -1, 2011, -1, -197, 5]
+    assert list(out) == [3, 1, 1200, 1, -1, 2011, -1, -197, 5, 1]
 
 
 def cube(number):
