@@ -16,7 +16,7 @@ from simbridge.ecs.fields import Array, array
 from simbridge.ecs.maths import clamp
 from simbridge.ecs.parameters import Events, Query
 from simbridge.ecs.schedule import System, Update
-from simbridge.plugins.physics import Body, Contact, PhysicsGravity, most_bodies, move_bodies
+from simbridge.plugins.physics import Body, Contact, PhysicsState, most_bodies, move_bodies
 from simbridge.plugins.spatial import Shape, rotated
 
 _FEW_BODIES = 40  # for which trying every pair is quicker than a grid
@@ -33,8 +33,8 @@ class Format1Worlds(Worlds):
     def __init__(self, app: App, seed: int, *, debug: bool) -> None:
         for number, group in enumerate(app.schedules[Update]):
             if move_bodies in group.systems:
-                gravity = cast(PhysicsGravity, app.resources.pop(PhysicsGravity))
-                systems = _mover(gravity.x, gravity.y), collide_bodies
+                state = cast(PhysicsState, app.resources.pop(PhysicsState))
+                systems = _mover(state.gravity_x, state.gravity_y), collide_bodies
                 app.schedules[Update][number] = replace(group, systems=systems)
         super().__init__(app, 1, seed, debug=debug)
 

@@ -7,9 +7,10 @@ import numpy as np
 from simbridge.core.errors import GameError
 from simbridge.ecs.app import App, Plugin
 from simbridge.ecs.components import Component, Event, Kind, Resource
+from simbridge.ecs.fields import Array, array
 from simbridge.ecs.parameters import Events, Query
 from simbridge.ecs.schedule import Update
-from simbridge.plugins.dynamics.space import Space, body_at, edge_at, header_of, space_at
+from simbridge.plugins.dynamics.space import Space, body_at, edge_at, header_of, kept_at, space_at
 from simbridge.plugins.dynamics.step import physics_step
 from simbridge.plugins.spatial import Shape, Velocity
 
@@ -60,13 +61,23 @@ class Contact(Event):
         return None, None
 
 
-class PhysicsGravity(Resource):
-    x: float
-    y: float
-
-
 def most_bodies(app: App) -> int:
     return max(1, app.capacity(Body))
+
+
+def _most_kept(app: App) -> int:
+    """Bodies that do not overlap touch in up to about three pairs for each body."""
+    return 3 * most_bodies(app)
+
+
+class PhysicsState(Resource):
+    """Gravity, and the impulses with which bodies rested on each other in the last tick."""
+
+    gravity_x: float
+    gravity_y: float
+    kept: int
+    ids: Array[int] = array(_most_kept, 2)
+    impulses: Array[float] = array(_most_kept, 2)
 
 
 def physics(gravity: tuple[float, float] = (0.0, 0.0), contacts_per_body: int = 8) -> Plugin:
@@ -84,7 +95,7 @@ def physics(gravity: tuple[float, float] = (0.0, 0.0), contacts_per_body: int = 
         if Contact in app.events:
             raise GameError("physics was added twice, with different arguments.")
         app.extensions.append(options)
-        app.insert_resource(PhysicsGravity(x=pull_x, y=pull_y))
+        app.insert_resource(PhysicsState(gravity_x=pull_x, gravity_y=pull_y))
         app.add_event(Contact, most_contacts)
         app.add_systems(Update, move_bodies, in_set="physics")
 
@@ -105,17 +116,18 @@ def walls_around(half_width: float, half_height: float, thickness: float = 1.0) 
     return [wall(*corners[k - 1], *corners[k], thickness) for k in range(4)]
 
 
-def move_bodies(bodies: Query[Body], gravity: PhysicsGravity, contacts: Events[Contact]) -> None:
+def move_bodies(bodies: Query[Body], state: PhysicsState, contacts: Events[Contact]) -> None:
     """Copies the bodies into a block of working memory, has the physics routine move them, and copies them back."""
     count = massless = 0
     for body in bodies:
         count, massless = count + 1, massless + (not body.mass > 0)
     block = np.empty(space_at(0, count, massless, contacts._capacity).end, np.uint8)
     space = space_at(int(np.int64(block.ctypes.data)), count, massless, contacts._capacity)
-    header_of(space)["gravity_x"], header_of(space)["gravity_y"] = gravity.x, gravity.y
-    _copy_in(bodies, gravity, space)
+    _load_state(state, space)
+    _copy_in(bodies, state, space)
     found = physics_step((space.address, count, massless, space.most_pairs))
     _copy_out(bodies, space)
+    _store_state(state, space)
     for place in range(found):
         pair = edge_at(space, place)
         first, second = _entity(bodies, space, pair["first"]), _entity(bodies, space, pair["second"])
@@ -126,7 +138,26 @@ def move_bodies(bodies: Query[Body], gravity: PhysicsGravity, contacts: Events[C
         raise OverflowError("too many contacts in one tick: raise contacts_per_body in physics(...)")
 
 
-def _copy_in(bodies: Query[Body], gravity: PhysicsGravity, space: Space) -> None:
+def _load_state(state: PhysicsState, space: Space) -> None:
+    header, count = header_of(space), max(0, min(state.kept, space.most_pairs))
+    header["gravity_x"], header["gravity_y"], header["kept_count"] = state.gravity_x, state.gravity_y, count
+    for number in range(count):
+        kept = kept_at(space, number)
+        kept["first_id"], kept["second_id"] = state.ids[number, 0], state.ids[number, 1]
+        kept["push"], kept["grip"] = state.impulses[number, 0], state.impulses[number, 1]
+
+
+def _store_state(state: PhysicsState, space: Space) -> None:
+    """Keeps all the impulses or none, since which ones had room would depend on the order of the bodies."""
+    count = int(header_of(space)["kept_count"])
+    state.kept = count if count <= len(state.ids) else 0
+    for number in range(state.kept):
+        kept = kept_at(space, number)
+        state.ids[number, 0], state.ids[number, 1] = int(kept["first_id"]), int(kept["second_id"])
+        state.impulses[number, 0], state.impulses[number, 1] = kept["push"], kept["grip"]
+
+
+def _copy_in(bodies: Query[Body], state: PhysicsState, space: Space) -> None:
     """Takes two passes, since reading more than eight columns at once can overflow a set of the processor's cache."""
     massless, movable = 0, space.massless
     for body in bodies:
@@ -139,8 +170,8 @@ def _copy_in(bodies: Query[Body], gravity: PhysicsGravity, space: Space) -> None
             body.bounce,
             body.friction,
         )
-        row["vx"] = (body.vx + gravity.x * has_mass) * (1 - body.drag)
-        row["vy"] = (body.vy + gravity.y * has_mass) * (1 - body.drag)
+        row["vx"] = (body.vx + state.gravity_x * has_mass) * (1 - body.drag)
+        row["vy"] = (body.vy + state.gravity_y * has_mass) * (1 - body.drag)
         row["solid"], row["layer"] = body.solid, body.layer
     massless, movable = 0, space.massless
     for body in bodies:

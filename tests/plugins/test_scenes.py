@@ -94,7 +94,7 @@ def test_tiles_act_as_one_surface(unit, shape, angle):
     axis = {"axis_x": cos, "axis_y": sin}
     tiles = [box(*turned(column, -0.5), unit / 2, mass=0, bounce=0, **axis) for column in range(-25, 25)]
     # Resting, a little sunk, and landing with a corner exactly on a seam.
-    for height, speed, fall in (0.4, 0.1, 0), (0.39, -0.5, 0), (0.5, 0.1, 0.09), (1.3, -0.23, 0.4):
+    for height, speed, fall in (0.4, 0.1, 0), (0.39, -0.5, 0), (0.3, 0.1, 0), (0.5, 0.1, 0.09), (1.3, -0.23, 0.4):
         vx, vy = turned(speed, -fall)
         scene = Scene([shape(*turned(0, height), 0.4 * unit, vx=vx, vy=vy, **axis), *tiles], turned(0, -0.01)).run(40)
         _, _, vx, vy = scene.state(1)[0]
@@ -183,3 +183,24 @@ def test_a_moving_platform_carries_its_load_if_there_is_friction():
 def test_too_many_contacts_are_an_error():
     with pytest.raises(SimbridgeError, match="contacts_per_body"):
         Scene([ball(n / 1000, 0, 1) for n in range(100)]).run(1)
+
+
+@SHAPES
+def test_a_body_that_is_pushed_into_tiles_by_hand_still_crosses_their_seams(shape):
+    scene = Scene([shape(0, 30, 14, bounce=0), *(box(32 * column, 0, 16, mass=0, bounce=0) for column in range(9))])
+    for _ in range(60):
+        scene.things[0].y, scene.things[0].vx = scene.things[0].y - 1, 3
+        scene.run(1)
+    assert scene.state(1)[0, :2] == pytest.approx([180, 30])
+
+
+def test_a_jammed_crowd_gains_no_energy():
+    random = np.random.default_rng(1)
+    masses = 10 ** random.uniform(-2, 2, 30)
+    bodies = [
+        (box, ball)[n % 2](n % 6 - 2.5, n // 6 - 2, 0.45, mass=mass, bounce=random.uniform(), vx=random.normal(0, 20))
+        for n, mass in enumerate(masses)
+    ]
+    scene = Scene([*bodies, *map(fixed, walls_around(3, 2.5))])
+    energies = np.array([masses @ (scene.run(ticks).state(30)[:, 2:] ** 2).sum(axis=1) for ticks in [0] + [1] * 40])
+    assert (energies[1:] <= energies[:-1] * 1.0001).all()

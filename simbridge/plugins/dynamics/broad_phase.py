@@ -1,6 +1,9 @@
 """Finds the bodies whose paths lie near each other, with a hash grid if there are many."""
 
+import math
 from typing import Any
+
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from simbridge.jit.linked import all_at_most
 from simbridge.plugins.dynamics.space import BOX_SIZE, BUCKETS_A_BODY, Space, box_at, header_of
@@ -23,24 +26,27 @@ def fill_grid(space: Space) -> None:
     """Sorts the bodies into `space.filed` by the bucket of their lower left corner, with the large ones last."""
     if space.body_count <= _FEW_BODIES:
         return
-    total, widest, stride = 0.0, 1e-30, 8
+    total, widest, last = 0.0, 1e-30, 64
     for index in range(space.body_count):
         total += _size(box_at(space, index))
     small = 3 * total / space.body_count
     for index in range(space.body_count):
         size = _size(box_at(space, index))
         widest = size if widest < size <= small else widest
-    while 4 * stride * stride + 2 <= BUCKETS_A_BODY * space.body_count:
-        stride *= 2
-    header, scale, last = header_of(space), 1 / widest, stride * stride
-    header.widest, header.scale, header.stride = 1.001 * widest, scale, stride
+    while 2 * last + 2 <= BUCKETS_A_BODY * space.body_count:
+        last *= 2
+    # An odd stride spreads a tall, narrow level over all the buckets too.
+    header, scale, stride = header_of(space), 1 / widest, int(math.sqrt(2 * last)) | 1
+    header.widest, header.scale, header.stride, header.last_bucket = 1.001 * widest, scale, stride, last
     for bucket in range(last + 2):
         space.buckets[bucket] = 0
     for index in range(space.body_count):
         box = box_at(space, index)
-        bucket = _bucket(_cell(box.left * scale), _cell(box.bottom * scale / 2), stride)
+        bucket = (_cell(box.left * scale) + _cell(box.bottom * scale / 2) * stride) & (last - 1)
         box.bucket = bucket if _size(box) <= small else last
         space.buckets[box.bucket] += 1
+    for place in range(space.body_count, space.body_count + 4):  # read past the end, and then masked out
+        space.filed[place] = 0
     filed = 0
     for bucket in range(last + 2):
         filed += space.buckets[bucket]
@@ -56,20 +62,21 @@ def find_near(space: Space, stop: int, bounds: Bounds) -> int:
     found, limits = 0, (-bounds[2], -bounds[3], -bounds[0], -bounds[1])
     if space.body_count > _FEW_BODIES:
         header = header_of(space)
-        margin, scale, stride, last = header.widest, header.scale, header.stride, header.stride * header.stride
+        margin, scale, stride, last = header.widest, header.scale, header.stride, header.last_bucket
         # Cells are twice as high as wide, since those in a row cost no more to visit than one.
         column, first_row = _cell((bounds[0] - margin) * scale), _cell((bounds[1] - margin) * scale / 2)
         columns, last_row = _cell(limits[0] * scale) - column + 1, _cell(limits[1] * scale / 2)
         # Within this many cells each way, no two share a bucket.
-        if 0 < columns < stride and last_row - first_row < stride:
+        if 0 < columns <= stride and (last_row - first_row + 1) * stride <= last:
             for row in range(first_row, last_row + 1):
-                first = _bucket(column, row, stride)
+                first = (column + row * stride) & (last - 1)
                 found = _note_buckets(space, found, first, min(first + columns, last), stop, limits)
                 if first + columns > last:
                     found = _note_buckets(space, found, 0, first + columns - last, stop, limits)
             return _note_buckets(space, found, last, last + 1, stop, limits)
     for other in range(stop):
-        found += _note(space, found, other, limits)
+        if _touches(space, other, limits):
+            space.near[found], found = other, found + 1
     return found
 
 
@@ -77,16 +84,20 @@ def _note_buckets(space: Space, found: int, first: int, past: int, stop: int, li
     """Takes four bodies at a time, even if there are fewer, so that the processor can predict the loop."""
     start, end = space.buckets[first], space.buckets[past]
     while True:
-        for place in range(start, start + 4):
-            other = space.filed[min(place, space.body_count - 1)]
-            found += _note(space, found, other, limits) & (other < stop) & (place < end)
+        touched = 0
+        for step in range(4):
+            other = space.filed[start + step]
+            touched += int(_touches(space, other, limits) & (other < stop)) << step
+        touched &= (1 << min(end - start, 4)) - 1
+        while touched:
+            space.near[found], found = space.filed[start + trailing_zeros(touched)], found + 1
+            touched &= touched - 1
         start += 4
         if start >= end:
             return found
 
 
-def _note(space: Space, found: int, other: int, limits: Bounds) -> Any:
-    space.near[found] = other
+def _touches(space: Space, other: int, limits: Bounds) -> Any:
     return all_at_most(space.boxes + other * BOX_SIZE, limits)
 
 
@@ -97,8 +108,3 @@ def _size(box: Any) -> Any:
 def _cell(coordinate: float) -> int:
     """Numbers cells from a far corner, within limits that also hold for an infinity or a NaN."""
     return int(min(max(0.0, coordinate + 2.0**30), 2.0**31))
-
-
-def _bucket(column: int, row: int, stride: int) -> int:
-    # Rows are one less than the stride apart, so that a tall, narrow level spreads over all the buckets too.
-    return (column + row * (stride - 1)) & (stride * stride - 1)

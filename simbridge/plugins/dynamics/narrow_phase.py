@@ -9,6 +9,7 @@ from typing import Any
 
 from simbridge.plugins.dynamics.broad_phase import bounds_of_path, find_near
 from simbridge.plugins.dynamics.overlaps import separation, time_of_impact
+from simbridge.plugins.dynamics.solver import clear_impulses
 from simbridge.plugins.dynamics.space import (
     DEEP,
     PROPOSED,
@@ -20,15 +21,18 @@ from simbridge.plugins.dynamics.space import (
     follow,
     header_of,
     hit_at,
+    kept_at,
     pair_at,
     stands_still,
 )  # fmt: skip
+from simbridge.plugins.dynamics.warm_start import find_kept
 
 LAST_ROUND = 12
 """A tick follows this many changes of course. After them, a body just stops at any wall in its way."""
 SENSING = LAST_ROUND + 1
 """The round for bodies that are not solid, which comes once all paths are final."""
 
+_STILL_TOUCHING = 30  # slacks, within which a pair that was resting is taken up at once, which saves heaps many rounds
 _MISS = math.inf, 0.0, 0.0, 0.0
 
 
@@ -38,7 +42,7 @@ def search(space: Space, turn: int, is_fresh: bool) -> float:
     The time is negative for a body that starts inside a wall. While the boxes are fresh, each pair is tried once.
     """
     soonest = math.inf
-    for index in range(space.massless, space.body_count):
+    for index in range(space.massless, 0 if is_fresh else space.body_count):
         body_at(space, index).earliest = math.inf
     for index in range(space.massless, space.body_count):
         body, box = body_at(space, index), box_at(space, index)
@@ -60,7 +64,11 @@ def _try_near(space: Space, index: int, near: int, turn: int) -> float:
     for place in range(near):
         other = space.near[place]
         partner = body_at(space, other)
-        if other == index or not (body.layer & partner.touches and partner.layer & body.touches):
+        if (
+            other == index
+            or _are_far_circles(body, partner)
+            or not (body.layer & partner.touches and partner.layer & body.touches)
+        ):
             continue
         if (body.solid & partner.solid) == (turn == SENSING):
             body.searches |= 1 << SENSING
@@ -70,7 +78,7 @@ def _try_near(space: Space, index: int, near: int, turn: int) -> float:
             turn == LAST_ROUND and not stands_still(partner)
         ):
             continue
-        time, gap, x, y = _meeting(body, partner)
+        time, gap, x, y = _meeting(body, partner, find_kept(space, body, partner) >= 0)
         if time < math.inf:
             hit = hit_at(space, found)
             hit.other, hit.time, hit.gap, hit.normal_x, hit.normal_y = other, time, gap, x, y
@@ -84,21 +92,25 @@ def _try_near(space: Space, index: int, near: int, turn: int) -> float:
     return soonest
 
 
-def _meeting(body: Any, partner: Any) -> tuple[float, float, float, float]:
+def _are_far_circles(body: Any, partner: Any) -> bool:
+    """Spots the commonest miss quickly."""
+    x, y, dx, dy = partner.x - body.x, partner.y - body.y, partner.move_x - body.move_x, partner.move_y - body.move_y
+    within = (body.radius + partner.radius) + _STILL_TOUCHING * (body.slack + partner.slack)
+    nearest = x * x + y * y + 2 * min(x * dx + y * dy, 0.0)  # at most the least squared distance along the path
+    return bool((body.radius > 0) & (partner.radius > 0) & (nearest > within * within))
+
+
+def _meeting(body: Any, partner: Any, was_resting: bool) -> tuple[float, float, float, float]:
     """Finds when a movable body meets another, the gap between them at the tick's start, and the normal."""
     x, y, dx, dy = partner.x - body.x, partner.y - body.y, partner.move_x - body.move_x, partner.move_y - body.move_y
     slack, is_solid = body.slack + partner.slack, body.solid & partner.solid
-    is_round, within = (
-        body.radius > 0 and partner.radius > 0,
-        body.radius + partner.radius + slack + (abs(dx) + abs(dy)),
-    )
-    if is_round and x * x + y * y > within * within:
-        return _MISS
+    touching = slack * (_STILL_TOUCHING if was_resting else 1)
     if x == 0 and y == 0:  # no side is the nearest, so they part the way that they are going
         x, y = dx * 1e-9, dy * 1e-9
-    gap, normal_x, normal_y, is_corner = separation(body, partner, x, y, slack)
+    gap, normal_x, normal_y, is_corner = separation(body, partner, x, y, touching)
+    is_corner &= not (was_resting and partner.lightness > 0 and body.radius + partner.radius > 0)
     approach = -(dx * normal_x + dy * normal_y)
-    if is_solid and not is_corner and -DEEP * slack <= gap <= slack:
+    if is_solid and not is_corner and -DEEP * slack <= gap <= touching:
         return 0.0, gap * (abs(gap) > slack / 2), normal_x, normal_y
     if gap > 0 and gap > approach:
         return _MISS
@@ -144,7 +156,8 @@ def _propose(space: Space, index: int, hit: Any, state: int) -> None:
         _add_pair(space, hit.other if is_swapped else index, index if is_swapped else hit.other)
     pair = pair_at(space, number)
     sign = 1.0 if pair.first == index else -1.0
-    pair.state, pair.pressed, pair.time, pair.gap = state, state == SENSED, hit.time, hit.gap
+    pair.state, pair.time, pair.gap = state, hit.time, hit.gap
+    pair.pressed |= state == SENSED
     pair.normal_x, pair.normal_y = hit.normal_x * sign, hit.normal_y * sign
 
 
@@ -154,4 +167,7 @@ def _add_pair(space: Space, index: int, other: int) -> None:
     pair.first, pair.next_of_first, first.first_link = index, first.first_link, 2 * number
     pair.second, pair.next_of_second, second.first_link = other, second.first_link, 2 * number + 1
     pair.mass, pair.friction = 1 / (first.lightness + second.lightness), max(first.friction, second.friction, 0.0)
-    pair.push = pair.push_step = pair.grip = pair.grip_step = pair.grip_limit = 0.0
+    pair.pressed = False
+    clear_impulses(pair)
+    kept = find_kept(space, first, second)
+    pair.old_push, pair.old_grip = (kept_at(space, kept).push, kept_at(space, kept).grip) if kept >= 0 else (0.0, 0.0)

@@ -13,7 +13,7 @@ _PARALLEL = 1e-3  # the sine of an angle below which two sides count as parallel
 
 
 Outline = Any
-"""A record with a shape's fields. A circle is a box of no size with a rounded edge."""
+"""A record with a shape's fields. A circle's width and height are 0."""
 Separation = tuple[float, float, float, bool]
 """The gap, which is negative in an overlap; the normal, from first to second; and whether a corner decides it."""
 
@@ -29,6 +29,9 @@ def separation(first: Outline, second: Outline, x: float, y: float, slack: float
     radius = first.radius + second.radius
     if radius == 0:
         return _of_boxes(first, second, x, y, slack)
+    if first.radius > 0 and second.radius > 0:
+        apart = math.sqrt(x * x + y * y)
+        return (apart - radius, x / apart, y / apart, False) if apart > 0 else (-radius, 0.0, 1.0, False)
     box = second if first.radius > 0 else first
     along, across = rotated(x, y, box.axis_x, -box.axis_y)
     past_end, past_side = abs(along) - box.half_width, abs(across) - box.half_height
@@ -40,7 +43,7 @@ def separation(first: Outline, second: Outline, x: float, y: float, slack: float
         gap = max(past_end, past_side)
         past_end, past_side = (1.0, 0.0) if past_end > past_side else (0.0, 1.0)
     x, y = rotated(math.copysign(past_end, along), math.copysign(past_side, across), box.axis_x, box.axis_y)
-    return gap - radius, x, y, is_round and box.radius == 0
+    return gap - radius, x, y, is_round
 
 
 @not_inlined
@@ -60,11 +63,13 @@ def _of_boxes(first: Outline, second: Outline, x: float, y: float, slack: float)
 
 
 def time_of_impact(first: Outline, second: Outline, x: float, y: float, dx: float, dy: float, slack: float) -> float:
-    """The share of its move (dx, dy) after which the second shape is `slack` deep in the first, or else infinity.
+    """The share of its move (dx, dy) after which the second shape is `slack` deep in the first.
 
-    Shapes that only graze each other therefore never meet.
+    It is above 1 if they do not meet in this move, as with shapes that only graze each other.
     """
     radius = first.radius + second.radius
+    if first.radius > 0 and second.radius > 0:
+        return _time_to_circle(x, y, dx, dy, radius - min(slack, radius / 2))
     box = second if first.radius > 0 else first
     enter, leave = 0.0, 1.0
     for side in range(2 if radius > 0 else 4):
@@ -77,23 +82,21 @@ def time_of_impact(first: Outline, second: Outline, x: float, y: float, dx: floa
             enter, leave = max(enter, (ahead - extent) / abs(speed)), min(leave, (ahead + extent) / abs(speed))
         if enter >= leave or (speed == 0 and abs(apart) >= extent):
             return math.inf
-    if radius == 0:
-        return enter
     x, y = rotated(x + dx * enter, y + dy * enter, box.axis_x, -box.axis_y)
-    if box.radius == 0 and (abs(x) <= box.half_width or abs(y) <= box.half_height):
+    if radius == 0 or abs(x) <= box.half_width or abs(y) <= box.half_height:
         return enter
-    # It has come to a rounded corner, which it may yet miss.
+    # The circle has come near a corner, which it may yet miss.
     x, y = x - math.copysign(box.half_width, x), y - math.copysign(box.half_height, y)
     dx, dy = rotated(dx, dy, box.axis_x, -box.axis_y)
-    radius -= min(slack, radius / 2)
+    return enter + _time_to_circle(x, y, dx, dy, radius - min(slack, radius / 2))
+
+
+def _time_to_circle(x: float, y: float, dx: float, dy: float, radius: float) -> float:
     if x * x + y * y < radius * radius:
-        return enter
+        return 0.0
     closing, squared_speed, off_line = -(x * dx + y * dy), dx * dx + dy * dy, x * dy - y * dx
     spare = radius * radius * squared_speed - off_line * off_line
-    if closing <= 0 or spare <= 0:
-        return math.inf
-    time = enter + (closing - math.sqrt(spare)) / squared_speed
-    return time if time < 1 else math.inf
+    return (closing - math.sqrt(spare)) / squared_speed if closing > 0 and spare > 0 else math.inf
 
 
 def _side(first: Outline, second: Outline, number: int) -> tuple[float, float]:

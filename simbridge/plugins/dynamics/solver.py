@@ -22,8 +22,10 @@ from simbridge.plugins.dynamics.space import (
     stands_still,
 )  # fmt: skip
 
-_PRECISION = 1e-5  # the speeds that are left over, as a share of those to be corrected
-_MOST_STEPS, _FRICTION_PASSES = 64, 8
+_PRECISION, _HEAP_PRECISION = 1e-5, 3e-3  # the speeds that may be left over, as a share of those to be corrected
+_HEAP = 12  # pairs, above which an island is solved more roughly, and what is left is mended in the ticks that follow
+_MOST_STEPS, _FEWEST_STEPS, _WORK = 64, 24, 6000  # between these two, an island's steps times its pairs are `_WORK`
+_FRICTION_PASSES, _HEAP_FRICTION_PASSES = 8, 2
 _CRUSH = 8  # times the island's momentum: the impulse at which a contact gives way, if its goal cannot be met
 
 
@@ -47,6 +49,11 @@ def gather_island(space: Space, start: int) -> None:
     header_of(space).member_count, header_of(space).edge_count = members, edges
 
 
+def clear_impulses(pair: Any) -> None:
+    pair.push = pair.grip = pair.grip_limit = 0.0
+    pair.is_warm = False
+
+
 def relative_move(space: Space, pair: Any) -> tuple[float, float]:
     """How far a pair's moves take its bodies apart, and how far past each other."""
     first, second = body_at(space, pair.first), body_at(space, pair.second)
@@ -60,22 +67,31 @@ def solve(space: Space) -> None:
     if header_of(space).edge_count == 1:
         _solve_alone(space, edge_at(space, 0))
         return
-    mass, speed, worst, slack, has_friction = 0.0, 0.0, 0.0, math.inf, False
+    mass, speed, slack, has_friction = 0.0, 0.0, math.inf, False
     for place in range(header_of(space).member_count):
         mass += 1 / member_at(space, place).lightness
     for place in range(header_of(space).edge_count):
         pair = edge_at(space, place)
         first, second = body_at(space, pair.first), body_at(space, pair.second)
-        speed = max(speed, pair.goal, abs(first.move_x) + abs(first.move_y), abs(second.move_x) + abs(second.move_y))
-        worst = max(worst, pair.goal - relative_move(space, pair)[0], pair.push / pair.mass)
+        speed = max(speed, pair.goal, abs(first.vx) + abs(first.vy), abs(second.vx) + abs(second.vy))
         slack, has_friction = min(slack, first.slack + second.slack), has_friction or pair.friction > 0
+    is_heap, most = header_of(space).edge_count > _HEAP, _CRUSH * _shortened(mass) * speed
+    tolerance = min(_HEAP_PRECISION * speed, slack / 4) if is_heap else min(_PRECISION * speed, slack / 8)
+
+    # The first step is to the last tick's impulses.
     for place in range(header_of(space).edge_count):
         pair = edge_at(space, place)
-        pair.push_limit = pair.push + _CRUSH * _shortened(mass) * speed
-    tolerance = min(_PRECISION * worst, slack / 8)
+        pair.push_step = pair.grip_step = 0.0
+        if not pair.is_warm and pair.push == 0 and pair.goal >= -DEEP * slack:
+            pair.push_step = min(pair.old_push, most)
+            pair.grip_limit = pair.friction * pair.push_step
+            pair.grip_step = _within(pair.old_grip, -pair.grip_limit, pair.grip_limit)
+        pair.push_limit, pair.is_warm = max(pair.push, most), True
+    _respond(space)
+    _advance(space, 1.0)
 
     # Friction's limits follow from the pushes, which friction in turn may change.
-    for _ in range(_FRICTION_PASSES):
+    for _ in range(_HEAP_FRICTION_PASSES if is_heap else _FRICTION_PASSES):
         _descend(space, tolerance)
         if not has_friction or not _limit_friction(space, tolerance):
             break
@@ -103,6 +119,24 @@ def keep_out_of_walls(space: Space, body: Any, may_slide: bool) -> None:
             body.move_x, body.move_y = body.move_x * share, body.move_y * share
 
 
+def share_without_gain(space: Space) -> float:
+    """Returns how much of the solved change in velocities the island can take without gaining energy from nothing.
+
+    That is all of it, unless bodies are jammed so that their bounces cannot all be met.
+    """
+    released, spent = 0.0, 0.0
+    for place in range(header_of(space).edge_count):
+        pair = edge_at(space, place)
+        first, second = body_at(space, pair.first), body_at(space, pair.second)
+        x, y = pair.push * pair.normal_x - pair.grip * pair.normal_y, pair.push * pair.normal_y + pair.grip * pair.normal_x
+        released += x * (first.vx - second.vx) + y * (first.vy - second.vy)
+    for place in range(header_of(space).member_count):
+        body = member_at(space, place)
+        x, y = body.move_x - body.vx, body.move_y - body.vy
+        spent += (x * x + y * y) / body.lightness / 2
+    return _shortened(max(released, 0.0) / spent) if spent > max(released, 0.0) else 1.0
+
+
 def _solve_alone(space: Space, pair: Any) -> None:
     """Solves an island of one pair, which is by far the most common, in one step."""
     parting, sliding = relative_move(space, pair)
@@ -119,7 +153,7 @@ def _solve_alone(space: Space, pair: Any) -> None:
 
 def _descend(space: Space, tolerance: float) -> None:
     previous = math.inf
-    for _ in range(_MOST_STEPS):
+    for _ in range(min(max(_WORK // header_of(space).edge_count, _FEWEST_STEPS), _MOST_STEPS)):
         size, worst = _measure_errors(space)
         if not worst > tolerance:
             return

@@ -19,7 +19,8 @@ def _record(floats: str, ints: str) -> np.dtype[Any]:
 
 HEADER = _record(
     "gravity_x gravity_y widest scale",  # the size of the largest body in the grid, and the cells in a unit of length
-    "stride pair_count is_full visit member_count edge_count",  # members and edges are the solver's island
+    "stride last_bucket kept_count pair_count is_full "
+    "visit member_count edge_count",  # members and edges are the bodies and pairs of the island that is being solved
 )
 BODY = _record(
     "x y vx vy radius half_width half_height axis_x axis_y mass bounce friction "
@@ -31,7 +32,7 @@ BODY = _record(
     "entity_id solid layer touches "
     "first_link "  # starts the chain of its pairs. A link is twice a pair's number, plus 1 for its second body
     "searches "  # has a bit for each round in which it is to look for contacts
-    "visit",
+    "first_kept visit",
 )
 BOX = _record("left bottom minus_right minus_top", "bucket")
 """The bounds of a body's path as it was before any contact, and its bucket in the grid.
@@ -42,13 +43,17 @@ HIT = _record("time gap normal_x normal_y", "other")
 PAIR = _record(
     "time "  # as a share of the tick
     "gap normal_x normal_y "  # the gap is measured along the normal, at the tick's start
-    "closing mass friction "
+    "closing mass friction old_push old_grip "
     "goal "  # the least by which the bodies must part
     "push push_limit push_error push_step "  # the impulse along the normal
     "grip grip_limit grip_error grip_step",  # the impulse along the surface
-    "first second next_of_first next_of_second state pressed",  # the first body always has a mass
+    "first second next_of_first next_of_second state pressed is_warm",  # the first body always has a mass
 )
 
+KEPT = _record("push grip", "first_id second_id next_kept")
+"""The impulses with which two entities rested on each other in the last tick."""
+
+_KEPT_SIZE = KEPT.itemsize
 _HEADER_SIZE, _BODY_SIZE, BOX_SIZE, _HIT_SIZE, _PAIR_SIZE = (one.itemsize for one in (HEADER, BODY, BOX, HIT, PAIR))
 BUCKETS_A_BODY = 3  # odd, so that the lists' size keeps the pairs aligned
 
@@ -68,6 +73,7 @@ class Space(NamedTuple):
     filed: Any
     buckets: Any
     pairs: int
+    kept: int
     edges: Any
     end: int
 
@@ -78,12 +84,13 @@ def space_at(address: int, count: int, massless: int, most_pairs: int) -> Space:
     boxes = bodies + count * _BODY_SIZE
     hits = boxes + count * BOX_SIZE
     near = hits + count * _HIT_SIZE
-    lists = near + 4 * count + 8  # `near` is written one place past its last body
-    pairs = lists + 4 * count * (2 + BUCKETS_A_BODY)
-    edges = pairs + most_pairs * _PAIR_SIZE
+    buckets = near + 4 * (3 * count + 4)  # after `near`, `members`, and `filed` with its four spare places
+    pairs = buckets + 4 * count * BUCKETS_A_BODY
+    kept = pairs + most_pairs * _PAIR_SIZE
+    edges = kept + most_pairs * _KEPT_SIZE
     return Space(
-        count, massless, most_pairs, address, bodies, boxes, hits, ints_at(near), ints_at(lists),
-        ints_at(lists + 4 * count), ints_at(lists + 8 * count), pairs, ints_at(edges), edges + 4 * most_pairs,
+        count, massless, most_pairs, address, bodies, boxes, hits, ints_at(near), ints_at(near + 4 * count),
+        ints_at(near + 8 * count), ints_at(buckets), pairs, kept, ints_at(edges), edges + 4 * most_pairs,
     )  # fmt: skip
 
 
@@ -105,6 +112,10 @@ def box_at(space: Space, index: int) -> Any:
 
 def hit_at(space: Space, place: int) -> Any:
     return record_at(space.hits + place * _HIT_SIZE, HIT)
+
+
+def kept_at(space: Space, number: int) -> Any:
+    return record_at(space.kept + number * _KEPT_SIZE, KEPT)
 
 
 def member_at(space: Space, place: int) -> Any:

@@ -5,7 +5,7 @@ import math
 from simbridge.jit.linked import LinkedRoutine
 from simbridge.plugins.dynamics.broad_phase import bounds_of_path, fill_grid
 from simbridge.plugins.dynamics.narrow_phase import LAST_ROUND, SENSING, search
-from simbridge.plugins.dynamics.solver import gather_island, keep_out_of_walls, relative_move, solve
+from simbridge.plugins.dynamics.solver import clear_impulses, gather_island, keep_out_of_walls, relative_move, share_without_gain, solve
 from simbridge.plugins.dynamics.space import (
     ACTIVE,
     PROPOSED,
@@ -19,6 +19,7 @@ from simbridge.plugins.dynamics.space import (
     pair_at,
     space_at,
 )  # fmt: skip
+from simbridge.plugins.dynamics.warm_start import index_kept, keep
 
 _RESTING_TICKS = 2  # of gravity: a body that lands no faster than this does not bounce
 
@@ -28,11 +29,14 @@ def physics_step(address: int, count: int, massless: int, most_pairs: int) -> in
     """Moves the bodies in a block, and lists their contacts as its edges. Returns how many, or -1 for too many."""
     space = space_at(address, count, massless, most_pairs)
     has_sensors = _prepare(space)
+    index_kept(space)
     fill_grid(space)
     _travel(space, has_sensors)
     if header_of(space).pair_count == 0:
+        header_of(space).kept_count = 0
         return 0
     _rebound(space)
+    keep(space)
     return -1 if header_of(space).is_full else _list_contacts(space)
 
 
@@ -51,7 +55,7 @@ def _prepare(space: Space) -> bool:
             size = body.radius + min(body.half_width, body.half_height)
             body.lightness, body.slack = max(1 / body.mass, 1e-30), 5e-7 * (abs(body.x) + abs(body.y)) + 1e-4 * size
         body.move_x, body.move_y, body.earliest = body.vx, body.vy, math.inf
-        body.first_link, body.searches, body.visit = -1, 1, 0
+        body.first_link, body.first_kept, body.searches, body.visit = -1, -1, 1, 0
         box.left, box.bottom, box.minus_right, box.minus_top = bounds_of_path(body)
         has_sensors |= not body.solid
     return has_sensors
@@ -78,15 +82,14 @@ def _travel(space: Space, has_sensors: bool) -> None:
 
 
 def _start_again(space: Space, is_moving: bool) -> None:
-    """Sends every body along its velocity, or nowhere. Active contacts are kept, and solved before the next search."""
+    """Sends every body along its velocity, or nowhere, and has all of them search anew."""
     for number in range(header_of(space).pair_count):
         pair = pair_at(space, number)
-        pair.gap += relative_move(space, pair)[0]
-        pair.state, pair.time = PROPOSED if pair.state == ACTIVE else WAITING, -math.inf
-        pair.push = pair.grip = pair.grip_limit = 0.0
+        pair.state, pair.time = WAITING, 0.0
+        clear_impulses(pair)
     for index in range(space.body_count):
         body = body_at(space, index)
-        body.move_x, body.move_y, body.searches = body.vx * is_moving, body.vy * is_moving, 1 << is_moving
+        body.move_x, body.move_y, body.searches = body.vx * is_moving, body.vy * is_moving, 1
 
 
 def _correct_paths(space: Space, turn: int) -> bool:
@@ -107,7 +110,8 @@ def _correct_paths(space: Space, turn: int) -> bool:
             pair.pressed |= pair.push > 0 or (turn == LAST_ROUND and pair.time > 0)
         for place in range(header_of(space).member_count):
             body = member_at(space, place)
-            keep_out_of_walls(space, body, turn < LAST_ROUND)
+            if header_of(space).edge_count > 1 or turn == LAST_ROUND:
+                keep_out_of_walls(space, body, turn < LAST_ROUND)
             body.searches |= 2 << turn | 1 << SENSING
     return has_changed
 
@@ -147,12 +151,12 @@ def _rebound_island(space: Space) -> None:
             body = member_at(space, place)
             body.move_x, body.move_y = body.vx, body.vy
         for place in range(header_of(space).edge_count):
-            pair = edge_at(space, place)
-            pair.push = pair.grip = pair.grip_limit = 0.0
+            clear_impulses(edge_at(space, place))
         solve(space)
+    share = share_without_gain(space) if header_of(space).edge_count > 1 else 1.0
     for place in range(header_of(space).member_count):
         body = member_at(space, place)
-        body.vx, body.vy = body.move_x, body.move_y
+        body.vx, body.vy = body.move_x * share + body.vx * (1 - share), body.move_y * share + body.vy * (1 - share)
 
 
 def _list_contacts(space: Space) -> int:
