@@ -1,5 +1,6 @@
 """2D physics: circles and boxes that move, push, slide and bounce, but do not spin."""
 
+import inspect
 from typing import TypeVar
 
 import numpy as np
@@ -66,7 +67,15 @@ def most_bodies(app: App) -> int:
 
 
 def _most_kept(app: App) -> int:
-    """Bodies that do not overlap touch in up to about three pairs for each body."""
+    """Bodies that do not overlap touch in up to about three pairs for each body.
+
+    This is asked once the game is fully declared, so it also checks the game's kinds.
+    """
+    for kind in (kind for kind in app.entities if issubclass(kind, Body)):
+        declared = next(base for base in kind.__mro__ if "friction" in inspect.get_annotations(base))
+        hint = str(inspect.get_annotations(declared)["friction"])
+        if "float" not in hint or "Array" in hint:
+            raise GameError(f"{kind.__name__}.friction is physics' own field. Declare it as a float, or rename it.")
     return 3 * most_bodies(app)
 
 

@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from simbridge import Body, Contact, Events, Kind, Resource, Update, Wall, physics, wall, walls_around
+from simbridge import Body, Contact, Events, GameError, Kind, Resource, Update, Wall, physics, wall, walls_around
 from simbridge.api.format_1_physics import overlap
 from simbridge.ecs.binding import event_counters
 from tiny import after, game
@@ -101,3 +101,11 @@ def test_boxes_overlap_only_where_their_corners_reach():
 
     assert diamond_at(2.0) == pytest.approx((1 + 2**0.5, 0, 1))
     assert diamond_at(2.5) == (2.5, 0, 0)
+
+
+def test_a_friction_of_another_type_is_refused():
+    class Sled(Kind, Body):
+        friction: bool = True
+
+    with pytest.raises(GameError, match=r"Sled.friction.*rename"):
+        Worlds(scene(Sled(), wall(9, 9, 9, 10)))

@@ -128,7 +128,10 @@ def share_without_gain(space: Space) -> float:
     for place in range(header_of(space).edge_count):
         pair = edge_at(space, place)
         first, second = body_at(space, pair.first), body_at(space, pair.second)
-        x, y = pair.push * pair.normal_x - pair.grip * pair.normal_y, pair.push * pair.normal_y + pair.grip * pair.normal_x
+        x, y = (
+            pair.push * pair.normal_x - pair.grip * pair.normal_y,
+            pair.push * pair.normal_y + pair.grip * pair.normal_x,
+        )
         released += x * (first.vx - second.vx) + y * (first.vy - second.vy)
     for place in range(header_of(space).member_count):
         body = member_at(space, place)

@@ -5,7 +5,14 @@ import math
 from simbridge.jit.linked import LinkedRoutine
 from simbridge.plugins.dynamics.broad_phase import bounds_of_path, fill_grid
 from simbridge.plugins.dynamics.narrow_phase import LAST_ROUND, SENSING, search
-from simbridge.plugins.dynamics.solver import clear_impulses, gather_island, keep_out_of_walls, relative_move, share_without_gain, solve
+from simbridge.plugins.dynamics.solver import (
+    clear_impulses,
+    gather_island,
+    keep_out_of_walls,
+    relative_move,
+    share_without_gain,
+    solve,
+)
 from simbridge.plugins.dynamics.space import (
     ACTIVE,
     PROPOSED,
