@@ -108,4 +108,4 @@ def test_a_friction_of_another_type_is_refused():
         friction: bool = True
 
     with pytest.raises(GameError, match=r"Sled.friction.*rename"):
-        Worlds(scene(Sled(), wall(9, 9, 9, 10)))
+        after(0, scene(Sled(), wall(9, 9, 9, 10)))
