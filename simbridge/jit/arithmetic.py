@@ -105,7 +105,7 @@ def _absolute(op: Operation) -> Typed:
     if not op.is_whole:
         return op.usual()
     number = op.whole(0)
-    op.give_up_if(op.builder.icmp_signed("==", number, INT(-(2**63))), OverflowError, TOO_LARGE)
+    op.overflow_if(op.builder.icmp_signed("==", number, INT(-(2**63))))
     return op.builder.select(op.builder.icmp_signed("<", number, INT(0)), op.builder.neg(number), number), types.int64
 
 
@@ -136,6 +136,12 @@ def _compare(op: Operation) -> Typed:
         looks_equal = op.builder.fcmp_ordered("==", op.real(0), op.real(1))
         require_exact_as_float(op.context, op.builder, op.whole(int(op.is_float(0))), looks_equal)
     return op.usual()
+
+
+def _identical(op: Operation) -> Typed:
+    """Only bools and members of one enum get here. refusals.py stops `is` on other numbers."""
+    test = "==" if op.function is operator.is_ else "!="
+    return op.builder.icmp_signed(test, op.whole(0), op.whole(1)), types.boolean
 
 
 def _shift(op: Operation) -> Typed:
@@ -176,7 +182,6 @@ def _whole_power(op: Operation) -> Any:
     same_parity = builder.or_(INT(64), builder.and_(exponent, INT(1)))
     factors = builder.select(builder.icmp_signed(">", exponent, INT(64)), same_parity, exponent)
     result = cgutils.alloca_once_value(builder, INT(1))
-    op.may_wrap = False
     with cgutils.for_range(builder, factors):
         builder.store(op.checked("mul", builder.load(result), base), result)
     return builder.load(result)
@@ -261,6 +266,7 @@ RULES: dict[Any, Callable[[Operation], Typed]] = {
     **dict.fromkeys((operator.add, operator.sub, operator.mul), _add_subtract_multiply),
     **dict.fromkeys((operator.floordiv, divmod), _floor_divide),
     **dict.fromkeys((operator.lt, operator.le, operator.eq, operator.ne, operator.ge, operator.gt), _compare),
+    **dict.fromkeys((operator.is_, operator.is_not), _identical),
     **dict.fromkeys((operator.lshift, operator.rshift), _shift),
     **dict.fromkeys((operator.pow, pow), _power),
     **dict.fromkeys((min, max), _extreme),

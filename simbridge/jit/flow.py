@@ -9,7 +9,7 @@ from typing import Any
 from numba.core import ir, ir_utils, types
 
 # The low bits of the result of each of these depend only on the low bits of its operands.
-_MODULAR = {
+MODULAR = {
     operator.add, operator.sub, operator.mul, operator.neg, operator.invert, operator.and_, operator.or_, operator.xor,
 }  # fmt: skip
 
@@ -98,7 +98,7 @@ class Flow:
                 sources[step.target.name].append(operands[0].name)
                 needed.append(operands[1].name)
             else:
-                keeps_low_bits = function in _MODULAR or _copied(step.value)
+                keeps_low_bits = function in MODULAR or _copied(step.value)
                 (sources[step.target.name] if keeps_low_bits else needed).extend(variable.name for variable in read)
         for name in needed:
             needed += sources.pop(name, [])

@@ -4,6 +4,7 @@ The engine's own functions are known to need none of this, and take numba's usua
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numba.core import callconv, cgutils, cpu, errors, funcdesc, imputils, ir, l
 
 from simbridge.jit import arithmetic, interrupts, sites, sums
 from simbridge.jit.arithmetic import INT, NUMBERS, Operation, Typed
-from simbridge.jit.flow import Flow, operation_of
+from simbridge.jit.flow import MODULAR, Flow, operation_of
 from simbridge.jit.loops import WORK_BETWEEN_POLLS, count_work
 
 _STOPPED = "it was stopped here, in a tick that did not end"
@@ -69,7 +70,7 @@ class GameLower(lowering.Lower):
         self._sites = sites.sites_by_line(self.func_ir.func_id.code)
         self._flow = Flow(self.func_ir, self.fndesc.typemap)
         self._polled_loops, self.metadata["work"] = count_work(self.func_ir, self._flow, self.fndesc.calltypes)
-        self._may_wrap = False
+        self._is_masked = False
 
     def setup_function(self, description: Any) -> None:
         super().setup_function(description)
@@ -84,16 +85,15 @@ class GameLower(lowering.Lower):
         if work := self._polled_loops.get(id(block)):
             builder = self.builder
             self._move_to(block.terminator.loc if len(block.terminator.get_targets()) > 1 else block.body[0].loc)
-            builder.store(builder.add(builder.load(self._work), INT(work)), self._work)
-            with cgutils.if_unlikely(
-                builder, builder.icmp_unsigned(">", builder.load(self._work), INT(WORK_BETWEEN_POLLS))
-            ):
+            done = builder.add(builder.load(self._work), INT(work))
+            builder.store(done, self._work)
+            with cgutils.if_unlikely(builder, builder.icmp_unsigned(">", done, INT(WORK_BETWEEN_POLLS))):
                 builder.store(INT(0), self._work)
                 self.call_conv.give_up_if(builder, interrupts.poll(builder), TimeoutError, _STOPPED)
 
     def lower_inst(self, step: Any) -> None:
         self._move_to(step.loc)
-        self._may_wrap = isinstance(step, ir.Assign) and step.target.name in self._flow.masked
+        self._is_masked = isinstance(step, ir.Assign) and step.target.name in self._flow.masked
         if isinstance(step, ir.Assign) and isinstance(step.value, ir.Var):
             self._check_conversion(step.value, self._flow.type_of(step.target))
         elif isinstance(step, ir.SetItem | ir.StaticSetItem):
@@ -116,29 +116,22 @@ class GameLower(lowering.Lower):
         if not (kinds and all(isinstance(kind, NUMBERS) for kind in kinds)):
             return usual(result_type, expression)
         own_type = self.fndesc.calltypes[expression].return_type
+        result = self._calculate(function, operands, lambda: (usual(own_type, expression), own_type))
+        if expression.op != "call" and function not in _BITWISE and not self._is_masked:
+            self._check_narrow_result(result, operands)
+        return self.context.cast(self.builder, *result, result_type)
+
+    def _calculate(self, function: Any, operands: list[Any], usual: Callable[[], Typed]) -> Typed:
+        rule = arithmetic.RULES.get(function)
         values = [(self.loadvar(operand.name), self.typeof(operand.name)) for operand in operands]
-        operation = Operation(
-            self.context,
-            self.builder,
-            function,
-            values,
-            lambda: (usual(own_type, expression), own_type),
-            self._may_wrap,
-        )
-        if function in (operator.is_, operator.is_not):  # only bools and enum members get here: see refusals.py
-            test = "==" if function is operator.is_ else "!="
-            value, kind = self.builder.icmp_signed(test, operation.whole(0), operation.whole(1)), types.boolean
-        else:
-            value, kind = arithmetic.RULES.get(function, lambda _: operation.usual())(operation)
-        if (
-            isinstance(kind, types.Integer)
-            and expression.op != "call"
-            and function not in _BITWISE
-            and not self._may_wrap
-        ):
+        may_wrap = self._is_masked and (function in MODULAR or function is operator.lshift)
+        return rule(Operation(self.context, self.builder, function, values, usual, may_wrap)) if rule else usual()
+
+    def _check_narrow_result(self, result: Typed, operands: list[Any]) -> None:
+        """NumPy keeps calculating in an element's own type, where numba widens it. They agree while it fits."""
+        if isinstance(result[1], types.Integer):
             for narrow in sorted({found for operand in operands for found in self._flow.narrow_types(operand)}):
-                self._require_within(value, kind, narrow, "Read it with int(...) before calculating")
-        return self.context.cast(self.builder, value, kind, result_type)
+                self._require_within(*result, narrow, "Read it with int(...) before calculating")
 
     def _lower_call_RecursiveCall(self, function_type: Any, call: Any, signature: Any) -> Any:  # noqa: N802
         builder, convention = self.builder, self.call_conv

@@ -10,8 +10,11 @@ _IS_COMPENSATED = sys.version_info >= (3, 12)
 def add_ints(items: Iterable[int], total: int) -> tuple[int, bool]:
     estimate = float(total)
     for item in items:
-        total, estimate = total + item, estimate + item
-    return total, abs(estimate) > 0.99 * 2.0**63
+        estimate += item
+        if abs(estimate) > 0.99 * 2.0**63:
+            return 0, True
+        total += item
+    return total, False
 
 
 def add_floats(items: Iterable[float], total: float) -> tuple[float, bool]:

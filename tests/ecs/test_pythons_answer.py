@@ -117,6 +117,10 @@ def fail(thing: Thing, commands: Commands, hits: Events[Hit]):
     elif case == 19:
         thing.half = big * big + 1 == 2.0**62  # OverflowError
     elif case == 20:
+        thing.half = sum([big * big, big * big])  # OverflowError
+    elif case == 21:
+        thing.half = math.sin(big)  # ValueError
+    elif case == 22:
         try:
             thing.half = cube(big)
         except Exception:
@@ -129,7 +133,7 @@ def test_an_error_names_the_line_that_failed(debug):
     lines, first = inspect.getsourcelines(fail)
     marked = [(first + n, line.split("# ")[1].strip()) for n, line in enumerate(lines) if "Error" in line]
     marked.append((f"{cube.__code__.co_firstlineno + 1}, in cube", "OverflowError"))
-    assert len(marked) == 20
+    assert len(marked) == 22
     for case, (line, cause) in enumerate(marked[:12] if debug else marked, 1):
         worlds.reset()
         worlds[66].single(Thing).case = case
