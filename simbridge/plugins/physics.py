@@ -134,7 +134,7 @@ def move_bodies(bodies: Query[Body], state: PhysicsState, contacts: Events[Conta
     space = space_at(int(np.int64(block.ctypes.data)), count, massless, contacts._capacity)
     _load_state(state, space)
     _copy_in(bodies, state, space)
-    found = physics_step((space.address, count, massless, space.most_pairs))
+    found = physics_step((space.boxes, count, massless, space.most_pairs))
     _copy_out(bodies, space)
     _store_state(state, space)
     for place in range(found):
@@ -187,9 +187,13 @@ def _copy_in(bodies: Query[Body], state: PhysicsState, space: Space) -> None:
         has_mass = body.mass > 0
         row = body_at(space, movable if has_mass else massless)
         massless, movable = massless + (not has_mass), movable + has_mass
-        row["x"], row["y"], row["radius"], row["touches"] = body.x, body.y, body.radius, body.touches
-        row["half_width"], row["half_height"] = body.half_width, body.half_height
-        row["axis_x"], row["axis_y"] = body.axis_x, body.axis_y
+        row["x"], row["y"], row["touches"] = body.x, body.y, body.touches
+        if body.radius > 0:
+            row["radius"], row["half_width"], row["half_height"] = body.radius, 0.0, 0.0
+            row["axis_x"], row["axis_y"] = 1.0, 0.0
+        else:
+            row["radius"], row["half_width"], row["half_height"] = 0.0, body.half_width, body.half_height
+            row["axis_x"], row["axis_y"] = body.axis_x, body.axis_y
 
 
 def _copy_out(bodies: Query[Body], space: Space) -> None:

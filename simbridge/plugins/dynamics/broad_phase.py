@@ -6,7 +6,7 @@ from typing import Any
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from simbridge.jit.linked import all_at_most
-from simbridge.plugins.dynamics.space import BOX_SIZE, BUCKETS_A_BODY, Space, box_at, header_of
+from simbridge.plugins.dynamics.space import BOX_SIZE, BUCKETS_A_BODY, Space, body_at, box_at, header_of
 
 _FEW_BODIES = 40  # for which trying every pair is quicker than a grid
 
@@ -43,8 +43,8 @@ def fill_grid(space: Space) -> None:
     for index in range(space.body_count):
         box = box_at(space, index)
         bucket = (_cell(box.left * scale) + _cell(box.bottom * scale / 2) * stride) & (last - 1)
-        box.bucket = bucket if _size(box) <= small else last
-        space.buckets[box.bucket] += 1
+        bucket = body_at(space, index).bucket = bucket if _size(box) <= small else last
+        space.buckets[bucket] += 1
     for place in range(space.body_count, space.body_count + 4):  # read past the end, and then masked out
         space.filed[place] = 0
     filed = 0
@@ -52,7 +52,7 @@ def fill_grid(space: Space) -> None:
         filed += space.buckets[bucket]
         space.buckets[bucket] = filed
     for index in range(space.body_count):  # which turns each bucket's end into its start
-        bucket = box_at(space, index).bucket
+        bucket = body_at(space, index).bucket
         space.buckets[bucket] -= 1
         space.filed[space.buckets[bucket]] = index
 

@@ -1,4 +1,4 @@
-"""The working memory of one tick of one world: a block that holds a header, the bodies, their pairs and some lists."""
+"""The working memory of one tick of one world: a block that holds the bodies, their pairs and some lists."""
 
 from typing import Any, NamedTuple
 
@@ -32,10 +32,10 @@ BODY = _record(
     "entity_id solid layer touches "
     "first_link "  # starts the chain of its pairs. A link is twice a pair's number, plus 1 for its second body
     "searches "  # has a bit for each round in which it is to look for contacts
-    "first_kept visit",
+    "first_kept visit bucket",
 )
-BOX = _record("left bottom minus_right minus_top", "bucket")
-"""The bounds of a body's path as it was before any contact, and its bucket in the grid.
+BOX = _record("left bottom minus_right minus_top", "")
+"""The bounds of a body's path as it was before any contact.
 
 With two of the bounds negated, four comparisons of one kind say whether it touches another box.
 """
@@ -64,9 +64,9 @@ class Space(NamedTuple):
     body_count: int
     massless: int
     most_pairs: int
-    address: int
-    bodies: int
     boxes: int
+    header: int
+    bodies: int
     hits: int
     near: Any
     members: Any
@@ -80,22 +80,22 @@ class Space(NamedTuple):
 
 def space_at(address: int, count: int, massless: int, most_pairs: int) -> Space:
     """Divides up a block. What a tick with few contacts uses lies together, before the pairs."""
-    bodies = address + _HEADER_SIZE
-    boxes = bodies + count * _BODY_SIZE
-    hits = boxes + count * BOX_SIZE
+    header = address + count * BOX_SIZE  # the boxes come first, where each lies within one line of the cache
+    bodies = header + _HEADER_SIZE
+    hits = bodies + count * _BODY_SIZE
     near = hits + count * _HIT_SIZE
     buckets = near + 4 * (3 * count + 4)  # after `near`, `members`, and `filed` with its four spare places
     pairs = buckets + 4 * count * BUCKETS_A_BODY
     kept = pairs + most_pairs * _PAIR_SIZE
     edges = kept + most_pairs * _KEPT_SIZE
     return Space(
-        count, massless, most_pairs, address, bodies, boxes, hits, ints_at(near), ints_at(near + 4 * count),
+        count, massless, most_pairs, address, header, bodies, hits, ints_at(near), ints_at(near + 4 * count),
         ints_at(near + 8 * count), ints_at(buckets), pairs, kept, ints_at(edges), edges + 4 * most_pairs,
     )  # fmt: skip
 
 
 def header_of(space: Space) -> Any:
-    return record_at(space.address, HEADER)
+    return record_at(space.header, HEADER)
 
 
 def body_at(space: Space, index: int) -> Any:

@@ -53,10 +53,6 @@ def _prepare(space: Space) -> bool:
     header.pair_count = header.is_full = header.visit = 0
     for index in range(space.body_count):
         body, box = body_at(space, index), box_at(space, index)
-        if body.radius > 0:
-            body.half_width, body.half_height, body.axis_x, body.axis_y = 0.0, 0.0, 1.0, 0.0
-        else:
-            body.radius = 0.0
         body.lightness = body.slack = 0.0
         if index >= space.massless:
             size = body.radius + min(body.half_width, body.half_height)
