@@ -16,9 +16,9 @@ def simbridge(workload):
 
     if workload.startswith("sim-"):
         name = workload.removeprefix("sim-")
-        game = getattr(importlib.import_module(f"simbridge_games.{name}"), name)
+        game = "plain_pong:plain_pong" if name == "plain-pong" else name
         settings = {"period": 1} if name == "breakout" else {}  # a decision and an observation at every tick
-        worlds = simbridge.Worlds(game, SIM_WORLDS, settings=settings, threads=1)
+        worlds = simbridge.Worlds(simbridge.load_game(game), SIM_WORLDS, settings=settings, threads=1)
         port = worlds.port()
         actions = np.random.randint(port.action_mapper.spec.choices, size=(256, *port.actions.shape)).astype(np.float32)
         return rate(lambda: len([worlds.step(row) for row in actions]) * SIM_WORLDS)
@@ -105,7 +105,7 @@ def puffer(workload):
     import numpy as np
 
     if workload.startswith("sim-"):
-        name = workload.removeprefix("sim-")
+        name = workload.rpartition("-")[2]
         game = getattr(importlib.import_module(f"pufferlib.ocean.{name}.{name}"), name.title())
         env = game(num_envs=SIM_WORLDS, **({} if name == "cartpole" else {"frameskip": 1}))
         env.reset()

@@ -21,6 +21,7 @@ NAMES = {"puffer": "PufferLib", "jax": "rejax", "sb3": "SB3", "rltools": "RLtool
 RIVALS = {
     "sim-cartpole": ["puffer"],
     "sim-pong": ["puffer"],
+    "sim-plain-pong": ["puffer"],
     "sim-breakout": ["puffer"],
     "ppo-wide": ["jax", "sb3"],
     "ppo-narrow": ["jax", "sb3"],
