@@ -5,24 +5,22 @@ import functools
 import hashlib
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from simbridge.brains.brain import brains_of
 from simbridge.brains.slots import Slots
 from simbridge.brains.tick import tick_program
 from simbridge.compiler.kernel import all_stages
+from simbridge.compiler.reached import game_functions
 from simbridge.compiler.runners import CompiledRunner, DebugRunner
 from simbridge.compiler.unseeded import refuse_unseeded
 from simbridge.core.arrays import Doubles, Flags, Floats, Indices, require_memory
-from simbridge.core.errors import GameError, UsageError, named_brain
-from simbridge.core.experience import Experiences
+from simbridge.core.errors import GameError, UsageError
 from simbridge.core.limits import whole
-from simbridge.core.port import BrainPort
-from simbridge.core.protocols import BatchedEnv
+from simbridge.core.protocols import Actions, BatchedEnv
 from simbridge.core.seeds import seed_words
 from simbridge.core.state import State, copy_arrays
 from simbridge.ecs.app import App, Plugin
@@ -33,9 +31,10 @@ from simbridge.ecs.fields import Field
 from simbridge.ecs.layout import Layout
 from simbridge.ecs.memory import Memory
 from simbridge.ecs.settings import span_of
-from simbridge.ecs.stages import One
+from simbridge.ecs.stages import One, Phase
 from simbridge.ecs.upkeep import Upkeep
 from simbridge.ecs.views import Host
+from simbridge.jit import reach
 from simbridge.jit.threads import thread_count
 
 C = TypeVar("C", bound=Component)
@@ -90,6 +89,9 @@ class Worlds(BatchedEnv):
         phases, self._first_reset_phase = tick_program(layout, self._upkeep, list(self.slots.values()), running)
         for stage in all_stages(phases):
             refuse_unseeded(stage)
+        if _mention_winning(phases):
+            for port in self.brains.values():
+                port.has_winners = True
         failures = layout.store_outside(1, Field(int, stored_as="int64"))
 
         self.memory = memory = Memory(
@@ -111,15 +113,13 @@ class Worlds(BatchedEnv):
         )
         self.reset(seed)
 
-    def step(self, actions: ArrayLike | dict[str, ArrayLike] | None = None, *, running: Flags | None = None) -> None:
+    def step(self, actions: Actions | None = None, *, running: Flags | None = None) -> None:
         """Advances every world one tick, or those that are `running`.
 
         `actions` has a row for each slot, and is by brain if there are several.
         """
         if actions is not None:
-            by_brain: Any = actions.items() if isinstance(actions, dict) else [(None, actions)]
-            for name, rows in by_brain:
-                self.port(name).take_actions(rows)
+            self._take_actions(actions)
         if self._running is not None:
             self._running[:], self.ended[:] = True if running is None else running, False
         elif running is not None:
@@ -183,21 +183,11 @@ class Worlds(BatchedEnv):
         before, self._settings = self._settings, self._settings | spans
         return {name: before[name] for name in spans}
 
-    def port(self, brain: str | None = None) -> BrainPort:
-        """A brain's arrays. The name can be left out in a game with one brain."""
-        return self.brains[named_brain(brain, self.brains)]
-
     def action_requests(self, brain: str | None = None) -> ActionRequests:
         """Copies of what the slots that must decide before the next step can see."""
         port = self.port(brain)
         slots = np.flatnonzero(port.deciding)
         return ActionRequests(slots, port.observations[slots], None if port.masks is None else port.masks[slots])
-
-    def experiences(self, brain: str | None = None) -> Experiences:
-        """Copies of what came of the decisions that the latest step closed."""
-        port = self.port(brain)
-        slots = np.flatnonzero(port.closed)
-        return port.experiences(slots, slots)
 
     def episode_ends(self) -> list[EpisodeEnd]:
         """The episodes that the latest step ended."""
@@ -258,6 +248,13 @@ class Worlds(BatchedEnv):
         self._runner.run(first, last)
         if self._runner.failed and last == len(self._phases):
             raise self._runner.take_error()
+
+
+def _mention_winning(phases: Sequence[Phase]) -> bool:
+    """Says whether any of the game's code uses the name `won`, so that a win rate of 0 means something."""
+    functions: list[Any] = [function for stage in all_stages(phases) for function in game_functions(stage)]
+    functions += [phase.then.function for phase in phases if phase.then]
+    return any("won" in reach.names_used(function.__code__) for function in functions)
 
 
 class World:

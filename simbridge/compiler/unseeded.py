@@ -6,6 +6,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from simbridge.compiler.mistakes import compile_message
+from simbridge.compiler.reached import game_functions
 from simbridge.core.errors import GameError
 from simbridge.ecs.stages import Stage
 from simbridge.jit import reach, sites
@@ -15,12 +16,7 @@ _UNSEEDED = ("random", "numpy.random", "secrets", "time", "datetime")
 
 def refuse_unseeded(stage: Stage) -> None:
     """These would compile, and then make runs differ from one another."""
-    waiting, seen = [stage.function, *(m for p in stage.parameters for m in _methods_of(p))], set()
-    while waiting:
-        function: Any = waiting.pop()
-        if function in seen or sites.is_engine(function.__code__):
-            continue
-        seen.add(function)
+    for function in game_functions(stage):
         names = reach.names_used(function.__code__)
         for name, value in {**reach.globals_used(function), **reach.cells_used(function)}.items():
             inner = reach.attributes_used(value, names) if isinstance(value, ModuleType) else {}
@@ -33,14 +29,6 @@ def refuse_unseeded(stage: Stage) -> None:
                     cause = f"`{label}` does not follow the seed, so runs could not be repeated."
                     fix = "Take `rng: Rng` for random numbers, and `episode: Episode` for episode.tick."
                     raise GameError(compile_message(stage, function, _first_use(function, label), cause, fix))
-                if helper := reach.as_helper(candidate):
-                    waiting.append(helper)
-
-
-def _methods_of(parameter: Any) -> list[FunctionType]:
-    views = getattr(parameter, "parts", None) or ([parameter.view] if hasattr(parameter, "view") else [])
-    members = (member for view in views for base in view.cls.__mro__ for member in vars(base).values())
-    return [member for member in members if isinstance(member, FunctionType) and not member.__name__.startswith("__")]
 
 
 def _origin(value: Any) -> str:
