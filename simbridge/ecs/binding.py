@@ -20,7 +20,7 @@ from simbridge.ecs.schedule import Group, Schedule, System, in_order
 from simbridge.ecs.stages import Cells, IndexedSelection, One, Parameter, PythonStage, Ring, Stage
 
 _FEW_TO_COUNT = 32  # rows, among which counting from the first is about as quick as an index
-_PLAIN_USES = ("GET_ITER", "LOAD_ATTR", "TO_BOOL", "UNARY_NOT", "POP_JUMP_IF_FALSE", "POP_JUMP_IF_TRUE")
+_PLAIN_USES = ("GET_ITER", "LOAD_ATTR", "LOAD_METHOD", "TO_BOOL", "UNARY_NOT", "POP_JUMP_IF_FALSE", "POP_JUMP_IF_TRUE")
 
 
 def stages_of(layout: Layout, schedule: Schedule) -> list[Stage | PythonStage]:
