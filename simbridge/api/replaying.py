@@ -1,6 +1,6 @@
 """Opens the world in which a replay's match is played again."""
 
-from simbridge.api.format_1_physics import Format1Worlds
+from simbridge.api.format_1_worlds import Format1Worlds
 from simbridge.api.games import Game
 from simbridge.core.protocols import BatchedEnv
 from simbridge.training.replays import Replay

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from simbridge import Body, Contact, Events, GameError, Kind, Resource, Update, Wall, physics, wall, walls_around
-from simbridge.api.format_1_physics import overlap
+from simbridge.api.format_1_worlds import overlap
 from simbridge.ecs.binding import event_counters
 from tiny import after, game
 

@@ -56,3 +56,14 @@ def test_a_replay_shows_its_match(game, tmp_path):
     """`watch` refuses a replay unless the checksums of the whole match come out as they were recorded."""
     simbridge.watch(FIXTURES / f"{game}.replay", out=tmp_path / "end.png")
     assert Replay(FIXTURES / f"{game}.replay").about.ticks == TICKS[game]
+
+
+def test_a_replay_of_a_users_own_game_shows_its_match(tmp_path):
+    simbridge.watch(FIXTURES / "marbles.replay", game=FIXTURES / "marbles.py", out=tmp_path / "end.png")
+    assert Replay(FIXTURES / "marbles.replay").about.ticks == 240
+
+
+@pytest.mark.parametrize("kind", ["ppo", "dqn", "self_play", "curriculum", "recurrent"])
+def test_a_run_without_physics_goes_on_in_the_middle_of_its_episodes(kind, tmp_path, caplog):
+    simbridge.resume(shutil.copytree(FIXTURES / kind, tmp_path / "run"), steps=500, progress=False)
+    assert "start again" not in caplog.text

@@ -1,4 +1,4 @@
-"""The physics and the checksum with which replays of format 1 were recorded. Only those replays use them.
+"""Plays replays of format 1 by the physics, the float actions and the checksum that they were recorded with.
 
 Their checksums cover the working memory too, so nothing here may change.
 """
@@ -7,12 +7,15 @@ import inspect
 import math
 import zlib
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
+import numpy as np
+
+from simbridge.brains.brain import BrainDeclaration
 from simbridge.brains.worlds import Worlds
 from simbridge.ecs.app import App
 from simbridge.ecs.components import Event, Resource, field_owners
-from simbridge.ecs.fields import Array, array
+from simbridge.ecs.fields import Array, array, as_stored
 from simbridge.ecs.maths import clamp
 from simbridge.ecs.parameters import Events, Query
 from simbridge.ecs.schedule import System, Update
@@ -28,7 +31,7 @@ Overlap = tuple[float, float, float]
 
 
 class Format1Worlds(Worlds):
-    """One world of a game, whose bodies follow the contact rule of format 1."""
+    """One world of a game, which follows the rules of format 1."""
 
     def __init__(self, app: App, seed: int, *, debug: bool) -> None:
         for number, group in enumerate(app.schedules[Update]):
@@ -36,6 +39,10 @@ class Format1Worlds(Worlds):
                 state = cast(PhysicsState, app.resources.pop(PhysicsState))
                 systems = _mover(state.gravity_x, state.gravity_y), collide_bodies
                 app.schedules[Update][number] = replace(group, systems=systems)
+        for number, declared in enumerate(app.extensions):
+            if isinstance(declared, BrainDeclaration):
+                actions = {name: _as_they_were_read(choices) for name, choices in declared.actions.items()}
+                app.extensions[number] = replace(declared, actions=actions, keys=())
         super().__init__(app, 1, seed, debug=debug)
 
     def checksum(self) -> int:
@@ -45,6 +52,26 @@ class Format1Worlds(Worlds):
                 if name in table.columns:
                     total = zlib.crc32(self.memory.cells(table.columns[name], 0).tobytes(), total)
         return total
+
+
+class _RoundedChoice(float):
+    """A choice that systems read after it has been rounded to 32 bits, under its own label."""
+
+    label: str
+
+    def __str__(self) -> str:
+        return self.label
+
+
+def _as_they_were_read(choices: Any) -> Any:
+    def rounded(choice: float) -> float:
+        number = _RoundedChoice(as_stored(choice))
+        number.label = str(choice)
+        return number
+
+    if not isinstance(choices, list | tuple | np.ndarray):
+        return choices
+    return [rounded(choice) if isinstance(choice, float) else choice for choice in choices]
 
 
 def _fields_of(cls: type) -> list[str]:
