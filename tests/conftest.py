@@ -48,6 +48,8 @@ def python(tmp_path):
 
     def run(*arguments, check=True, **variables):
         inherited = {k: v for k, v in os.environ.items() if "DISPLAY" not in k and not k.startswith("SDL_")}
+        if sys.platform != "linux":  # where a display cannot be taken away
+            inherited["SDL_VIDEODRIVER"] = "dummy"
         command = [sys.executable, *map(str, arguments)]
         done = subprocess.run(
             command,

@@ -42,7 +42,11 @@ def open_screen(size: tuple[int, int], title: str) -> pygame.Surface:
     pygame.display.init()
     whole, desktop = pygame.Rect((0, 0), size), pygame.Rect((0, 0), pygame.display.get_desktop_sizes()[0])
     pygame.display.set_caption(title)
-    return pygame.display.set_mode((whole if desktop.contains(whole) else whole.fit(desktop)).size, pygame.RESIZABLE)
+    place = whole if desktop.contains(whole) else whole.fit(desktop)
+    try:
+        return pygame.display.set_mode(place.size, pygame.RESIZABLE)
+    except pygame.error as error:  # as in a remote shell on Windows, which has a video driver and no desktop
+        raise NoDisplayError(f"A window needs a display, and none could be opened: {error}") from None
 
 
 def widened(screen: pygame.Surface, growth: int) -> pygame.Surface:

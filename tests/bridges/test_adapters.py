@@ -1,7 +1,9 @@
 """Our games under other libraries' interfaces, held to those libraries' own checkers."""
 
 import copy
+import os
 import pickle
+import sys
 import warnings
 
 import gymnasium
@@ -178,7 +180,7 @@ def test_a_package_adds_a_game_through_an_entry_point(cli, python, tmp_path):
     (about := tmp_path / "orchard/orchard-1.dist-info").mkdir()
     (about / "METADATA").write_text("Name: orchard\nVersion: 1\n")
     (about / "entry_points.txt").write_text("[simbridge.games]\napples = orchard:game\n")
-    installed = {"PYTHONPATH": str(tmp_path / "orchard")}
+    installed = {"PYTHONPATH": os.pathsep.join([str(tmp_path / "orchard"), *sys.path])}
     assert cli("list", **installed).stdout.startswith("apples")
     python("-P", "-c", "import gymnasium; gymnasium.make('simbridge:simbridge/apples-v0').reset()", **installed)
 

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
 def test_the_tutorial(cli, python, tmp_path):
@@ -52,7 +52,9 @@ print(length)
 
 @pytest.mark.parametrize(("page", "number"), [("agents", 1), ("loops", 0), ("loops", 1), ("loops", 2), ("bridges", 0)])
 def test_an_example_runs_and_its_own_asserts_hold(page, number, python, tmp_path):
-    (tmp_path / "example.py").write_text([text for kind, text in blocks(f"docs/{page}.md") if kind == "python"][number])
+    (tmp_path / "example.py").write_text(
+        [text for kind, text in blocks(f"docs/{page}.md") if kind == "python"][number], "utf-8"
+    )
     python("example.py")
 
 
@@ -68,9 +70,11 @@ def test_the_readmes_game_trains(python):
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target, _, heading in (link.partition("#") for link in re.findall(r"\]\(([^):]+)\)", page.read_text())):
+        for target, _, heading in (
+            link.partition("#") for link in re.findall(r"\]\(([^):]+)\)", page.read_text("utf-8"))
+        ):
             file = page.parent / target if target else page
             assert file.exists(), (page, target)
             if heading:
-                headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+                headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
                 assert heading in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]

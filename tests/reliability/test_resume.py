@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -241,8 +242,8 @@ def test_a_run_or_a_replay_cannot_make_simbridge_run_code(source, cli, tmp_path)
     replay["replay"]["about"]["game"] = source
     checkpoint.write(Path("replay"), replay)
     for use in simbridge.evaluate, simbridge.resume, simbridge.gym_env, simbridge.open_match:
-        with pytest.raises(UsageError, match=f"If you trust it, add --game {source}"):
+        with pytest.raises(UsageError, match=re.escape(f"If you trust it, add --game {source}")):
             use("run")
     assert f"--game {source}" in cli("watch", "replay", "--out", "frame.png", check=False).stderr
-    assert "No clip" in simbridge.report("run").read_text()
+    assert "No clip" in simbridge.report("run").read_text("utf-8")
     assert not Path("ran").exists()

@@ -159,7 +159,7 @@ def test_assets_load_from_the_games_folder_only_to_draw(python, tmp_path):
         app.time_limit = 5
         app.add_systems(Render, draw)
 
-    with pytest.raises(GameError, match=r"Cannot load .*tests/viewer/missing\.png"):
+    with pytest.raises(GameError, match=r"Cannot load .*tests.viewer.missing\.png"):
         simbridge.watch(game, out=tmp_path / "frame.png")
     code = "import simbridge, sys; simbridge.train('arena', steps=1, num_envs=4); print('pygame' in sys.modules)\n"
     code += "simbridge.open_match('arena').tick(); print('torch' in sys.modules)"

@@ -69,7 +69,7 @@ def test_the_opponent_learns_while_one_plays_and_quitting_saves(desktop, tmp_pat
 
 
 def test_the_loop_of_ones_own_in_the_docs(desktop):
-    page = (Path(__file__).parents[2] / "docs/playing.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/playing.md").read_text("utf-8")
     desktop.start(
         "-c", next(code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "open_match" in code)
     )
