@@ -194,6 +194,16 @@ def test_a_body_that_is_pushed_into_tiles_by_hand_still_crosses_their_seams(shap
     assert scene.state(1)[0, :2] == pytest.approx([180, 30])
 
 
+@SHAPES
+@pytest.mark.parametrize("x", [16, 18, 9])
+def test_a_body_that_is_placed_deep_in_a_seam_comes_out_of_the_surface(shape, x):
+    for side in 1, -1:
+        floor = [box(32 * column, 0, 16, mass=0, bounce=0) for column in range(-1, 3)]
+        assert Scene([shape(x, 5 * side, 12), *floor]).run(2).state(1)[0] == pytest.approx([x, 28 * side, 0, 0])
+        column = [tile | {"x": 0, "y": tile["x"]} for tile in floor]
+        assert Scene([shape(5 * side, x, 12), *column]).run(2).state(1)[0] == pytest.approx([28 * side, x, 0, 0])
+
+
 def test_a_jammed_crowd_gains_no_energy():
     random = np.random.default_rng(1)
     masses = 10 ** random.uniform(-2, 2, 30)

@@ -7,8 +7,9 @@ of tiles never meets the side of the next tile: by then, the floor has levelled 
 import math
 from typing import Any
 
+from simbridge.jit.compile import not_inlined
 from simbridge.plugins.dynamics.broad_phase import bounds_of_path, find_near
-from simbridge.plugins.dynamics.overlaps import separation, time_of_impact
+from simbridge.plugins.dynamics.overlaps import reach, separation, time_of_impact
 from simbridge.plugins.dynamics.solver import clear_impulses
 from simbridge.plugins.dynamics.space import (
     DEEP,
@@ -64,11 +65,7 @@ def _try_near(space: Space, index: int, near: int, turn: int) -> float:
     for place in range(near):
         other = space.near[place]
         partner = body_at(space, other)
-        if (
-            other == index
-            or _are_far_circles(body, partner)
-            or not (body.layer & partner.touches and partner.layer & body.touches)
-        ):
+        if other == index or _are_far_circles(body, partner) or not _may_meet(body, partner):
             continue
         if (body.solid & partner.solid) == (turn == SENSING):
             body.searches |= 1 << SENSING
@@ -79,6 +76,11 @@ def _try_near(space: Space, index: int, near: int, turn: int) -> float:
         ):
             continue
         time, gap, x, y = _meeting(body, partner, find_kept(space, body, partner) >= 0)
+        if time < 0 and _is_seam(space, near, body, partner, x, y):
+            across = (partner.y - body.y) * x - (partner.x - body.x) * y
+            sign = math.copysign(1.0, across) if across else math.copysign(1.0, -x if x else -y)
+            x, y = -y * sign, x * sign
+            time = gap = abs(across) - (reach(body, x, y) + reach(partner, x, y))
         if time < math.inf:
             hit = hit_at(space, found)
             hit.other, hit.time, hit.gap, hit.normal_x, hit.normal_y = other, time, gap, x, y
@@ -90,6 +92,23 @@ def _try_near(space: Space, index: int, near: int, turn: int) -> float:
         if turn == SENSING or hit_at(space, place).time == soonest:
             _propose(space, index, hit_at(space, place), SENSED if turn == SENSING else PROPOSED)
     return soonest
+
+
+def _may_meet(body: Any, partner: Any) -> bool:
+    return bool(body.layer & partner.touches and partner.layer & body.touches)
+
+
+@not_inlined
+def _is_seam(space: Space, near: int, body: Any, tile: Any, x: float, y: float) -> bool:
+    """Whether the side of a tile that faces against (x, y) is joined to another tile, and so is no way out of it."""
+    for place in range(near):
+        other = body_at(space, space.near[place])
+        if other.lightness == 0 and other.radius + tile.radius == 0 and other.solid and _may_meet(body, other):
+            dx, dy = tile.x - other.x, tile.y - other.y
+            out_of_line = abs(dy * x - dx * y) + abs(reach(tile, -y, x) - reach(other, -y, x))
+            if out_of_line <= body.slack and 0 < dx * x + dy * y <= reach(tile, x, y) + reach(other, x, y) + body.slack:
+                return True
+    return False
 
 
 def _are_far_circles(body: Any, partner: Any) -> bool:
