@@ -10,25 +10,34 @@ from simbridge.compiler.handles import EntityType
 def member_of(entity: EntityType, name: str) -> Any:
     """A function that takes the entity first, a property, a constant, or None."""
     view = entity.view
-    member = usual = inspect.getattr_static(view.cls, name, None)
-    for table in entity.schema.layout.tables.values():
+    usual, overrides = inspect.getattr_static(view.cls, name, None), []
+    for table in sorted(entity.schema.layout.tables.values(), key=lambda table: table.first_id):
         if issubclass(table.cls, view.cls) and any(span.first_id == table.first_id for span in view.spans):
             own = inspect.getattr_static(table.cls, name, None)
             if usual is not None and own is not usual:
-                member = _override(table.cls, range(table.first_id, table.first_id + table.rows), own, member)
-    return _function_of(member) if isinstance(member, staticmethod) else member
+                overrides.append((table, own))
+    if not overrides:
+        return _function_of(usual) if isinstance(usual, staticmethod) else usual
+    by_kind, own = _choice(overrides, _function_of(usual)), overrides[-1][1]
+    return by_kind if inspect.isfunction(own) or isinstance(own, staticmethod) else property(lambda e: by_kind(e))
 
 
-def _override(kind: type, ids: range, own: Any, otherwise: Any) -> Any:
-    first, stop, in_kind, elsewhere = ids.start, ids.stop, _function_of(own), _function_of(otherwise)
+def _choice(overrides: list[tuple[Any, Any]], elsewhere: Callable[..., Any]) -> Callable[..., Any]:
+    """Halves the kinds at each step, since numba runs out of stack on a long chain of calls."""
+    half = len(overrides) // 2
+    table, own = overrides[half]
+    kind, first, stop, in_kind = table.cls, table.first_id, table.first_id + table.rows, _function_of(own)
+    below, above = (
+        _choice(rest, elsewhere) if rest else elsewhere for rest in (overrides[:half], overrides[half + 1 :])
+    )
 
     def by_kind(entity: Any, *arguments: Any) -> Any:
         narrowed = entity._part(kind)
         if narrowed is not None and first <= entity.entity_id < stop:
             return in_kind(narrowed, *arguments)
-        return elsewhere(entity, *arguments)
+        return below(entity, *arguments) if entity.entity_id < first else above(entity, *arguments)
 
-    return by_kind if inspect.isfunction(own) or isinstance(own, staticmethod) else property(lambda e: by_kind(e))
+    return by_kind
 
 
 def _function_of(member: Any) -> Callable[..., Any]:

@@ -21,6 +21,8 @@ NUMBERS = types.Integer, types.Boolean, types.IntEnumMember, types.Float
 TOO_LARGE = "a whole number passed 64 bits. Use a float, or mask each step of a hash, as in `(h * 31) & 0xFFFFFFFF`"
 _INEXACT = "a whole number above 2**53 cannot be mixed with floats exactly. Convert it with float(...)"
 
+_LARGEST = FLOAT(math.nextafter(2.0**63, 0))  # that fits an int
+
 Typed = tuple[Any, Any]
 """An LLVM value and its numba type."""
 
@@ -117,7 +119,8 @@ def _floor_divide(op: Operation) -> Typed:
 
 
 def _remainder(op: Operation) -> Typed:
-    for index in range(2 if op.is_whole else 0):
+    are_unsigned = all(plain_type(kind) == types.uint64 for _, kind in op.operands)
+    for index in range(2 if op.is_whole and not are_unsigned else 0):
         op.whole(index)  # refuses a uint64 that numba would read as negative
     return op.usual()
 
@@ -134,7 +137,11 @@ def _divide(op: Operation) -> Typed:
 def _compare(op: Operation) -> Typed:
     if op.is_float(0) != op.is_float(1):
         looks_equal = op.builder.fcmp_ordered("==", op.real(0), op.real(1))
-        require_exact_as_float(op.context, op.builder, op.whole(int(op.is_float(0))), looks_equal)
+        whole = int(op.is_float(0))
+        is_rounded = op.builder.icmp_signed(
+            "!=", op.builder.fptosi(op.llvm("minnum", op.real(whole), _LARGEST), INT), op.whole(whole)
+        )
+        require_exact_as_float(op.context, op.builder, op.whole(whole), op.builder.and_(looks_equal, is_rounded))
     return op.usual()
 
 
@@ -236,6 +243,12 @@ def _round(op: Operation) -> Typed:
     return builder.select(has_more_digits, result, number), types.float64
 
 
+def _range(op: Operation) -> Typed:
+    if op.is_whole and len(op.operands) > 1:
+        op.checked("sub", op.whole(1), op.whole(0))  # from which numba finds its length
+    return op.usual()
+
+
 def _square_root(op: Operation) -> Typed:
     op.raise_if(op.builder.fcmp_ordered("<", op.real(0), FLOAT(0)), ValueError, "math domain error")
     return op.usual()
@@ -276,6 +289,7 @@ RULES: dict[Any, Callable[[Operation], Typed]] = {
     operator.neg: _negate,
     operator.truediv: _divide,
     abs: _absolute,
+    range: _range,
     round: _round,
     math.sqrt: _square_root,
 }

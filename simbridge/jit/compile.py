@@ -197,7 +197,8 @@ def _convert(value: Any, names: frozenset[str], flags: Flags, widen: bool, modul
     if function := reach.as_helper(trig.in_place_of(value) if flags.strict else value):
         return helper(function, flags)
     if type(value) in (list, tuple):
-        return tuple(_convert(item, names, flags, widen, modules) for item in value)
+        items = tuple(_convert(item, names, flags, widen, modules) for item in value)
+        return tables.for_list(items) if isinstance(value, list) else items
     value = tables.widened(value) if widen else value
     if isinstance(value, np.ndarray):
         return tables.link(value) if value.nbytes >= tables.LARGE else np.array(value, order="C")

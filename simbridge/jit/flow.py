@@ -12,6 +12,7 @@ from numba.core import ir, ir_utils, types
 MODULAR = {
     operator.add, operator.sub, operator.mul, operator.neg, operator.invert, operator.and_, operator.or_, operator.xor,
 }  # fmt: skip
+_KEEPING_WHOLE = MODULAR | {operator.floordiv, operator.mod, operator.pow, pow, divmod, int, round}
 
 
 def plain_type(numba_type: Any) -> Any:
@@ -62,7 +63,30 @@ class Flow:
     def constant(self, variable: Any) -> Any:
         """The value of a variable that only ever holds one constant, or else None."""
         values = [value for value, _ in self.origins(variable)]
-        return self._constant_in(values[0]) if len(values) == 1 else None
+        return self.constant_in(values[0]) if len(values) == 1 else None
+
+    def field_behind(self, value: Any) -> Any:
+        """The field that an expression reads, or else None."""
+        if getattr(value, "op", None) not in ("getattr", "getitem", "static_getitem"):
+            return None
+        owner = self.type_of(value.value)
+        name = value.attr if value.op == "getattr" else None
+        return owner.field_behind(name) if hasattr(owner, "field_behind") else None
+
+    def is_only_a_bound(self, variable: Any) -> bool:
+        """Whether this is a constant that no whole number is calculated from, as in `best = 10**18` before a search."""
+        if self.constant(variable) is None:
+            return False
+        source = next(self.origins(variable))[0]
+        for step in self.steps:
+            function, operands = operation_of(getattr(step, "value", None))
+            if getattr(getattr(step, "value", None), "op", None) == "call":
+                function, operands = self.callee(step.value), step.value.args
+            if function in _KEEPING_WHOLE and any(
+                value is source for one in operands for value, _ in self.origins(one)
+            ):
+                return False
+        return True
 
     def narrow_types(self, variable: Any) -> set[Any]:
         """The types of the NumPy integers, other than int64, that a number was calculated from."""
@@ -74,7 +98,7 @@ class Flow:
     def _is_pythons(self, value: Any) -> bool:
         """Whether this is a plain int in Python, though numba gives it a narrow type, as it does `abs(True)`."""
         is_call = getattr(value, "op", None) == "call"
-        return self.callee(value) is abs if is_call else isinstance(self._constant_in(value), int)
+        return self.callee(value) is abs if is_call else isinstance(self.constant_in(value), int)
 
     @functools.cached_property
     def masked(self) -> set[str]:
@@ -115,7 +139,7 @@ class Flow:
     def _has_narrow_types(self) -> bool:
         return any(_is_narrow(plain_type(kind)) for kind in self._typemap.values())
 
-    def _constant_in(self, value: Any) -> Any:
+    def constant_in(self, value: Any) -> Any:
         if isinstance(value, ir.Expr) and value.op == "getattr":
             owner = self.type_of(value.value)
             return getattr(owner.pymod, value.attr) if isinstance(owner, types.Module) else None

@@ -4,7 +4,7 @@ import dis
 from typing import Any
 
 from numba.core import analysis, cgutils, ir, ir_utils, types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 
 def check_unset_variables(function_ir: Any) -> None:
@@ -18,7 +18,7 @@ def check_unset_variables(function_ir: Any) -> None:
             for name in sorted(doubtful & _read_by(step)):
                 label = block.scope.make_temp(step.loc)
                 body.append(ir.Assign(ir.Const(name.partition(".")[0], step.loc), label, step.loc))
-                body += _call(_require_set, [flags[name], label], block.scope, step.loc)
+                body += call_steps(_require_set, [flags[name], label], block.scope, step.loc)
             body.append(step)
             if isinstance(step, ir.Assign) and step.target.name in doubtful:
                 body.append(ir.Assign(ir.Const(True, step.loc), flags[step.target.name], step.loc))
@@ -26,8 +26,8 @@ def check_unset_variables(function_ir: Any) -> None:
     function_ir._definitions = ir_utils.build_definitions(blocks)
 
 
-def widen_floats(function_ir: Any) -> None:
-    """Makes `float(x)` give 64 bits. In numba it leaves a float32 as it is."""
+def guard_builtins(function_ir: Any) -> None:
+    """Makes `float(x)` give 64 bits, where numba leaves a float32 as it is, and marks what `isinstance` is asked of."""
     for block in function_ir.blocks.values():
         body = []
         for step in block.body:
@@ -36,10 +36,17 @@ def widen_floats(function_ir: Any) -> None:
             callee = ir_utils.guard(ir_utils.get_definition, function_ir, step.value.func) if is_call else None
             if isinstance(callee, ir.Global) and callee.value is float:
                 result, step.target = step.target, block.scope.make_temp(step.loc)
-                body += _call(_as_float64, [step.target], block.scope, step.loc)
+                body += call_steps(_as_float64, [step.target], block.scope, step.loc)
                 body[-1].target = result
+            elif isinstance(callee, ir.Global) and callee.value is isinstance:
+                body[-1:-1] = call_steps(type_is_tested, step.value.args[:1], block.scope, step.loc)
         block.body = body
     function_ir._definitions = ir_utils.build_definitions(function_ir.blocks)
+
+
+@register_jitable
+def type_is_tested(_: Any) -> None:
+    """Stands for a call of `isinstance`, which numba replaces by its answer before refusals.py can see it."""
 
 
 def _possibly_unset(function_ir: Any) -> set[str]:
@@ -67,7 +74,7 @@ def _read_by(step: Any) -> set[str]:
     return {source.name for source in sources if isinstance(source, ir.Var)}
 
 
-def _call(function: Any, arguments: list[Any], scope: Any, location: Any) -> list[Any]:
+def call_steps(function: Any, arguments: list[Any], scope: Any, location: Any) -> list[Any]:
     callee = scope.make_temp(location)
     return [
         ir.Assign(ir.Global("guard", function, location), callee, location),

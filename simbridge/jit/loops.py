@@ -10,6 +10,7 @@ from numba.core import analysis, types
 from simbridge.jit.flow import Flow
 
 WORK_BETWEEN_POLLS = 2**14
+LONGEST_WALK = 2**28  # of a range that is given to one of numba's own functions, which never poll
 _WORK_ON_A_SEQUENCE = 2**10  # for an operation on a whole list or NumPy array, whose length is not known
 
 
@@ -33,13 +34,26 @@ def count_work(function_ir: Any, flow: Flow, call_types: Any) -> tuple[dict[int,
     return polled, min(WORK_BETWEEN_POLLS, sum(work.values()) + WORK_BETWEEN_POLLS * bool(polled))
 
 
+def ranges_walked(expression: Any, flow: Flow) -> list[Any]:
+    """Lists the ranges that a call gives to a builtin or library function, which may go through all of them."""
+    if expression.op != "call" or flow.callee(expression) is len or _dispatcher_of(expression, flow):
+        return []
+    return [argument for argument in expression.args if isinstance(flow.type_of(argument), types.RangeType)]
+
+
+def _dispatcher_of(call: Any, flow: Flow) -> Any:
+    callee = flow.type_of(call.func)
+    return getattr(getattr(callee, "function_type", callee), "dispatcher", None)
+
+
 def _work_of(expression: Any, flow: Flow, call_types: Any) -> int:
     if expression.op not in ("call", "binop", "inplace_binop", "arrayexpr"):
         return 0
     signature, kinds = call_types.get(expression), [flow.type_of(variable) for variable in expression.list_vars()]
     if expression.op == "call":
-        callee = flow.type_of(expression.func)
-        if dispatcher := getattr(getattr(callee, "function_type", callee), "dispatcher", None):
+        if ranges_walked(expression, flow):
+            return _WORK_ON_A_SEQUENCE
+        if dispatcher := _dispatcher_of(expression, flow):
             return max((known.metadata.get("work", 0) for known in dispatcher.overloads.values()), default=0)
         if flow.callee(expression) in (len, "list.append", "list.pop"):
             return 0

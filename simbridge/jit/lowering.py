@@ -14,7 +14,7 @@ from numba.core import callconv, cgutils, cpu, errors, funcdesc, imputils, ir, l
 from simbridge.jit import arithmetic, interrupts, sites, sums
 from simbridge.jit.arithmetic import INT, NUMBERS, Operation, Typed
 from simbridge.jit.flow import MODULAR, Flow, operation_of
-from simbridge.jit.loops import WORK_BETWEEN_POLLS, count_work
+from simbridge.jit.loops import LONGEST_WALK, WORK_BETWEEN_POLLS, count_work, ranges_walked
 
 _STOPPED = "it was stopped here, in a tick that did not end"
 _BITWISE = operator.and_, operator.or_, operator.xor
@@ -95,7 +95,7 @@ class GameLower(lowering.Lower):
         self._move_to(step.loc)
         self._is_masked = isinstance(step, ir.Assign) and step.target.name in self._flow.masked
         if isinstance(step, ir.Assign) and isinstance(step.value, ir.Var):
-            self._check_conversion(step.value, self._flow.type_of(step.target))
+            self._check_conversion(step.value, self._flow.type_of(step.target), is_variable=True)
         elif isinstance(step, ir.SetItem | ir.StaticSetItem):
             self._check_conversion(step.value, getattr(self._flow.type_of(step.target), "dtype", None))
         super().lower_inst(step)
@@ -109,6 +109,8 @@ class GameLower(lowering.Lower):
 
         if expression.op == "inplace_binop" and all(isinstance(kind, types.Array) and kind.mutable for kind in kinds):
             return self._update_array(result_type, expression)
+        for variable in ranges_walked(expression, self._flow):
+            self._limit_range(variable)
         if function is sum and not isinstance(kinds[0], types.Array):
             return self._sum(self.fndesc.calltypes[expression].return_type, result_type, operands)
         if expression.op == "call" and isinstance(callee := self._flow.type_of(expression.func), types.NumberClass):
@@ -164,6 +166,14 @@ class GameLower(lowering.Lower):
         self.decref(copy_type, copy)
         return self.context.cast(self.builder, *result, result_type)
 
+    def _limit_range(self, variable: Any) -> None:
+        kind = self._flow.type_of(variable)
+        length = self.context.cast(self.builder, *self._call(len, (self._cast_var(variable, kind), kind)), types.int64)
+        is_too_long = self.builder.icmp_unsigned(">", length, INT(LONGEST_WALK))
+        self.call_conv.give_up_if(
+            self.builder, is_too_long, OverflowError, "only a `for` loop can take so long a range"
+        )
+
     def _sum(self, total_type: Any, result_type: Any, operands: list[Any]) -> Any:
         adder = sums.add_floats if isinstance(total_type, types.Float) else sums.add_ints
         start = self._cast_var(operands[1], total_type) if operands[1:] else self.context.get_constant(total_type, 0)
@@ -179,14 +189,15 @@ class GameLower(lowering.Lower):
         signature = function_type.get_call_type(self.context.typing_context, kinds, {})
         return self.context.get_function(function_type, signature)(self.builder, values), signature.return_type
 
-    def _check_conversion(self, variable: Any, target: Any) -> None:
+    def _check_conversion(self, variable: Any, target: Any, *, is_variable: bool = False) -> None:
         """Checks that a number keeps its value when it goes into a variable, a list or a NumPy array."""
         kind = self._flow.type_of(variable)
         if kind == target or not isinstance(kind, NUMBERS) or self._flow.may_be_none(variable):
             return
         value = self.loadvar(variable.name)
         if kind == types.int64 and target == types.float64:
-            arithmetic.require_exact_as_float(self.context, self.builder, value)
+            if not (is_variable and self._flow.is_only_a_bound(variable)):
+                arithmetic.require_exact_as_float(self.context, self.builder, value)
         elif isinstance(target, types.Integer):
             operation = Operation(self.context, self.builder, int, [(value, kind)], lambda: (value, kind))
             self._require_within(*arithmetic.RULES[int](operation), target, "Use a wider dtype")

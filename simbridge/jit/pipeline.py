@@ -20,7 +20,7 @@ from numba.core import (
     untyped_passes,
 )
 
-from simbridge.jit import guards, refusals, sites
+from simbridge.jit import guards, numpy_rules, refusals, sites
 from simbridge.jit.lowering import GameLower
 
 failures: list[tuple[Any, Exception]] = []
@@ -99,9 +99,13 @@ class _Inference(typed_passes.NopythonTypeInference):
         context = state.targetctx
         # Without reference counts numba refuses to return a view, though the array's owner outlives the kernel.
         state["targetctx"] = context.subtarget(enable_nrt=True)
+        is_games_own, return_type = _is_games_own(context, state.func_ir), state.return_type
         super().run_pass(state)
+        while is_games_own and numpy_rules.amend(state.func_ir, state.typemap):
+            state["return_type"] = return_type
+            super().run_pass(state)
         state["targetctx"] = context
-        refusals.vet(state, is_engine=not _is_games_own(context, state.func_ir))
+        refusals.vet(state, is_engine=not is_games_own)
         return True
 
 
@@ -158,7 +162,7 @@ class _Translation(untyped_passes.TranslateByteCode):
         if state.flags.boundscheck:
             guards.check_unset_variables(state["func_ir"])
         if _is_games_own(state.targetctx, state["func_ir"]):
-            guards.widen_floats(state["func_ir"])
+            guards.guard_builtins(state["func_ir"])
         return True
 
 

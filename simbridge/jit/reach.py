@@ -152,7 +152,7 @@ def _tokens(value: Any, names: frozenset[str] | None, seen: dict[object, tuple[i
     elif isinstance(value, Mapping):
         yield from _tokens(tuple(value.items()), names, seen)
     elif isinstance(value, tuple | list):
-        yield f"{len(value)} {getattr(value, '_fields', '')}".encode()
+        yield f"{len(value)} {getattr(value, '_fields', '')}{'list' * isinstance(value, list)}".encode()
         for item in value:
             yield from _tokens(item, names, seen)
     elif isinstance(value, set | frozenset):

@@ -1,12 +1,12 @@
 """Refuses code that numba would compile to another answer than Python's. compiler/mistakes.toml explains each case."""
 
 import enum
-import itertools
 import operator
 from typing import Any, NoReturn
 
 from numba.core import errors, ir, types
 
+from simbridge.jit import guards, numpy_rules, tables
 from simbridge.jit.arithmetic import NUMBERS
 from simbridge.jit.flow import Flow, operation_of, plain_type
 
@@ -50,6 +50,8 @@ def _vet_attribute_store(step: Any, flow: Flow, value_type: Any) -> None:
 def _vet_item_store(step: Any, flow: Flow) -> None:
     target, value = flow.type_of(step.target), flow.type_of(step.value)
     _vet_indexed(step, target)
+    if isinstance(value, types.Integer) and flow.constant(step.value) in (0, 1):
+        value = types.boolean  # which any collection of numbers can take
     if isinstance(target, types.DictType):
         _vet_item(step, flow.type_of(getattr(step, "index_var", None) or step.index), target.key_type)
         _vet_item(step, value, target.value_type)
@@ -98,6 +100,8 @@ def _vet_operator(expression: Any, flow: Flow) -> None:
     elif function is operator.contains and isinstance(choices := flow.constant(operands[0]), tuple):
         for choice in choices:
             _vet_equality(expression, flow, operands[1], choice)
+    if function in (operator.eq, operator.ne, operator.contains):
+        _vet_global_lists(expression, flow, *operands, as_items=function is operator.contains)
     if function is operator.invert and kinds == [types.boolean]:
         _refuse(expression, "`~True` is -2 in Python, and False in NumPy.", "Use `not`.")
     if function in (operator.add, operator.sub, operator.neg) and set(kinds) == {types.boolean}:
@@ -106,20 +110,36 @@ def _vet_operator(expression: Any, flow: Flow) -> None:
             _refuse(expression, "In NumPy, True + True is True.", "Count with int(...) around each side.")
 
 
+def _vet_global_lists(expression: Any, flow: Flow, left: Any, right: Any, *, as_items: bool) -> None:
+    if isinstance(flow.type_of(right), types.BaseTuple):
+        sides = _items(_constants_in(left, flow)) if as_items else _constants_in(left, flow), _constants_in(right, flow)
+        if len({any(map(tables.was_list, side)) for side in sides}) > 1:
+            _refuse(expression, "In Python, a list never equals a tuple.", "Write the global's lists as tuples.")
+
+
+def _constants_in(variable: Any, flow: Flow, depth: int = 6) -> list[Any]:
+    """Lists the constants that a variable may hold, even if it has them by indexing or looping over others."""
+    found = []
+    for value, _ in flow.origins(variable) if depth else ():
+        kind = getattr(value, "op", None)
+        if kind in ("getitem", "static_getitem", "iternext", "getiter", "pair_first", "exhaust_iter"):
+            inner = _constants_in(value.value, flow, depth - 1)
+            is_slice = kind == "static_getitem" and isinstance(value.index, slice)
+            found += _items(inner) if kind in ("getitem", "static_getitem", "iternext") and not is_slice else inner
+        else:
+            found.append(flow.constant_in(value))
+    return found
+
+
+def _items(constants: list[Any]) -> list[Any]:
+    return [item for constant in constants if isinstance(constant, tuple) for item in constant]
+
+
 def _vet_widening(step: Any, flow: Flow) -> None:
-    """NumPy converts a Python number to the type of the NumPy value that it meets. numba widens that value."""
-    kinds = [flow.type_of(operand) for operand in operation_of(step.value)[1]]
-    for narrow, other in itertools.permutations(kinds, 2):
-        dtype, is_array = getattr(narrow, "dtype", narrow), isinstance(narrow, types.Array)
-        as_float = dtype == types.float32 and other in (types.int64, types.float64)
-        is_narrow_array = is_array and isinstance(dtype, types.Integer) and dtype != types.int64
-        result = getattr(flow.type_of(step.target), "dtype", None)
-        if as_float or (
-            is_narrow_array and other == types.int64 and isinstance(result, types.Integer) and result != dtype
-        ):
-            cause = f"NumPy would calculate this in {dtype.bitwidth} bits, and compiled code otherwise."
-            _refuse(step, cause, "Leave out the array's dtype, or read one element with float(...) or int(...).")
-    if getattr(step.value, "op", None) == "call" and flow.callee(step.value) in (str, repr):
+    for _, dtype in numpy_rules.widening_operands(step, flow):
+        cause = f"NumPy may calculate this in {dtype.bitwidth} bits, and compiled code otherwise."
+        _refuse(step, cause, "Leave out the array's dtype, or read one element with float(...) or int(...).")
+    if getattr(step.value, "op", None) == "call" and flow.callee(step.value) in (str, repr, guards.type_is_tested):
         found = {kind for argument in step.value.args[:1] for _, kind in flow.origins(argument)}
         if len(found) > 1 and all(isinstance(kind, NUMBERS) for kind in found):
             _refuse(step, "This number's type depends on the path taken to it.", "Give it one type throughout.")
@@ -140,25 +160,17 @@ def _singletons_in(variable: Any, flow: Flow) -> str | None:
         return "bool"
     names = set()
     for value, kind in flow.origins(variable):
-        field = _field_behind(value, flow)
+        field = flow.field_behind(value)
         cls = field.type if field else getattr(kind, "instance_class", None)
         names.add(cls.__name__ if isinstance(cls, enum.EnumType) else None)
     return names.pop() if len(names) == 1 else None
 
 
 def _vet_equality(expression: Any, flow: Flow, variable: Any, number: Any) -> None:
-    fields = [_field_behind(value, flow) for value, _ in flow.origins(variable)] if isinstance(number, float) else []
+    fields = [flow.field_behind(value) for value, _ in flow.origins(variable)] if isinstance(number, float) else []
     if fields and all(field and not field.can_equal(number) for field in fields):
         cause = f"A field holds floats in 32 bits, so it is never exactly {number}."
         _refuse(expression, cause, f"Write `abs(value - {number}) < 1e-6`, or keep an int or an IntEnum in the field.")
-
-
-def _field_behind(value: Any, flow: Flow) -> Any:
-    if getattr(value, "op", None) not in ("getattr", "getitem", "static_getitem"):
-        return None
-    owner = flow.type_of(value.value)
-    name = value.attr if value.op == "getattr" else None
-    return owner.field_behind(name) if hasattr(owner, "field_behind") else None
 
 
 def _vet_access(expression: Any, flow: Flow) -> None:

@@ -25,6 +25,7 @@ class LinkedTable:
 
 
 _linked: dict[str, LinkedTable] = {}
+_lists: dict[int, tuple[Any, ...]] = {}  # by their ids
 
 
 def link(array: NDArray[Any]) -> LinkedTable:
@@ -36,6 +37,15 @@ def link(array: NDArray[Any]) -> LinkedTable:
         _linked[symbol] = LinkedTable(symbol, frozen)
         llvmlite.binding.add_symbol(symbol, frozen.ctypes.data)
     return _linked[symbol]
+
+
+def for_list(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Notes that a tuple stands for a global list. There is only one empty tuple, so that is left out."""
+    return _lists.setdefault(id(items), items) if items else items
+
+
+def was_list(value: Any) -> bool:
+    return id(value) in _lists
 
 
 def widened(value: Any) -> Any:

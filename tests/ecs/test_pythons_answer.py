@@ -72,6 +72,41 @@ def test_pythons_answers(debug):
     assert list(out) == [3, 1, 1200, 1, -1, 2011, -1, -197, 5, 1]
 
 
+def test_narrow_arrays_and_large_bounds_work_as_in_python(debug):
+    def calculate(thing: Thing):
+        out, heat, board = thing.out, np.full(2, 0.1, np.float32), np.full(2, 100, np.int8)
+        heat[1] += thing.half
+        heat *= 3
+        out[0] = heat[0] == 0.3
+        out[1] = float(heat[1] / 7) == 0.2571428716182709
+        out[2] = math.sqrt(heat[0]) == math.sqrt(0.30000001192092896)
+        out[3] = (board * thing.two // 3).sum()
+        out[4] = (2 ** (np.arange(1, 4) - 1)).sum() + (np.full(1, 3, np.int8) ** thing.two).sum()
+        seen, nearest, furthest = [False] * 3, 10**18, -(10**18)
+        seen[1] = 1
+        for step in range(thing.two):
+            nearest = min(nearest, step + thing.half)
+            furthest = thing.half if step > 5 else furthest
+        out[5], out[6], out[7] = sum(seen), nearest, furthest == -(10**18)
+        out[8] = np.full(1, -1).astype(np.uint64)[0] % np.uint64(10)
+
+    out = after(1, game(calculate, spawn=[Thing()]), debug=debug)[0].single(Thing).out
+    assert list(out)[:9] == [1, 1, 1, -38, 16, 1, 0.5, 1, 5]
+
+
+def test_each_of_many_kinds_can_override_a_constant():
+    class Monster(Component):
+        LOOT = 0
+
+    def collect(monsters: Query[Monster], thing: Thing):
+        for monster in monsters:
+            thing.case += monster.LOOT
+
+    kinds = [type(f"Monster{n}", (Kind, Monster), {"LOOT": n * n} if n % 9 else {}) for n in range(56)]
+    worlds = after(1, game(collect, spawn=[Thing(), *(kind() for kind in kinds)]))
+    assert worlds[0].single(Thing).case == sum(n * n for n in range(56) if n % 9)
+
+
 def cube(number):
     return number**3
 
@@ -121,6 +156,12 @@ def fail(thing: Thing, commands: Commands, hits: Events[Hit]):
     elif case == 21:
         thing.half = math.sin(big)  # ValueError
     elif case == 22:
+        thing.half = max(range(big * big))  # OverflowError
+    elif case == 23:
+        thing.half = len(range(-big * big, big * big))  # OverflowError
+    elif case == 24:
+        thing.half = (np.arange(1, 3) ** -thing.two).sum()  # ValueError
+    elif case == 25:
         try:
             thing.half = cube(big)
         except Exception:
@@ -133,7 +174,7 @@ def test_an_error_names_the_line_that_failed(debug):
     lines, first = inspect.getsourcelines(fail)
     marked = [(first + n, line.split("# ")[1].strip()) for n, line in enumerate(lines) if "Error" in line]
     marked.append((f"{cube.__code__.co_firstlineno + 1}, in cube", "OverflowError"))
-    assert len(marked) == 22
+    assert len(marked) == 25
     for case, (line, cause) in enumerate(marked[:12] if debug else marked, 1):
         worlds.reset()
         worlds[66].single(Thing).case = case
