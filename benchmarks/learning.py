@@ -65,7 +65,7 @@ def seconds_to(threshold, run, brain, name):
 def ship(run, folder):
     """Only the last checkpoint keeps its optimiser, so that each game stays under 1 MB."""
     shutil.rmtree(folder, ignore_errors=True)
-    shutil.copytree(run, folder, ignore=shutil.ignore_patterns(".lock", "training-state.*"))
+    shutil.copytree(run, folder, ignore=shutil.ignore_patterns(".*", "training-state.*"))
     for older in Run(folder).checkpoints()[:-1]:
         shutil.rmtree(older)
     for milestone in folder.glob("*/*.safetensors"):

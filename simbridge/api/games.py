@@ -164,8 +164,8 @@ def _source_of(found: Any) -> str:
         module = inspect.getmodule(found.observe)
         names = [name for name, value in vars(module).items() if value is found] if module else []
         return code.source_in(module, names[0]) if module and names else ""
-    source = code.source_of(found)
-    return next((entry.name for entry in installed_games().values() if entry.value == source), source)
+    source, value = code.source_of(found), f"{getattr(found, '__module__', '')}:{getattr(found, '__name__', '')}"
+    return next((entry.name for entry in installed_games().values() if source and entry.value == value), source)
 
 
 def _usual_name(module: ModuleType, place: str) -> str:

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from simbridge.agents.policy import Policy
 from simbridge.api.subject import Subject
 from simbridge.core.errors import RunError
@@ -16,10 +14,6 @@ from simbridge.training.replays import Recording
 
 if TYPE_CHECKING:
     from simbridge.viewer.match import Match
-
-
-def any_seed(seed: int | None) -> int:
-    return int(np.random.default_rng().integers(2**62)) if seed is None else seed
 
 
 def minds_of(subject: Subject, env: BatchedEnv) -> dict[str, Policy]:

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from simbridge.api.games import GameLike
-from simbridge.api.matches import any_seed, minds_of, recording
+from simbridge.api.matches import minds_of, recording
 from simbridge.api.players import Control, refuse_unknown_brains
 from simbridge.api.subject import Subject
 from simbridge.core.errors import GameError, UsageError
 from simbridge.core.files import refuse_overwriting
 from simbridge.core.protocols import Acting, BatchedEnv
+from simbridge.core.seeds import any_seed
 from simbridge.viewer.controls import controls_for
 from simbridge.viewer.match import Match
 from simbridge.viewer.person import Person

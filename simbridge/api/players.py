@@ -10,6 +10,7 @@ from simbridge.agents.policy import Policy
 from simbridge.core.errors import UsageError, unknown
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import Acting, Actor, BatchedEnv
+from simbridge.core.seeds import any_seed
 from simbridge.networks.config import require_trusted
 from simbridge.training.actors import RandomActor
 from simbridge.training.lineup import KEYWORDS, RANDOM, SCRIPT
@@ -23,13 +24,14 @@ log = logging.getLogger("simbridge.runs")
 
 def load_policy(
     run: str | os.PathLike[str], brain: str | None = None, *, network: Any = None, device: str = "cpu",
-    acting: Acting | None = None,
+    acting: Acting | None = None, seed: int | None = None,
 ) -> Policy:  # fmt: skip
     """Loads a run's latest policy, which needs none of the game's code. `brain` picks one if the run trained several.
 
     `network` stands in for the factory that the run names, and `acting` for the way of acting that training chose.
+    Without a `seed`, a policy that samples draws other actions each time that it is loaded.
     """
-    return policy_of(Run(run), brain, network=network, device=device, acting=acting)
+    return policy_of(Run(run), brain, network=network, device=device, acting=acting, seed=any_seed(seed))
 
 
 def policy_of(

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from simbridge.api.games import GameLike
-from simbridge.api.matches import any_seed
 from simbridge.api.players import Control
 from simbridge.api.subject import Subject
 from simbridge.core.errors import UsageError
 from simbridge.core.files import refuse_overwriting
 from simbridge.core.protocols import Acting
+from simbridge.core.seeds import any_seed
 from simbridge.training.loop import AgentEnvLoop
 from simbridge.training.replays import Recording
 

@@ -89,11 +89,16 @@ def train(
 def train_seeds(
     game: GameLike, seeds: Iterable[int], *, out: PathLike | None = None, **options: Any
 ) -> list[TrainResult]:
-    """One run after another, as `seed-N` in a new folder. `report` and `load_metrics` take that as a group."""
+    """One run after another, as `seed-N` in a new folder. `report` and `load_metrics` take that as a group.
+
+    Each run gets all the `steps`, and an equal share of the `seconds`.
+    """
     found, seeds = find_game(game), list(dict.fromkeys(itertools.islice(seeds, MAX_SEEDS + 1)))
     if not 1 <= len(seeds) <= MAX_SEEDS or options.get("seed") is not None:
         raise UsageError(f"Give from 1 to {MAX_SEEDS} seeds, and no single seed beside them.")
     options.pop("seed", None)
+    if options.get("seconds"):
+        options["seconds"] /= len(seeds)
     join_ranks()
     if not is_first_rank():
         return [train(found, **options, seed=seed) for seed in seeds]

@@ -10,13 +10,14 @@ from typing import Any
 from simbridge.agents import checkpoint
 from simbridge.agents.policy import Policy
 from simbridge.api.games import GameLike
-from simbridge.api.matches import any_seed, minds_of
+from simbridge.api.matches import minds_of
 from simbridge.api.origins import given_game, stored_game
 from simbridge.api.players import Control, policy_of
 from simbridge.api.replaying import open_replayed_world
 from simbridge.api.subject import Subject, names_a_replay
 from simbridge.core.errors import RunError, UsageError
 from simbridge.core.protocols import Acting, BatchedEnv
+from simbridge.core.seeds import any_seed
 from simbridge.training.lineup import RANDOM, SCRIPT
 from simbridge.training.replays import Replay
 from simbridge.training.runs import BEST, EARLY, MIDDLE, Run

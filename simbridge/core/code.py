@@ -15,6 +15,7 @@ from typing import Any
 
 import platformdirs
 
+from simbridge.core import projects
 from simbridge.core.errors import UsageError, unknown
 
 _MADE_UP = "simbridge_file_"
@@ -28,9 +29,12 @@ def source_of(function: Any) -> str:
 
 
 def source_in(module: ModuleType, name: str) -> str:
-    if module.__package__ and module.__name__ != "__main__":
-        return f"{module.__name__}:{name}"
+    """Names code by its file, which a run can follow when its project moves, unless it is in an installed package."""
     file = Path(getattr(module, "__file__", None) or "").resolve()
+    if module.__package__ and module.__name__ != "__main__":
+        is_a_library = projects.is_installed(file) or module.__name__.startswith("simbridge.")
+        if is_a_library or projects.package_of(file)[1] != module.__name__:
+            return f"{module.__name__}:{name}"
     return f"{file}:{name}" if file.suffix == ".py" else ""
 
 
@@ -90,12 +94,15 @@ def _note_of(source: str) -> Path:
 def _import_file(file: Path, what: str) -> ModuleType:
     if not file.is_file():
         raise UsageError(f"There is no {what} file {file}.")
+    root, dotted_name = projects.package_of(file)
+    for folder in dict.fromkeys([file.parent, root]):
+        projects.prefer(folder, file)
     name = _MADE_UP + hashlib.sha256(bytes(file)).hexdigest()[:8]
     for module in sys.modules.get(name), sys.modules.get("__main__"), sys.modules.get(file.stem):
         if module and Path(getattr(module, "__file__", None) or "").resolve() == file:
             return module
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
+    if root != file.parent and file.stem.isidentifier() and _leads_to(dotted_name.partition(".")[0], root):
+        return importlib.import_module(dotted_name)
     # Under its own name where that leads to it, so that the files beside it, and worker processes, can import it.
     found = file.stem.isidentifier() and file.stem not in sys.modules and importlib.util.find_spec(file.stem)
     if found and Path(found.origin or "").resolve() == file:
@@ -109,3 +116,9 @@ def _import_file(file: Path, what: str) -> ModuleType:
         del sys.modules[name]
         raise
     return module
+
+
+def _leads_to(package: str, root: Path) -> bool:
+    """Says whether importing a package by its name gives the one in this folder."""
+    found = importlib.util.find_spec(package)
+    return bool(found and found.origin and Path(found.origin).resolve() == root / package / "__init__.py")

@@ -13,3 +13,8 @@ def seed_words(seed: int, purpose: str, count: int) -> list[int]:
         raise UsageError(f"A seed is a whole number from 0 to 2**63 - 1, not {seed!r}.")
     words: list[int] = np.random.SeedSequence([int(seed), *purpose.encode()]).generate_state(count).tolist()
     return words
+
+
+def any_seed(seed: int | None) -> int:
+    """Returns the seed or, if there is none, a new random one."""
+    return int(np.random.default_rng().integers(2**62)) if seed is None else seed

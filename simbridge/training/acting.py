@@ -9,12 +9,24 @@ from simbridge.training.evaluation import Outcomes
 
 _CLEAR, _BEYOND_DOUBT = 1.5, 2.5  # standard errors
 _WORTH_BEING_PREDICTABLE = 0.25  # standard deviations of an episode's return
-_FEWEST_OF_AN_OPENING = 4
+_OPPOSED = -0.2  # the correlation of two brains' returns
+_FEWEST_OF_AN_OPENING, _FEWEST_FOR_CERTAINTY = 4, 8
 
 
 def sampling_scores_more(greedy: Outcomes, sampled: Outcomes) -> bool:
     """Says whether sampling did clearly better on the same seeds, as it does where greedy play gets stuck in a loop."""
     return _is_clear(-_gains(greedy, sampled))
+
+
+def meets_rivals(sampled: Outcomes) -> bool:
+    """Says whether a brain has other sides, or whether the other brains tend to gain when it loses."""
+    own, others = (returns - returns.mean() for returns in (sampled.returns, sampled.others_returns))
+    return sampled.port.side_count > 1 or bool((own * others).mean() < _OPPOSED * own.std() * others.std())
+
+
+def greedy_is_beaten(greedy: Outcomes, sampled: Outcomes) -> bool:
+    """Says whether greedy play lost to its own sampled self beyond doubt, which shows that the game calls for a mix."""
+    return _is_clear(-_gains(greedy, sampled), _BEYOND_DOUBT) and len(greedy.returns) >= _FEWEST_FOR_CERTAINTY
 
 
 def greedy_is_safe(greedy: Outcomes, sampled: Outcomes) -> bool:
@@ -39,9 +51,9 @@ def _gains(greedy: Outcomes, sampled: Outcomes) -> Doubles:
     return greedy.returns[:count] - sampled.returns[:count]
 
 
-def _is_clear(gains: Doubles) -> bool:
+def _is_clear(gains: Doubles, errors: float = _CLEAR) -> bool:
     error = gains.std(ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
-    return bool(gains.mean() > _CLEAR * error)
+    return bool(gains.mean() > errors * error)
 
 
 def _an_opening_punishes(greedy: Outcomes, sampled: Outcomes, seating: int) -> bool:

@@ -29,32 +29,40 @@ class BestBrains:
         self.scores: dict[str, State] = {}
         """For each brain: the `returns` of its best, the run's `steps` then, its limit `most_steps`, and `was_cut`."""
 
-    def consider(self, brain: str, outcomes: Outcomes, steps: int, most_steps: float, replay: Replay) -> None:
-        """Saves the brain as it is now, if it did at least as well as its best."""
+    def consider(
+        self, brain: str, outcomes: Outcomes, steps: int, most_steps: float, replay: Replay, is_stale: bool
+    ) -> None:
+        """Saves the brain as it is now, if it did at least as well as its best. A stale score is measured anew."""
         if best := self.scores.get(brain):
             if steps < best["steps"]:  # a resumed run is going over old ground
                 return
             returns, was_cut = best["returns"], best["was_cut"] or outcomes.hit_a_limit
-            if was_cut and most_steps != best["most_steps"] and (policy := self._policy(brain)):
-                returns = replay(policy, len(outcomes.returns), most_steps).returns
+            if (is_stale or (was_cut and most_steps != best["most_steps"])) and (policy := self._policy(brain)):
+                again = replay(policy, len(outcomes.returns), most_steps)
+                returns = again.returns
+                best.update(_score(again, best["steps"], most_steps))
+                self.save()
             count = min(len(returns), len(outcomes.returns))
             if outcomes.returns[:count].mean() < returns[:count].mean():
                 return
         self._note(brain, outcomes, steps, most_steps)
-        self._run.save_named(BEST, brain, self._agents[brain])
+        self._run.save_named(BEST, brain, self._agents[brain].save)
 
-    def take_up(self, brain: str, most_steps: float, replay: Replay | None) -> bool:
-        """Learns what a resumed run's best brain scores under today's rules, and says whether that has changed.
+    def let_it_sample(self, brain: str) -> bool:
+        """Has a greedy best brain sample, once greedy play has proved exploitable. Returns whether it was greedy."""
+        if not (policy := self._policy(brain)) or policy.acting == "sampled":
+            return False
+        stored = checkpoint.read(self._run.named_file(BEST, brain))
+        stored["policy"]["acting"] = "sampled"
+        self._run.save_named(BEST, brain, lambda file: checkpoint.write(file, stored))
+        return True
 
-        With no `replay`, the stored score stands.
-        """
+    def take_up(self, brain: str, most_steps: float, replay: Replay) -> bool:
+        """Learns what a resumed run's best brain scores under today's rules, and says whether that has changed."""
         stored: State = {}
         with suppress(RunError):
             stored = checkpoint.read(self._file).get(brain, {})
         if not (policy := self._policy(brain)):
-            return False
-        if replay is None:
-            self.scores |= {brain: stored} if stored else {}
             return False
         most_steps = stored.get("most_steps", most_steps)
         outcomes = replay(policy, len(stored.get("returns", ())), most_steps)

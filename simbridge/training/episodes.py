@@ -40,6 +40,8 @@ class Round:
         self._totals = {other: EpisodeTotals(len(other.actions)) for other in self._env.brains.values()}
         self._running = self._by_world(self._totals[port].table)
         self._at_the_end = np.zeros_like(self._running)
+        self.others_returns = np.zeros(self._env.num_envs)
+        """What the other brains earned together in each world."""
         self._playing = np.ones(self._env.num_envs, np.bool_)
         self._metrics: dict[str, Doubles] = {}
         self.steps = 0
@@ -82,8 +84,9 @@ class Round:
 
     def columns(self) -> dict[str, Doubles]:
         """Returns each figure's value in each world. Episodes that are still under way count as they stand."""
-        self._totals[self._port].end_lives()
-        self._at_the_end[self._playing] = self._running[self._playing]
+        for totals in self._totals.values():
+            totals.end_lives()
+        self._note_totals(self._playing)
         is_own = self._by_world(self._own[:, None])
         own, others = ((self._at_the_end * chosen).sum(axis=1) for chosen in (is_own, ~is_own))
         lives, won = np.maximum(own[:, EPISODES], 1), own[:, WINS] > 0
@@ -95,9 +98,15 @@ class Round:
     def _by_world(self, table: np.ndarray) -> np.ndarray:
         return table.reshape(self._env.num_envs, -1, table.shape[-1])
 
+    def _note_totals(self, worlds: Indices | Flags) -> None:
+        self._at_the_end[worlds] = self._running[worlds]
+        others = (self._by_world(totals.table) for port, totals in self._totals.items() if port is not self._port)
+        self.others_returns[worlds] = sum(table[worlds, :, RETURN].sum(axis=1) for table in others)
+
     def _finish(self) -> None:
         if len(finished := (self._playing & self._env.ended).nonzero()[0]):
-            self._at_the_end[finished], self._playing[finished] = self._running[finished], False
+            self._note_totals(finished)
+            self._playing[finished] = False
             for name, values in self._env.metrics.items():
                 self._metrics.setdefault(name, np.full(self._env.num_envs, np.nan))[finished] = values[finished]
 

@@ -40,6 +40,7 @@ class Outcomes:
     columns: dict[str, Doubles]
     seatings: Indices
     openings: Indices
+    others_returns: Doubles
     steps: int
     distinct: Indices | None
     """If the episodes were only copies of a few, one of each."""
@@ -123,11 +124,12 @@ class Evaluator:
         columns = {name: np.concatenate([table.get(name, unknown) for table in tables])[:episodes] for name in names}
         seatings = np.concatenate([one.seatings for one in rounds])[:episodes]
         openings = np.concatenate([one.openings for one in rounds])[:episodes]
+        others_returns = np.concatenate([one.others_returns for one in rounds])[:episodes]
         distinct = None
         if may_repeat:
             starts, checksums = _courses(rounds)
             distinct = distinct_episodes(starts[:episodes], checksums[:episodes], columns["mean_return"])
-        return Outcomes(port, columns, seatings, openings, steps, distinct, rounds[0].hit_a_limit)
+        return Outcomes(port, columns, seatings, openings, others_returns, steps, distinct, rounds[0].hit_a_limit)
 
     def _seat(self, brain: str, player: Actor | None, rival: Rival) -> tuple[list[Driver], Indices]:
         """Returns the drivers of all the slots that are not scripted, and the rows of the player that is scored."""

@@ -4,12 +4,12 @@ import functools
 import math
 import time
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from simbridge.agents.policy import Policy
 from simbridge.core.protocols import Acting, Actor, BatchedEnv
 from simbridge.core.state import State
-from simbridge.training.acting import greedy_is_safe, sampling_scores_more
+from simbridge.training.acting import greedy_is_beaten, greedy_is_safe, meets_rivals, sampling_scores_more
 from simbridge.training.best import BestBrains
 from simbridge.training.config import TrainConfig
 from simbridge.training.episodes import Limits
@@ -50,6 +50,8 @@ class PeriodicEvaluation:
         self.best = BestBrains(run, agents)
         self.steps_spent = 0
         self._next_duel = 0.0
+        self._must_mix: list[str] = []
+        """The brains whose greedy play has been beaten. Self-play goes in circles, so later duels may not show it."""
         self._matches = _most_matches(evaluator.env, agents)
 
     def is_affordable(self, steps: int) -> bool:
@@ -69,51 +71,69 @@ class PeriodicEvaluation:
         results = {name: self._try_out(name, matches, holds_duels) for name in self._agents}
         if interrupter.should_stop:
             return {}
-        for name, (acting, outcomes) in results.items():
+        for name, (outcomes, acting, is_exploitable, is_beaten) in results.items():
             if acting:
                 self._agents[name].policy.acting = acting
+            if is_beaten:
+                self._must_mix.append(name)
+            replay = functools.partial(matches.replay, name)
+            is_stale = (is_exploitable and self.best.let_it_sample(name)) or self._meets_learners(name)
             if not (matches.ran_out_of_time and name in self.best.scores):
-                self.best.consider(name, outcomes, steps, most, functools.partial(matches.replay, name))
+                self.best.consider(name, outcomes, steps, most, replay, is_stale)
         self.steps_spent += matches.steps
         if holds_duels:
             self._next_duel = steps + _BETWEEN_DUELS * self._run.config.planned_steps
-        return {name: outcomes.figures() for name, (_, outcomes) in results.items()}
+        return {name: verdict.outcomes.figures() for name, verdict in results.items()}
 
-    def take_up_best(self, steps: int, is_another_game: bool) -> bool:
+    def take_up_best(self, steps: int) -> bool:
         """Scores a resumed run's best brains again. Returns whether that shows that the rules have changed."""
         matches = _Matches(self._evaluator, self._agents, Limits(), math.inf, self._matches)
         most, changes = _MOST_FOR_ONE * self._budget(steps) / self._matches, []
         for name in self._agents:
-            others = (self._evaluator.env.brains[other] for other in self._agents if other != name)
-            meets_learners = not all(port.has_script for port in others)  # who have moved on since
-            replay = functools.partial(matches.replay, name) if is_another_game or not meets_learners else None
-            changes.append(self.best.take_up(name, most, replay) and not meets_learners)
+            has_changed = self.best.take_up(name, most, functools.partial(matches.replay, name))
+            changes.append(has_changed and not self._meets_learners(name))
         self.best.save()
         return any(changes)
 
     def state(self) -> State:
-        return {"steps_spent": self.steps_spent, "next_duel": self._next_duel}
+        return {"steps_spent": self.steps_spent, "next_duel": self._next_duel, "must_mix": self._must_mix}
 
     def restore(self, state: State) -> None:
-        self.steps_spent, self._next_duel = state["steps_spent"], state["next_duel"]
+        self.steps_spent, self._next_duel, self._must_mix = state["steps_spent"], state["next_duel"], state["must_mix"]
+
+    def _meets_learners(self, brain: str) -> bool:
+        """Says whether a brain is scored beside others that go on learning, so that its old scores say little."""
+        return not all(self._evaluator.env.brains[other].has_script for other in self._agents if other != brain)
 
     def _budget(self, steps: int) -> float:
         config = self._run.config
         return config.eval.share * (max(config.steps, steps) or config.planned_steps) or math.inf
 
-    def _try_out(self, brain: str, matches: "_Matches", holds_duels: bool) -> tuple[Acting | None, Outcomes]:
-        """Returns the way of acting that plays better, if it was tried, and the brain's outcomes when it acts so."""
+    def _try_out(self, brain: str, matches: "_Matches", holds_duels: bool) -> "_Verdict":
         policy = _policy_of(self._agents[brain])
         # A policy that explores by acting at random now and then has learnt no mixed strategy.
-        has_rivals = policy and not policy.epsilon and _has_rivals(self._evaluator.env, brain, self._agents)
-        if not policy or (has_rivals and not holds_duels):
-            return None, matches.score(brain, None)
+        may_mix = policy and not policy.epsilon and _may_have_rivals(self._evaluator.env, brain, self._agents)
+        if not policy or brain in self._must_mix or (may_mix and not holds_duels):
+            return _Verdict(matches.score(brain, None))
         greedy, sampled = matches.score(brain, "greedy"), matches.score(brain, "sampled")
-        samples = sampling_scores_more(greedy, sampled)
-        if has_rivals and not samples:
+        is_exploitable = is_beaten = False
+        if may_mix:
             episodes = _EPISODES_OF_A_DUEL if self._run.config.eval.share else 0
-            samples = not greedy_is_safe(*(matches.duel(brain, way, episodes) for way in ("greedy", "sampled")))
-        return ("sampled", sampled) if samples else ("greedy", greedy)
+            duels = matches.duel(brain, "greedy", episodes), matches.duel(brain, "sampled", episodes)
+            if meets_rivals(duels[1]):
+                is_beaten = greedy_is_beaten(*duels)
+                is_exploitable = is_beaten or not greedy_is_safe(*duels)
+        if is_exploitable or sampling_scores_more(greedy, sampled):
+            return _Verdict(sampled, "sampled", is_exploitable, is_beaten)
+        return _Verdict(greedy, "greedy")
+
+
+class _Verdict(NamedTuple):
+    outcomes: Outcomes
+    acting: Acting | None = None
+    """The way of acting that played better and had those outcomes, if both were tried."""
+    is_exploitable: bool = False
+    is_beaten: bool = False
 
 
 class _Matches:
@@ -171,10 +191,10 @@ def _policy_of(agent: object) -> Policy | None:
     return policy if isinstance(policy, Policy) else None
 
 
-def _has_rivals(env: BatchedEnv, brain: str, learners: Collection[str]) -> bool:
+def _may_have_rivals(env: BatchedEnv, brain: str, learners: Collection[str]) -> bool:
     return env.brains[brain].side_count > 1 or len(learners) > 1
 
 
 def _most_matches(env: BatchedEnv, learners: Collection[str]) -> int:
-    """Each brain plays greedily and sampled, twice if it has rivals, and its best may have to be scored again."""
-    return sum(5 if _has_rivals(env, brain, learners) else 3 for brain in learners)
+    """Each brain plays greedily and sampled, twice if it may have rivals, and its best may have to be scored again."""
+    return sum(5 if _may_have_rivals(env, brain, learners) else 3 for brain in learners)

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,7 @@ class Run:
     """Its brains are those of its latest whole checkpoint, unless the path names another, as RUN/best does."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = _named_in_full(Path(path))
         self.folder = _home_of(self.path)
         self.metrics_file = self.folder / "metrics.jsonl"
         self._lock: Any = None
@@ -90,7 +90,7 @@ class Run:
 
     @staticmethod
     def is_at(path: str | os.PathLike[str]) -> bool:
-        return os.path.isfile(_home_of(Path(path)) / "run.json")  # noqa: PTH113, since Path's raises for some names
+        return os.path.isfile(_home_of(_named_in_full(Path(path))) / "run.json")  # noqa: PTH113, since Path's raises for some names
 
     @classmethod
     def create(
@@ -155,11 +155,11 @@ class Run:
                 shutil.rmtree(partial, ignore_errors=True)
             self._tidy()
 
-    def save_named(self, name: str, brain: str, agent: LearningAgent) -> None:
-        """Saves a brain into best/, early/ or middle/."""
+    def save_named(self, name: str, brain: str, save: Callable[[Path], object]) -> None:
+        """Has `save` write a brain's file in best/, early/ or middle/."""
         with _writing(self.folder / name):
             (self.folder / name).mkdir(exist_ok=True)
-            agent.save(self.folder / name / f"{brain}{_WAITING}")
+            save(self.folder / name / f"{brain}{_WAITING}")
             self._tidy()
 
     def named_file(self, name: str, brain: str) -> Path:
@@ -275,6 +275,12 @@ def new_folder(name: str) -> Path:
             continue
         return folder
     raise AssertionError
+
+
+def _named_in_full(path: Path) -> Path:
+    """Resolves `.` or a link that leads to a checkpoint, whose run is found by its place."""
+    is_a_short_cut = os.path.islink(path) or path.name in ("", "..")  # noqa: PTH114
+    return path.resolve() if is_a_short_cut and not (path / "run.json").exists() else path
 
 
 def _home_of(path: Path) -> Path:

@@ -143,6 +143,9 @@ class TrainingSession:
                 self._keep_up()
             self._record_the_end()
             seconds = self.seconds
+            for name, agent in () if stop.should_stop else self.agents.items():
+                if getattr(agent, "updates", None) == 0:
+                    log.warning("The run ended before %s learnt anything. Give it more steps or seconds.", name)
         result = TrainResult(self.run.folder, self.steps, seconds, self.steps / seconds)
         practice.dismiss(result)
         if signals:
@@ -163,7 +166,7 @@ class TrainingSession:
             self.agents[name].require_fit(state, place)
         stored = progress.get("practice", {})
         if self._evaluation and place:
-            has_new_scores = self._evaluation.take_up_best(int(place.name), is_another_game)
+            has_new_scores = self._evaluation.take_up_best(int(place.name))
             is_another_game |= has_new_scores and bool(stored.get("worlds"))  # only such worlds are known to repeat
         if is_another_game:
             log.warning("The game's rules have changed, so the experience that was stored under the old is left out.")
@@ -259,6 +262,11 @@ class TrainingSession:
             began = time.perf_counter()
             if not (scores := self._evaluation(self.steps, is_last, self._deadline, self._interrupter)):
                 return  # it is still due when the run resumes
+            if is_last and any(figures.get("cut_short", 0) > 0.5 for figures in scores.values()):
+                log.warning(
+                    "The run was too short to evaluate whole episodes, so its best brain and its way of acting are "
+                    "rough guesses. `simbridge eval`, with and without `--acting sampled`, scores it in full."
+                )
             self._longest_evaluation = max(self._longest_evaluation, time.perf_counter() - began)
         if evaluating:
             self._evaluated_at = self.steps
@@ -290,7 +298,7 @@ class TrainingSession:
             del self._milestones[milestone]
             for name, agent in self.agents.items():
                 if not self.run.named_file(milestone, name).exists():
-                    self.run.save_named(milestone, name, agent)
+                    self.run.save_named(milestone, name, agent.save)
 
     def _save(self, mid_tick: bool = False) -> None:
         progress = None if self._practice is None else {

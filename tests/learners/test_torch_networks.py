@@ -162,9 +162,6 @@ def test_a_network_that_does_not_fit_is_refused(algorithm, network, message):
 
 
 NETWORK = """
-
-pytest.importorskip("torch")
-
 import torch
 from torch import nn
 

@@ -43,6 +43,10 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
 
 
 def write_game(file, bonus=1, source=GAME):
@@ -73,6 +77,20 @@ def test_a_copied_or_moved_project_uses_its_own_game(tmp_path):
     assert Replay("moved/match").game == f"{tmp_path / 'moved' / 'prizes.py'}:game"
     simbridge.resume("moved/runs/one", steps=1100, progress=False)
     assert Run("moved/runs/one").info.game == f"{tmp_path / 'moved' / 'prizes.py'}:game"
+
+
+@pytest.mark.parametrize("in_a_package", [False, True])
+def test_two_copies_in_one_process_each_use_their_own_modules(in_a_package, monkeypatch):
+    folder, dot = ("first/prize_games", ".") if in_a_package else ("first", "")
+    Path(folder).mkdir(parents=True)
+    for name, text in {"prize_table.py": "RATE = 1", **({"__init__.py": ""} if in_a_package else {})}.items():
+        Path(folder, name).write_text(text)
+    file = write_game(f"{folder}/lottery.py", "RATE", f"from {dot}prize_table import RATE" + GAME)
+    monkeypatch.syspath_prepend(Path("first").resolve())  # as `python -m` does in that folder
+    train("prize_games.lottery:game" if in_a_package else file, "first/run")
+    shutil.copytree("first", "second")
+    Path(folder.replace("first", "second"), "prize_table.py").write_text("RATE = 50")
+    assert [score(f"{copy}/run") for copy in ("first", "second", "first")] == [1, 50, 1]
 
 
 def test_someone_elses_project_is_not_trusted(monkeypatch, tmp_path):

@@ -63,6 +63,8 @@ def test_a_brain_that_would_loop_samples_everywhere_unless_told_otherwise():
         assert (result["acting"], result["win_rate"] > 0.98) == ("sampled", True)
     policy, greedy = simbridge.load_policy(run), simbridge.load_policy(run, acting="greedy")
     assert ({policy.act([0]) for _ in range(40)}, len({greedy.act([0]) for _ in range(40)})) == ({0, 1}, 1)
+    again = [simbridge.load_policy(run, seed=seed) for seed in (1, 1, None, None)]
+    assert len({tuple(one.act([0]) for _ in range(60)) for one in again}) == 3
     stuck = simbridge.evaluate(run, game=CORRIDOR, acting="greedy")
     assert (stuck["win_rate"], stuck["episodes"]) == (0, 1)
     with pytest.raises(UsageError, match="Did you mean 'sampled'"):
@@ -101,10 +103,25 @@ def test_two_brains_at_matching_pennies_both_sample():
     assert [simbridge.load_policy(run, name).acting for name in ("agent", "rival")] == ["sampled"] * 2
 
 
+def test_two_brains_that_share_their_luck_are_no_rivals():
+    class Helper(Kind, Brain):
+        choice: int
+
+    def see(me: Helper) -> float:
+        return 0.0
+
+    def share(agent: Agent, helper: Helper, rng: Rng):
+        agent.reward = helper.reward = agent.choice + helper.choice + rng.normal(0, 4)
+
+    plugins = [mind(), brain(Helper, sensor=see, actions={"choice": 2})]
+    run = train(game(share, spawn=[Agent(), Helper()], plugins=plugins, time_limit=1), **{"ppo.entropy_coef": 0.3})
+    assert [simbridge.load_policy(run, name).acting for name in ("agent", "helper")] == ["greedy"] * 2
+
+
 def test_a_favourite_that_gains_on_average_is_still_unsafe_if_one_reply_beats_it():
     def outcomes(own, rivals):
         returns = np.array([0.0, 1.0, -1.0])[(own - rivals) % 3]
-        return Outcomes(None, {"mean_return": returns}, np.zeros(len(own), int), rivals, 0, None, False)
+        return Outcomes(None, {"mean_return": returns}, np.zeros(len(own), int), rivals, -returns, 0, None, False)
 
     own, rivals = np.random.default_rng(0).choice(3, (2, 500), p=[0.5, 0.07, 0.43])
     rock = outcomes(0 * own, rivals)
