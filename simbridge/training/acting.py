@@ -8,7 +8,7 @@ from simbridge.core.arrays import Doubles
 from simbridge.training.evaluation import Outcomes
 
 _CLEAR, _BEYOND_DOUBT = 1.5, 2.5  # standard errors
-_WORTH_BEING_PREDICTABLE = 0.25  # standard deviations of an episode's return
+_WORTH_BEING_PREDICTABLE, _BADLY = 0.25, 0.5  # standard deviations of an episode's return
 _OPPOSED = -0.2  # the correlation of two brains' returns
 _FEWEST_OF_AN_OPENING, _FEWEST_FOR_CERTAINTY = 4, 8
 
@@ -38,10 +38,7 @@ def greedy_is_safe(greedy: Outcomes, sampled: Outcomes) -> bool:
     seatings = np.intersect1d(greedy.seatings, sampled.seatings).tolist()
     if any(_an_opening_punishes(greedy, sampled, seating) for seating in seatings):
         return False
-    is_unbeaten = all(
-        greedy.returns[greedy.seatings == seating].min() >= np.median(sampled.returns[sampled.seatings == seating])
-        for seating in seatings
-    )
+    is_unbeaten = all(_never_does_badly(greedy, sampled, seating) for seating in seatings)
     gains = _gains(greedy, sampled)
     return is_unbeaten or (_is_clear(gains) and gains.mean() > _WORTH_BEING_PREDICTABLE * sampled.returns.std())
 
@@ -54,6 +51,11 @@ def _gains(greedy: Outcomes, sampled: Outcomes) -> Doubles:
 def _is_clear(gains: Doubles, errors: float = _CLEAR) -> bool:
     error = gains.std(ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
     return bool(gains.mean() > errors * error)
+
+
+def _never_does_badly(greedy: Outcomes, sampled: Outcomes, seating: int) -> bool:
+    usual = sampled.returns[sampled.seatings == seating]
+    return bool(greedy.returns[greedy.seatings == seating].min() >= usual.mean() - _BADLY * usual.std())
 
 
 def _an_opening_punishes(greedy: Outcomes, sampled: Outcomes, seating: int) -> bool:
