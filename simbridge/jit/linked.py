@@ -12,7 +12,7 @@ import llvmlite.binding
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, lower_builtin, type_callable
 
 from simbridge.jit import reach
 from simbridge.jit.addresses import call_entry_point
@@ -95,6 +95,28 @@ ints_at = _InPython(
     lambda address: _ints_at(address), lambda address: ctypes.cast(address, ctypes.POINTER(ctypes.c_int32))
 )
 """Gives a pointer to 32-bit whole numbers, which can be indexed."""
+
+
+STACK_BLOCK_SIZE = 2**16
+
+stack_block = functools.partial(np.empty, STACK_BLOCK_SIZE, np.uint8)
+"""Gives an array of bytes that costs compiled code no allocation. It lasts only until its caller returns."""
+
+
+@type_callable(stack_block)
+def _type_stack_block(_: Any) -> Any:
+    return lambda: types.uint8[::1]
+
+
+@lower_builtin(stack_block)
+def _lower_stack_block(context: Any, builder: Any, signature: Any, _: Any) -> Any:
+    with builder.goto_entry_block():
+        data, one = builder.alloca(cgutils.int8_t, STACK_BLOCK_SIZE), cgutils.intp_t(1)
+    data.align = 64  # a line of the cache
+    block = context.make_array(signature.return_type)(context, builder)
+    data, shape = builder.bitcast(data, block.data.type), [cgutils.intp_t(STACK_BLOCK_SIZE)]
+    context.populate_array(block, data=data, shape=shape, strides=[one], itemsize=one, meminfo=None)
+    return block._getvalue()
 
 
 @intrinsic

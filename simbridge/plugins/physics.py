@@ -11,6 +11,7 @@ from simbridge.ecs.components import Component, Event, Kind, Resource
 from simbridge.ecs.fields import Array, array
 from simbridge.ecs.parameters import Events, Query
 from simbridge.ecs.schedule import Update
+from simbridge.jit.linked import STACK_BLOCK_SIZE, stack_block
 from simbridge.plugins.dynamics.space import Space, body_at, edge_at, header_of, kept_at, space_at
 from simbridge.plugins.dynamics.step import physics_step
 from simbridge.plugins.spatial import Shape, Velocity
@@ -130,7 +131,8 @@ def move_bodies(bodies: Query[Body], state: PhysicsState, contacts: Events[Conta
     count = massless = 0
     for body in bodies:
         count, massless = count + 1, massless + (not body.mass > 0)
-    block = np.empty(space_at(0, count, massless, contacts._capacity).end, np.uint8)
+    size = space_at(0, count, massless, contacts._capacity).end
+    block = stack_block() if size <= STACK_BLOCK_SIZE else np.empty(size, np.uint8)
     space = space_at(int(np.int64(block.ctypes.data)), count, massless, contacts._capacity)
     _load_state(state, space)
     _copy_in(bodies, state, space)

@@ -15,9 +15,11 @@ Bounds = tuple[float, float, float, float]
 
 
 def bounds_of_path(body: Any) -> Bounds:
-    cos, sin, margin = abs(body.axis_x), abs(body.axis_y), body.radius + body.slack
-    wide = margin + cos * body.half_width + sin * body.half_height
-    high = margin + sin * body.half_width + cos * body.half_height
+    wide = high = body.radius + body.slack
+    if not body.radius > 0:
+        cos, sin = abs(body.axis_x), abs(body.axis_y)
+        wide = wide + cos * body.half_width + sin * body.half_height
+        high = high + sin * body.half_width + cos * body.half_height
     x, y = body.x + body.move_x, body.y + body.move_y
     return min(body.x, x) - wide, min(body.y, y) - high, -max(body.x, x) - wide, -max(body.y, y) - high
 
