@@ -179,7 +179,9 @@ def _measure_errors(space: Space) -> tuple[float, float]:
     for place in range(header_of(space).edge_count):
         pair = edge_at(space, place)
         parting, sliding = relative_move(space, pair)
-        may_push = pair.push < pair.push_limit if pair.goal > parting else pair.push > 0
+        # This has no branch, since in a heap the processor would guess it wrongly half of the time.
+        is_short = pair.goal > parting
+        may_push = (is_short & (pair.push < pair.push_limit)) | ((not is_short) & (pair.push > 0))
         may_grip = -math.copysign(1.0, sliding) * pair.grip < pair.grip_limit * (1 - 1e-12)
         pair.push_error, pair.push_step = (pair.goal - parting) * may_push, pair.push_step * may_push
         pair.grip_error, pair.grip_step = -sliding * may_grip, pair.grip_step * may_grip
