@@ -131,21 +131,22 @@ def move_bodies(bodies: Query[Body], state: PhysicsState, contacts: Events[Conta
     count = massless = 0
     for body in bodies:
         count, massless = count + 1, massless + (not body.mass > 0)
-    size = space_at(0, count, massless, contacts._capacity).end
+    most_pairs = max(contacts._capacity, 8 * count)  # pairs that only touch need room too, but send no contact
+    size = space_at(0, count, massless, most_pairs).end
     block = stack_block() if size <= STACK_BLOCK_SIZE else np.empty(size, np.uint8)
-    space = space_at(int(np.int64(block.ctypes.data)), count, massless, contacts._capacity)
+    space = space_at(int(np.int64(block.ctypes.data)), count, massless, most_pairs)
     _load_state(state, space)
     _copy_in(bodies, state, space)
-    found = physics_step((space.boxes, count, massless, space.most_pairs))
+    found = physics_step((space.boxes, count, massless, most_pairs))
     _copy_out(bodies, space)
     _store_state(state, space)
-    for place in range(found):
+    for place in range(min(found, contacts._capacity)):
         pair = edge_at(space, place)
         first, second = _entity(bodies, space, pair["first"]), _entity(bodies, space, pair["second"])
         x, y = pair["normal_x"], pair["normal_y"]
         contacts.send(Contact(first=first, second=second, normal_x=x, normal_y=y, speed=pair["closing"]))
     block[0] = 0  # compiled code frees an array after its last use
-    if found < 0:
+    if not 0 <= found <= contacts._capacity:
         raise OverflowError("too many contacts in one tick: raise contacts_per_body in physics(...)")
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from simbridge import Body, Contact, Kind, SimbridgeError, Worlds, physics, wall, walls_around
 from simbridge.ecs.binding import event_counters
-from tiny import game
+from tiny import after, game
 
 UNITS = pytest.mark.parametrize("unit", [0.03, 32], ids=["small", "pixels"])
 
@@ -111,18 +111,19 @@ def test_a_stack_of_ten_comes_to_rest_without_sinking(unit, shape, top_mass):
     assert len(scene.contacts()) == 10
 
 
-@pytest.mark.parametrize("count", [12, 60])
-def test_neither_order_nor_a_mirror_changes_the_result(count):
+@pytest.mark.parametrize(("count", "pull", "bounce"), [(12, -0.01, 0.5), (60, -0.01, 0.5), (60, 0, 1)])
+def test_neither_order_nor_a_mirror_changes_the_result(count, pull, bounce):
     random, half = np.random.default_rng(count), math.sqrt(count)
     bodies = [
         (box, ball)[n % 2](*random.uniform(1 - half, half - 1, 2), 0.4, vx=random.normal(0, 0.1), friction=n % 3 / 4)
         for n in range(count)
     ]
+    bodies = [body | {"bounce": bounce} for body in bodies]
     bodies += map(fixed, [*walls_around(half, half, 0.1), wall(-half, 0, 0, -half)])
     order = random.permutation(len(bodies))
     mirrored = [body | {name: -body[name] for name in ("x", "vx", "axis_y") if name in body} for body in bodies]
     plain, shuffled, flipped = (
-        Scene(scene, (0, -0.01)).run(120).state() for scene in (bodies, [bodies[n] for n in order], mirrored)
+        Scene(scene, (0, pull)).run(120).state() for scene in (bodies, [bodies[n] for n in order], mirrored)
     )
     assert shuffled == pytest.approx(plain[order], abs=1e-6)
     assert flipped * [-1, 1, -1, 1] == pytest.approx(plain, abs=1e-6)
@@ -133,6 +134,27 @@ def test_a_ball_that_hits_two_at_once_goes_straight_on():
     assert (state[0, 0], state[0, 2]) == (0, 0)
     assert state[1].tolist() == (state[2] * [-1, 1, -1, 1]).tolist()
     assert state[:, 3].sum() == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize("gap", [0, 0.01])
+def test_a_blow_travels_along_a_row_of_billiard_balls(gap):
+    row = [ball(n * (1 + gap), 0, 0.5, bounce=1) for n in range(4)]
+    state = Scene([ball(-2, 0, 0.5, vx=0.3, bounce=1), *row]).run(10).state()
+    assert state[:, 2] == pytest.approx([0, 0, 0, 0, 0.3], abs=1e-5)
+
+
+def test_a_break_is_symmetric_and_keeps_its_energy():
+    rack = [ball(row * math.sqrt(0.75), n - row / 2, 0.5, bounce=1) for row in range(5) for n in range(row + 1)]
+    state = Scene([ball(-2, 0, 0.5, vx=0.9, bounce=1), *rack]).run(10).state()
+    assert (state[:, 2:] ** 2).sum() == pytest.approx(0.81, rel=0.01)
+    assert state[:, 2:].sum(axis=0) == pytest.approx([0.9, 0], abs=1e-5)
+    assert sorted(state[:, 3]) == pytest.approx(sorted(-state[:, 3]), abs=1e-6)
+
+
+def test_bodies_that_only_touch_need_no_room_for_contacts():
+    crates = [Thing(**box(n % 4, n // 4, 0.5)) for n in range(16)]
+    worlds = after(2, game(spawn=crates, plugins=[physics(contacts_per_body=1)]))
+    assert [(thing.x, thing.y) for thing in worlds[0].query(Thing)] == [(n % 4, n // 4) for n in range(16)]
 
 
 def test_a_fast_bullet_reports_all_that_it_passes_in_order(debug):

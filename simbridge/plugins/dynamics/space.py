@@ -47,7 +47,7 @@ PAIR = _record(
     "goal "  # the least by which the bodies must part
     "push push_limit push_error push_step "  # the impulse along the normal
     "grip grip_limit grip_error grip_step",  # the impulse along the surface
-    "first second next_of_first next_of_second state pressed is_warm",  # the first body always has a mass
+    "first second next_of_first next_of_second state pressed is_warm is_touching",  # the first body always has a mass
 )
 
 KEPT = _record("push grip", "first_id second_id next_kept")

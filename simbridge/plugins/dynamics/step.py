@@ -1,7 +1,9 @@
 """One tick: first how far each body can go along its path, and then the velocity with which it leaves its contacts."""
 
 import math
+from typing import Any
 
+from simbridge.jit.compile import not_inlined
 from simbridge.jit.linked import LinkedRoutine
 from simbridge.plugins.dynamics.broad_phase import bounds_of_path, fill_grid
 from simbridge.plugins.dynamics.narrow_phase import LAST_ROUND, SENSING, search
@@ -25,10 +27,14 @@ from simbridge.plugins.dynamics.space import (
     member_at,
     pair_at,
     space_at,
+    stands_still,
 )  # fmt: skip
 from simbridge.plugins.dynamics.warm_start import index_kept, keep
 
 _RESTING_TICKS = 2  # of gravity: a body that lands no faster than this does not bounce
+_SPRINGY = 0.8  # the bounce from which a blow travels through touching bodies, as in billiards
+_MOST_WAVES = 32
+_ANY_SPEED = -1e100  # the goal of a pair that is apart
 
 
 @LinkedRoutine
@@ -130,12 +136,8 @@ def _rebound(space: Space) -> None:
     for number in range(header_of(space).pair_count):
         pair = pair_at(space, number)
         first, second = body_at(space, pair.first), body_at(space, pair.second)
-        closing = (first.vx - second.vx) * pair.normal_x + (first.vy - second.vy) * pair.normal_y
-        pull = abs(header_of(space).gravity_x * pair.normal_x + header_of(space).gravity_y * pair.normal_y)
-        pair.closing = max(closing, 0.0)
-        pair.goal = closing * max(first.bounce, second.bounce) * (abs(closing) > _RESTING_TICKS * pull)
-        if pair.push <= 0 and pair.gap + relative_move(space, pair)[0] > first.slack + second.slack:
-            pair.goal = -1e100  # they are apart, and any velocities will do
+        pair.is_touching = pair.push > 0 or not pair.gap + relative_move(space, pair)[0] > first.slack + second.slack
+        pair.closing = max(_aim(space, pair), 0.0)
     header_of(space).visit += 1
     for number in range(header_of(space).pair_count):
         pair = pair_at(space, number)
@@ -144,18 +146,74 @@ def _rebound(space: Space) -> None:
             _rebound_island(space)
 
 
+def _aim(space: Space, pair: Any) -> float:
+    """Sets the speed at which a pair is to part, and returns that at which it is closing."""
+    first, second = body_at(space, pair.first), body_at(space, pair.second)
+    closing: float = (first.vx - second.vx) * pair.normal_x + (first.vy - second.vy) * pair.normal_y
+    pull = abs(header_of(space).gravity_x * pair.normal_x + header_of(space).gravity_y * pair.normal_y)
+    rebound = closing * max(first.bounce, second.bounce) * (abs(closing) > _RESTING_TICKS * pull)
+    pair.goal = rebound if pair.is_touching else _ANY_SPEED
+    return closing
+
+
 def _rebound_island(space: Space) -> None:
     """Solves for velocities in place of moves. Where no pair had a gap to close and none bounces, they are the same."""
-    is_steady = True
+    is_steady = not (header_of(space).edge_count > 1 and _is_springy(space) and _pass_on_blow(space))
     for place in range(header_of(space).edge_count):
         is_steady &= edge_at(space, place).goal == 0 and edge_at(space, place).gap == 0
     if not is_steady:
-        for place in range(header_of(space).member_count):
-            body = member_at(space, place)
-            body.move_x, body.move_y = body.vx, body.vy
+        _solve_velocities(space)
+    _take_velocities(space)
+
+
+def _is_springy(space: Space) -> bool:
+    """Whether the island's bodies are all bouncy, and neither gravity nor a moving platform presses them together."""
+    is_springy = header_of(space).gravity_x == 0 and header_of(space).gravity_y == 0
+    for place in range(header_of(space).edge_count):
+        first, second = body_at(space, edge_at(space, place).first), body_at(space, edge_at(space, place).second)
+        is_springy &= first.bounce >= _SPRINGY and (
+            second.bounce >= _SPRINGY if second.lightness else stands_still(second)
+        )
+    return bool(is_springy)
+
+
+@not_inlined
+def _pass_on_blow(space: Space) -> bool:
+    """Bounces only the pairs that are closing, then those that this makes close, and so on. Returns whether it did.
+
+    It leaves each pair with the goal for a last bounce of them all together.
+    """
+    for wave in range(_MOST_WAVES + 1):
+        closing_count = touching_count = 0
         for place in range(header_of(space).edge_count):
-            clear_impulses(edge_at(space, place))
-        solve(space)
+            pair = edge_at(space, place)
+            _aim(space, pair)
+            touching_count += pair.is_touching
+            closing_count += _is_closing(space, pair)
+        if closing_count == 0 or closing_count == touching_count or wave == _MOST_WAVES:
+            return wave > 0
+        for place in range(header_of(space).edge_count):
+            pair = edge_at(space, place)
+            pair.goal = pair.goal if _is_closing(space, pair) else _ANY_SPEED
+        _solve_velocities(space)
+        _take_velocities(space)
+    return True
+
+
+def _is_closing(space: Space, pair: Any) -> bool:
+    return bool(pair.goal > body_at(space, pair.first).slack + body_at(space, pair.second).slack)
+
+
+def _solve_velocities(space: Space) -> None:
+    for place in range(header_of(space).member_count):
+        body = member_at(space, place)
+        body.move_x, body.move_y = body.vx, body.vy
+    for place in range(header_of(space).edge_count):
+        clear_impulses(edge_at(space, place))
+    solve(space)
+
+
+def _take_velocities(space: Space) -> None:
     share = share_without_gain(space) if header_of(space).edge_count > 1 else 1.0
     for place in range(header_of(space).member_count):
         body = member_at(space, place)
