@@ -123,6 +123,8 @@ STATEMENTS = [
     "left = {small}\nwhile left > 0:\n    left -= 1\n    n = {int}",
     "items = [{int}, {int}]\nalias = items\nalias.append({int})\nitems[{small}] = {int}\nn = alias.pop({small})",
     "grid = np.arange(4.0)\ngrid[{small}] = {float}\ngrid[1:] += grid[:-1]\nv = float(grid[{small}])",
+    "heat = np.full(2, case.x, np.float32)\nheat *= case.y\nv = float(heat[0] / 3 - 0.1)\np = bool(heat[1] > 0.1)",
+    "board = np.arange(50, 53).astype(np.int8)\nn = int(((board * case.j + 7) // 3)[{small}])",
     "row = np.arange(5)\nrow[1:] = row[:-1]\nn = int(row[{small}:][{small}])",
     "try:\n    n = {int}\nexcept Exception:\n    n = -1",
 ]  # fmt: skip
