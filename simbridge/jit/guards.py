@@ -27,16 +27,18 @@ def check_unset_variables(function_ir: Any) -> None:
 
 
 def guard_builtins(function_ir: Any) -> None:
-    """Makes `float(x)` give 64 bits, where numba leaves a float32 as it is, and marks what `isinstance` is asked of."""
+    """Makes `float(x)` and `int(x)` give 64 bits, as numba does not, and marks what `isinstance` is asked of."""
     for block in function_ir.blocks.values():
         body = []
         for step in block.body:
             body.append(step)
             is_call = isinstance(step, ir.Assign) and getattr(step.value, "op", None) == "call"
             callee = ir_utils.guard(ir_utils.get_definition, function_ir, step.value.func) if is_call else None
-            if isinstance(callee, ir.Global) and callee.value is float:
+            if isinstance(callee, ir.Global) and (callee.value is float or callee.value is int):
                 result, step.target = step.target, block.scope.make_temp(step.loc)
-                body += call_steps(_as_float64, [step.target], block.scope, step.loc)
+                body += call_steps(
+                    as_float64 if callee.value is float else as_int64, [step.target], block.scope, step.loc
+                )
                 body[-1].target = result
             elif isinstance(callee, ir.Global) and callee.value is isinstance:
                 body[-1:-1] = call_steps(type_is_tested, step.value.args[:1], block.scope, step.loc)
@@ -83,8 +85,13 @@ def call_steps(function: Any, arguments: list[Any], scope: Any, location: Any) -
 
 
 @intrinsic
-def _as_float64(_: Any, number: Any) -> Any:
+def as_float64(_: Any, number: Any) -> Any:
     return types.float64(types.float64), lambda context, builder, signature, arguments: arguments[0]
+
+
+@intrinsic
+def as_int64(_: Any, number: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, arguments: arguments[0]
 
 
 @intrinsic(prefer_literal=True)

@@ -14,7 +14,7 @@ from numba.extending import register_jitable
 from numba.np.numpy_support import as_dtype
 
 from simbridge.jit.flow import Flow, operation_of
-from simbridge.jit.guards import call_steps
+from simbridge.jit.guards import as_float64, as_int64, call_steps
 
 
 def amend(function_ir: Any, typemap: Any) -> bool:
@@ -81,7 +81,7 @@ def _dtype(variable: Any, flow: Flow) -> Any:
 def _is_pythons(value: Any, flow: Flow) -> bool:
     if getattr(value, "op", None) == "call":
         callee = flow.callee(value)
-        return callee in (int, float, len) or getattr(callee, "__module__", None) == "math"
+        return callee in (as_int64, as_float64, len) or getattr(callee, "__module__", None) == "math"
     return type(flow.constant_in(value)) in (int, float, bool) or flow.field_behind(value) is not None
 
 

@@ -89,9 +89,10 @@ def test_narrow_arrays_and_large_bounds_work_as_in_python(debug):
             furthest = thing.half if step > 5 else furthest
         out[5], out[6], out[7] = sum(seen), nearest, furthest == -(10**18)
         out[8] = np.full(1, -1).astype(np.uint64)[0] % np.uint64(10)
+        out[9] = int(board[0]) * 1000 + (heat[0] * float(thing.two) > int(thing.half))
 
     out = after(1, game(calculate, spawn=[Thing()]), debug=debug)[0].single(Thing).out
-    assert list(out)[:9] == [1, 1, 1, -38, 16, 1, 0.5, 1, 5]
+    assert list(out) == [1, 1, 1, -38, 16, 1, 0.5, 1, 5, 100_001]
 
 
 def test_each_of_many_kinds_can_override_a_constant():
