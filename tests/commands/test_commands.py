@@ -8,7 +8,7 @@ from PIL import Image
 import simbridge
 
 MY_GAME = """
-from simbridge import *
+from simbridge import App, Brain, Kind, Update, brain
 
 class Dot(Kind, Brain):
     choice: int

@@ -11,7 +11,8 @@ TEMPLATE = """
 import math, random, time, json
 import numpy as np
 from dataclasses import dataclass
-from simbridge import *
+from simbridge import App, Array, Batch, Brain, Commands, Component, Episode, Event, Events, Kind, Query, Resource, Rng
+from simbridge import Update, With, Without, array
 
 class Position(Component):
     x: float

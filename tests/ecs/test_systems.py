@@ -291,7 +291,7 @@ def test_an_error_names_its_system_and_world_and_harms_no_other(system, cause, d
 def test_an_error_on_a_worker_thread_with_the_cache_cold_and_warm(python, tmp_path):
     (tmp_path / "fails.py").write_text("""
 import numpy as np, threading
-from simbridge import *
+from simbridge import Kind, TickError, Update, Worlds
 TABLE = np.zeros(3)
 class Rock(Kind):
     at: int
