@@ -31,7 +31,7 @@ def prefer(root: Path, file: Path) -> None:
         and (folder in _roots or (folder / relative).is_file())
     ]
     place = folders.index(others[0]) if others else len(folders)
-    if root not in folders[:place]:
+    if str(root) not in sys.path[:place]:  # in full, since a worker process may start in another folder
         sys.path.insert(place, str(root))
     _roots.add(root)
     for name, module in list(sys.modules.items()) if others else ():
