@@ -36,8 +36,8 @@ def figure(name, brain, against, target, player=None):
     return simbridge.evaluate(target, episodes=EPISODES, against=against, control=control)["brains"][brain][name]
 
 
-# The game, its brain, what is measured, against whom, and the threshold of a good brain. Snake's and Arena's are their
-# scripts' scores.
+# The game, its brain, what is measured, against whom, and the threshold of a good brain. Snake's and Arena's are near
+# their scripts' scores.
 MEASURES = [
     ("cartpole", "cart", "CartPole-v1", None, 475),
     ("pendulum", "pendulum", "Pendulum-v1", None, -200),
