@@ -29,7 +29,7 @@ COMPARED_TICKS, SECONDS_A_COMPARISON = 1000, 5.0
 MOST_FRAMES, SECONDS_OF_DRAWING = 1000, 2.0
 
 Extremes = Mapping[str, tuple[Any, Any]]
-"""By brain, the lowest and the highest value of each number of its observation."""
+"""Holds the lowest and the highest value of each number in each brain's observation."""
 Snapshots = Iterator[Mapping[str, Any]]
 """After each tick, what to compare, by name."""
 

@@ -47,7 +47,7 @@ class Mouse:
 
 
 Keys = Mapping[str, Mapping[Any, Any]]
-"""By action field, and then by a key's pygame name or constant, the value that the key gives."""
+"""Maps each action field to its keys, and each key's pygame name or constant to the value that it gives."""
 
 
 @dataclass(frozen=True)

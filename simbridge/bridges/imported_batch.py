@@ -32,7 +32,7 @@ class Traits:
 
 class ImportedBatch(PythonBatch):
     observation_spaces: Mapping[str, Any]
-    """By brain."""
+    """Each brain's observation space, as the environment declares it."""
 
     def checksum(self) -> int:
         """Replays of every format hold checksums of observations whose numbers are in the order of format 1."""

@@ -35,7 +35,7 @@ class Trial:
     traits: Mapping[str, Traits]
     seconds_a_tick: float = 0.0
     shared: "Trial | None" = None
-    """The same with one brain for all agents, if they are rivals that can share one."""
+    """A trial in which one brain plays for all the agents, if they are rivals that can share one."""
 
 
 def run_trial(make: MakeBatch) -> Trial:

@@ -204,7 +204,7 @@ class DebugRunner:
                 self._errors.setdefault(world, (stage, error))
 
     def _twin(self, value: Any, names: frozenset[str] = frozenset(), *, widen: bool = False) -> Any:
-        """The same code with the engine's `sin` and `cos` and with 64-bit tables, as compiled code has them."""
+        """Returns a copy that has the engine's `sin` and `cos` and 64-bit tables, as compiled code has them."""
         convert = functools.partial(self._twin, names=names, widen=widen)
         if type(value) in (list, tuple):
             items = type(value)(map(convert, value))
