@@ -121,7 +121,7 @@ class GameVectorEnv(VectorEnv[Any, Any, Any], _SeatEnv):
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """From one seed, each world gets a stream of its own. With a list, each starts as `GameEnv` would from its."""
+        """Starts new episodes. One seed gives each world a stream of its own, and a list gives each its own seed."""
         seeds: Any = seed
         own_seeds = list(seeds) if np.ndim(seeds) == 1 else []
         if not (seed is None or _is_whole(seed) or len(own_seeds) == self.num_envs):

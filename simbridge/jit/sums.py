@@ -18,7 +18,7 @@ def add_ints(items: Iterable[int], total: int) -> tuple[int, bool]:
 
 
 def add_floats(items: Iterable[float], total: float) -> tuple[float, bool]:
-    """From 3.12, Python makes up for rounding by Neumaier's method."""
+    """Adds up floats as this Python's `sum` does, which since 3.12 corrects for rounding by Neumaier's method."""
     lost = 0.0
     for item in items:
         before, total = total, total + item

@@ -14,7 +14,7 @@ from simbridge.core.state import State
 from simbridge.training.evaluation import Outcomes
 from simbridge.training.runs import BEST, Run
 
-Replay = Callable[[Policy, int, float], Outcomes]
+Rescore = Callable[[Policy, int, float], Outcomes]
 """Scores a policy again, on so many episodes, within so many steps."""
 
 log = logging.getLogger("simbridge.runs")
@@ -30,7 +30,7 @@ class BestBrains:
         """For each brain: the `returns` of its best, the run's `steps` then, its limit `most_steps`, and `was_cut`."""
 
     def consider(
-        self, brain: str, outcomes: Outcomes, steps: int, most_steps: float, replay: Replay, is_stale: bool
+        self, brain: str, outcomes: Outcomes, steps: int, most_steps: float, rescore: Rescore, is_stale: bool
     ) -> None:
         """Saves the brain as it is now, if it did at least as well as its best. A stale score is measured anew."""
         if best := self.scores.get(brain):
@@ -38,7 +38,7 @@ class BestBrains:
                 return
             returns, was_cut = best["returns"], best["was_cut"] or outcomes.hit_a_limit
             if (is_stale or (was_cut and most_steps != best["most_steps"])) and (policy := self._policy(brain)):
-                again = replay(policy, len(outcomes.returns), most_steps)
+                again = rescore(policy, len(outcomes.returns), most_steps)
                 returns = again.returns
                 best.update(_score(again, best["steps"], most_steps))
                 self.save()
@@ -57,7 +57,7 @@ class BestBrains:
         self._run.save_named(BEST, brain, lambda file: checkpoint.write(file, stored))
         return True
 
-    def take_up(self, brain: str, most_steps: float, replay: Replay) -> bool:
+    def take_up(self, brain: str, most_steps: float, rescore: Rescore) -> bool:
         """Learns what a resumed run's best brain scores under today's rules, and says whether that has changed."""
         stored: State = {}
         with suppress(RunError):
@@ -65,7 +65,7 @@ class BestBrains:
         if not (policy := self._policy(brain)):
             return False
         most_steps = stored.get("most_steps", most_steps)
-        outcomes = replay(policy, len(stored.get("returns", ())), most_steps)
+        outcomes = rescore(policy, len(stored.get("returns", ())), most_steps)
         self.scores[brain] = _score(outcomes, stored.get("steps", 0), most_steps)
         is_its_own = stored.get("own_steps") == checkpoint.read(self._run.named_file(BEST, brain))["total_steps"]
         self.scores[brain]["own_steps"] = stored.get("own_steps")

@@ -76,10 +76,10 @@ class PeriodicEvaluation:
                 self._agents[name].policy.acting = acting
             if is_beaten:
                 self._must_mix.append(name)
-            replay = functools.partial(matches.replay, name)
+            rescore = functools.partial(matches.rescore, name)
             is_stale = (is_exploitable and self.best.let_it_sample(name)) or self._meets_learners(name)
             if not (matches.ran_out_of_time and name in self.best.scores):
-                self.best.consider(name, outcomes, steps, most, replay, is_stale)
+                self.best.consider(name, outcomes, steps, most, rescore, is_stale)
         self.steps_spent += matches.steps
         if holds_duels:
             self._next_duel = steps + _BETWEEN_DUELS * self._run.config.planned_steps
@@ -90,7 +90,7 @@ class PeriodicEvaluation:
         matches = _Matches(self._evaluator, self._agents, Limits(), math.inf, self._matches)
         most, changes = _MOST_FOR_ONE * self._budget(steps) / self._matches, []
         for name in self._agents:
-            has_changed = self.best.take_up(name, most, functools.partial(matches.replay, name))
+            has_changed = self.best.take_up(name, most, functools.partial(matches.rescore, name))
             changes.append(has_changed and not self._meets_learners(name))
         self.best.save()
         return any(changes)
@@ -148,7 +148,7 @@ class _Matches:
         """Plays against scripts, other brains or random play, as `eval` does."""
         return self._play(brain, self._copy(brain, acting), self._usual_rival(), self._limits.steps, self._enough)
 
-    def replay(self, brain: str, policy: Policy, episodes: int, most_steps: float) -> Outcomes:
+    def rescore(self, brain: str, policy: Policy, episodes: int, most_steps: float) -> Outcomes:
         player = policy.frozen_copy()
         return self._play(brain, player, self._usual_rival(), most_steps, math.inf, episodes=episodes)
 

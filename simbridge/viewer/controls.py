@@ -44,7 +44,7 @@ class Controls:
     in_turns: bool
     """Whether the game waits for a move."""
     encode: Callable[[Mapping[str, Any]], Move]
-    """From values by the names of actions."""
+    """Turns a dict of values, keyed by the actions' names, into a move."""
     follow_mouse: Callable[[Mouse], Move] | None = None
     is_in_play: Callable[[], bool] = lambda: True
 
