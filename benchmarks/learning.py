@@ -10,8 +10,8 @@ import gymnasium
 import numpy as np
 
 import simbridge
-from simbridge.agents import checkpoint
-from simbridge.training.runs import Run
+from simbridge.core import checkpoint
+from simbridge.runs.folder import Run
 
 EPISODES = 1000
 SHIPPED = Path(__file__).resolve().parents[1] / "assets/brains"

@@ -16,7 +16,7 @@ from workloads import NO_EVALUATION, ppo_settings, rate, short
 
 import simbridge
 from simbridge import Body, Kind, Query, Reset, Rng
-from simbridge.api.registry import installed_games
+from simbridge.catalog.registry import installed_games
 
 SIZES = 16, 4096
 

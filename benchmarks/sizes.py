@@ -163,7 +163,7 @@ def threads(rounds):
 
 PEAK = """
 import re, simbridge
-from simbridge.agents.rollout import RolloutBuffer
+from simbridge.rl.rollout import RolloutBuffer
 
 simbridge.train("breakout", num_envs=65_536, steps=1, overrides={"ppo.n_steps": 16}, progress=False)
 # Not getrusage, whose peak starts from the parent's.

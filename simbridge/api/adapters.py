@@ -4,20 +4,20 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from simbridge.api.games import GameLike
-from simbridge.api.players import Control, refuse_unknown_brains
-from simbridge.api.subject import Subject
-from simbridge.brains.brain import brains_of
-from simbridge.brains.worlds import Worlds
-from simbridge.bridges.copying import Copyable
-from simbridge.bridges.one_seat import OneSeat
-from simbridge.bridges.to_gymnasium import GameEnv, GameVectorEnv
+from simbridge.bridges.outbound.copying import Copyable
+from simbridge.bridges.outbound.one_seat import OneSeat
+from simbridge.bridges.outbound.to_gymnasium import GameEnv, GameVectorEnv
+from simbridge.catalog.game_with_run import GameWithRun
+from simbridge.catalog.games import GameLike
 from simbridge.core.errors import GameError, UsageError, require_extra, unknown
-from simbridge.training.lineup import SCRIPT
+from simbridge.engine.brains.brain import brains_of
+from simbridge.engine.worlds import Worlds
+from simbridge.runs.players import Control, refuse_unknown_brains
+from simbridge.runtime.lineup import SCRIPT
 
 if TYPE_CHECKING:
-    from simbridge.bridges.to_pettingzoo import GameParallelEnv
-    from simbridge.bridges.to_sb3 import GameVecEnv
+    from simbridge.bridges.outbound.to_pettingzoo import GameParallelEnv
+    from simbridge.bridges.outbound.to_sb3 import GameVecEnv
 
 P = ParamSpec("P")
 C = TypeVar("C", bound=Copyable)
@@ -63,7 +63,7 @@ def vector_env(
 def sb3_vec_env(game: GameLike, num_envs: int = 1, **options: Any) -> "GameVecEnv":
     """The same, as a Stable-Baselines3 `VecEnv`."""
     require_extra("stable_baselines3", "sb3")
-    from simbridge.bridges.to_sb3 import GameVecEnv
+    from simbridge.bridges.outbound.to_sb3 import GameVecEnv
 
     return GameVecEnv(vector_env(game, num_envs, autoreset_mode="SameStep", **options))
 
@@ -78,9 +78,9 @@ def parallel_env(
 ) -> "GameParallelEnv":
     """Every seat of a game, as a PettingZoo `ParallelEnv`."""
     require_extra("pettingzoo")
-    from simbridge.bridges.to_pettingzoo import GameParallelEnv
+    from simbridge.bridges.outbound.to_pettingzoo import GameParallelEnv
 
-    app = Subject.named(game, overrides={"game": settings or {}}).app(drawing=bool(render_mode))
+    app = GameWithRun.named(game, overrides={"game": settings or {}}).app(drawing=bool(render_mode))
     if not brains_of(app):
         raise GameError(f"{app.title} has no brain to be an agent.")
     return GameParallelEnv(Worlds(app), render_mode, respawning)
@@ -94,7 +94,7 @@ def _one_seat(
     for name in others:
         options = "brain", "seat", "control", "settings", "threads", "render_mode"
         raise UsageError(unknown("option", name, options) + " The game's own go in settings={...}.")
-    subject = Subject.named(game, overrides={"game": settings or {}})
+    subject = GameWithRun.named(game, overrides={"game": settings or {}})
     app = subject.app(drawing=bool(render_mode))
     if not (brains := brains_of(app)):
         raise GameError(f"{app.title} has no brain to be an agent.")

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from simbridge.api.games import GameLike
-from simbridge.api.subject import Subject
+from simbridge.catalog.game_with_run import GameWithRun
+from simbridge.catalog.games import GameLike
 from simbridge.core.errors import UsageError
 from simbridge.core.protocols import ActMode, BatchedEnv
-from simbridge.training.actors import RandomActor
+from simbridge.runtime.actors import RandomActor
 
 _PREPARED_TICKS = 64
 
@@ -31,7 +31,7 @@ def bench(
     """
     if (steps is not None and steps < 1) or not seconds > 0:
         raise UsageError(f"bench needs steps and seconds above 0, not {steps if steps is not None else seconds}.")
-    subject = Subject.named(game, None, overrides)
+    subject = GameWithRun.named(game, None, overrides)
     count = (4096 if subject.game.is_compiled else 16) if num_envs is None else num_envs
     with subject.game.open(subject.settings, count, 0, threads=threads) as env:
         return _timed(env, steps, seconds)

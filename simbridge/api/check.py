@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from simbridge.api.games import GameLike
-from simbridge.api.subject import Subject
-from simbridge.brains.worlds import Worlds
-from simbridge.bridges.pictures import NoPictureError
+from simbridge.bridges.inbound.pictures import NoPictureError
+from simbridge.catalog.game_with_run import GameWithRun
+from simbridge.catalog.games import GameLike
 from simbridge.core.errors import SimbridgeError, TickError
 from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.core.returned import EnvError
-from simbridge.ecs.schedule import GameOver, Render, Title
-from simbridge.training.actors import RandomActor
-from simbridge.training.lineup import LEARN, lineups_in
+from simbridge.engine.ecs.schedule import GameOver, Render, Title
+from simbridge.engine.worlds import Worlds
+from simbridge.runtime.actors import RandomActor
+from simbridge.runtime.lineup import LEARN, lineups_in
 
 WORLDS, FEWEST_TICKS, MOST_TICKS = 128, 300, 50_000
 IMPORTED_WORLDS, SECONDS_AN_IMPORTED_SURVEY = 8, 20.0
@@ -46,7 +46,7 @@ def check(game: GameLike, *, overrides: Mapping[str, Any] | None = None) -> Find
     """Plays a game and draws it off screen. Even worlds play at random, and odd ones follow any scripts."""
     findings = Findings()
     try:
-        subject = Subject.named(game, None, overrides)
+        subject = GameWithRun.named(game, None, overrides)
         control = subject.game.outline(subject.settings).control
         learners = [name for name, own in control.items() if any(LEARN in lineup for lineup in lineups_in(own))]
         (_check_compiled if subject.game.is_compiled else _check_imported)(subject, learners, findings)
@@ -62,7 +62,7 @@ def check(game: GameLike, *, overrides: Mapping[str, Any] | None = None) -> Find
     return findings
 
 
-def _check_compiled(subject: Subject, learners: Collection[str], findings: Findings) -> None:
+def _check_compiled(subject: GameWithRun, learners: Collection[str], findings: Findings) -> None:
     _survey(Worlds(subject.app(), WORLDS), learners, findings)
     rerun = _compare(_cells(Worlds(subject.app(), 2)), _cells(Worlds(subject.app(), WORLDS)))
     advice = "Take all randomness from `rng: Rng`, and keep all state in fields."
@@ -75,7 +75,7 @@ def _check_compiled(subject: Subject, learners: Collection[str], findings: Findi
         _draw(Worlds(app, 1), findings)
 
 
-def _check_imported(subject: Subject, learners: Collection[str], findings: Findings) -> None:
+def _check_imported(subject: GameWithRun, learners: Collection[str], findings: Findings) -> None:
     with ExitStack() as closing:  # closing one copy may shut down what all share, so they close together
 
         def opened(count: int, drawing: bool = False) -> BatchedEnv:

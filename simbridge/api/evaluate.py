@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
-from simbridge.agents.policy import Policy
-from simbridge.api.games import GameLike
-from simbridge.api.players import refuse_unknown_brains
-from simbridge.api.subject import Subject
+from simbridge.catalog.game_with_run import GameWithRun
+from simbridge.catalog.games import GameLike
 from simbridge.core.errors import GameError
 from simbridge.core.protocols import Acting, Actor
 from simbridge.core.seeds import seed_words
-from simbridge.training.evaluation import Evaluator, checked_episodes, unseen_seed
-from simbridge.training.lineup import RANDOM, SCRIPT, player_name
-from simbridge.training.recorders import EvaluationProgress
+from simbridge.rl.policy import Policy
+from simbridge.runs.players import refuse_unknown_brains
+from simbridge.runs.recorders import EvaluationProgress
+from simbridge.runtime.evaluation import Evaluator, checked_episodes, unseen_seed
+from simbridge.runtime.lineup import RANDOM, SCRIPT, player_name
 
 log = logging.getLogger("simbridge.runs")
 
@@ -42,7 +42,7 @@ def evaluate(
     `against` plays the same episodes by itself, and its figures are under `against`.
     """
     episodes = checked_episodes(episodes)
-    subject, control = Subject.named(target, game, overrides, network, acting), control or {}
+    subject, control = GameWithRun.named(target, game, overrides, network, acting), control or {}
     _, rival_seed, own_seed = seed_words(seed, "evaluation", 3)
     with subject.game.open(
         subject.settings, min(episodes, subject.game.most_worlds), 0, threads=threads, debug=debug

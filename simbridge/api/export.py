@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from simbridge.agents.policy import Policy, checked_acting
-from simbridge.api.players import load_policy
-from simbridge.api.subject import Subject, names_a_folder
-from simbridge.bridges.to_torch import PolicyModule, write_onnx
+from simbridge.bridges.outbound.to_torch import PolicyModule, write_onnx
+from simbridge.catalog.game_with_run import GameWithRun, names_a_folder
 from simbridge.core.errors import UsageError
 from simbridge.core.files import require_writable
 from simbridge.core.protocols import Acting
+from simbridge.rl.policy import Policy, checked_acting
+from simbridge.runs.players import load_policy
 
 
 def export(
@@ -33,7 +33,7 @@ def load_module(
 
 def _policy(target: str | os.PathLike[str], brain: str | None, network: Any, acting: Acting | None) -> Policy:
     if not names_a_folder(target):
-        shipped = Subject.named(target).run
+        shipped = GameWithRun.named(target).run
         if shipped is None:
             raise UsageError(f"{target} ships no trained brain. Give a run folder.")
         target = shipped.path

@@ -7,8 +7,8 @@ import numpy as np
 
 from simbridge.core.arrays import Doubles
 from simbridge.core.state import leaves
-from simbridge.training.runs import Run
-from simbridge.training.statistics import margin_factor
+from simbridge.runs.folder import Run
+from simbridge.runtime.statistics import margin_factor
 
 
 def load_metrics(run: str | os.PathLike[str]) -> dict[str, Doubles]:

@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from simbridge.api.games import GameLike
-from simbridge.api.matches import minds_of, recording
-from simbridge.api.players import Control, refuse_unknown_brains
-from simbridge.api.subject import Subject
+from simbridge.catalog.game_with_run import GameWithRun
+from simbridge.catalog.games import GameLike
+from simbridge.catalog.matches import policies_of, recording
 from simbridge.core.errors import GameError, UsageError
 from simbridge.core.files import refuse_overwriting
 from simbridge.core.protocols import Acting, BatchedEnv
 from simbridge.core.seeds import any_seed
+from simbridge.runs.players import Control, refuse_unknown_brains
 from simbridge.viewer.controls import controls_for
 from simbridge.viewer.match import Match
 from simbridge.viewer.person import Person
@@ -44,7 +44,7 @@ def play(
     """
     if out is not None and not learn:
         raise UsageError("--out is the run that --learn trains. To save a replay, use --record.")
-    subject, seed = Subject.named(target, game, overrides, acting=acting), any_seed(seed)
+    subject, seed = GameWithRun.named(target, game, overrides, acting=acting), any_seed(seed)
     with ExitStack() as closing:
         env = closing.enter_context(subject.game.open(subject.settings, 1, seed, debug=debug, drawing=True))
         require_display("play")
@@ -54,7 +54,7 @@ def play(
             refuse_overwriting(Path(record))
         learner = None
         if learn:
-            from simbridge.api.learning_behind import LearningBehind
+            from simbridge.training.background import LearningBehind
 
             learner = closing.enter_context(LearningBehind(subject, env, seed, out))
         match = Match(env, subject.drivers(env, control or {}, seed, policies=learner.policies if learner else {}))
@@ -63,7 +63,7 @@ def play(
         if learner:
             PlayWindow(match, learner.policies, seats, learner.curve, learner.take_news).run()
         else:
-            PlayWindow(match, minds_of(subject, env), seats).run()
+            PlayWindow(match, policies_of(subject, env), seats).run()
     return learner.folder if learner else None
 
 
@@ -73,7 +73,7 @@ def open_match(
     acting: Acting | None = None,
 ) -> Match:  # fmt: skip
     """One world for a pygame loop of your own, with people seated as by `play`. With `players=0`, nobody is."""
-    subject, seed = Subject.named(target, game, overrides, acting=acting), any_seed(seed)
+    subject, seed = GameWithRun.named(target, game, overrides, acting=acting), any_seed(seed)
     env = subject.game.open(subject.settings, 1, seed, drawing=True)
     match = Match(env, subject.drivers(env, control or {}, seed))
     refuse_unknown_brains([brain] if brain else [], env)

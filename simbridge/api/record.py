@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from simbridge.api.games import GameLike
-from simbridge.api.players import Control
-from simbridge.api.subject import Subject
+from simbridge.catalog.game_with_run import GameWithRun
+from simbridge.catalog.games import GameLike
 from simbridge.core.errors import UsageError
 from simbridge.core.files import refuse_overwriting
 from simbridge.core.protocols import Acting
 from simbridge.core.seeds import any_seed
-from simbridge.training.loop import AgentEnvLoop
-from simbridge.training.replays import Recording
+from simbridge.loops.loop import AgentEnvLoop
+from simbridge.runs.players import Control
+from simbridge.runtime.replays import Recording
 
 MAX_SECONDS = 10 * 3600
 
@@ -27,7 +27,7 @@ def record(
     if not 0 < seconds <= MAX_SECONDS:
         raise UsageError(f"A replay lasts up to {MAX_SECONDS:,} seconds, not {seconds:g}.")
     refuse_overwriting(file := Path(out))
-    subject, seed = Subject.named(target, game, overrides, acting=acting), any_seed(seed)
+    subject, seed = GameWithRun.named(target, game, overrides, acting=acting), any_seed(seed)
     with subject.game.open(subject.settings, 1, seed, drawing=not subject.game.is_compiled) as env:
         loop = AgentEnvLoop(env, subject.drivers(env, control or {}, seed))
         recording = Recording(env, subject.game.source, subject.game.all_settings(subject.settings), seed)

@@ -18,7 +18,7 @@ from simbridge.core.errors import SimbridgeError, UsageError, require_extra
 from simbridge.core.files import require_writable, write_atomically
 from simbridge.core.state import leaves
 from simbridge.core.text import printable
-from simbridge.training.config import as_table
+from simbridge.runs.config import as_table
 
 _COLOURS = "#2a7de1", "#e8772e", "#1f9e6e", "#c24fa6", "#8a6fdf", "#b59a12", "#d6454f", "#4b9aa8"
 _CLIP_SECONDS, _CLIP_WIDTH = 8, 420

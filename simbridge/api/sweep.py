@@ -13,15 +13,15 @@ from typing import Any
 
 import tomli_w
 
-from simbridge.api.games import GameLike, find_game
-from simbridge.api.settings import ConfigLike, layer_of, resolve
 from simbridge.api.train import train
+from simbridge.catalog.games import GameLike, find_game
+from simbridge.catalog.settings import ConfigLike, layer_of, resolve
 from simbridge.core.errors import NonFiniteError, UsageError, require_extra
 from simbridge.core.files import refuse_overwriting, write_atomically
 from simbridge.core.state import leaves
-from simbridge.training.config import BrainConfig
-from simbridge.training.layers import merged, nested
-from simbridge.training.runs import Run
+from simbridge.runs.config import BrainConfig
+from simbridge.runs.folder import Run
+from simbridge.runs.settings_dicts import merged, nested
 
 _FEWEST_TRIALS, _EVALUATIONS = 20, 5
 _RATE, _GAMMA, _HIDDEN = (1e-4, 1e-2), [0.9, 0.95, 0.98, 0.99, 0.995], ["32 32", "64 64", "128 64", "128 128"]

@@ -9,21 +9,21 @@ from typing import Any
 
 import msgspec
 
-from simbridge.api.games import GameLike, find_game
-from simbridge.api.origins import given_game, remember, settings_that_remain, stored_game
-from simbridge.api.players import Control
-from simbridge.api.settings import ConfigLike, network_layer, resolve
-from simbridge.api.trainer import Trainer, join_ranks
+from simbridge.catalog.games import GameLike, find_game
+from simbridge.catalog.settings import ConfigLike, network_layer, resolve
+from simbridge.catalog.trust import given_game, remember, settings_that_remain, stored_game
 from simbridge.core.errors import UsageError
 from simbridge.core.launch import is_first_rank, take_beginning
-from simbridge.networks.config import NetworkLike, network_config, require_trusted
-from simbridge.training.config import BrainConfig, TrainConfig, convert
+from simbridge.loops.loop import Interrupter
+from simbridge.nn.config import NetworkLike, network_config, require_trusted
+from simbridge.runs.config import BrainConfig, TrainConfig, convert
+from simbridge.runs.folder import Run, new_folder, refuse_used
+from simbridge.runs.players import Control
+from simbridge.runs.recorders import Recorder
+from simbridge.runtime.lineup import lineups_in
 from simbridge.training.jobs import THIS_JOB
-from simbridge.training.lineup import lineups_in
-from simbridge.training.loop import Interrupter
-from simbridge.training.recorders import Recorder
-from simbridge.training.runs import Run, new_folder, refuse_used
 from simbridge.training.session import TrainingSession, TrainResult
+from simbridge.training.trainer import Trainer, join_ranks
 
 PathLike = str | os.PathLike[str]
 MAX_SEEDS = 1000
@@ -75,7 +75,7 @@ def train(
     with ExitStack() as closing:
         trainer = Trainer(found, resolved, closing, ranks, debug)
         if imitate:
-            from simbridge.api.imitate import clone_players
+            from simbridge.catalog.demonstrations import clone_players
 
             clone_players(found, trainer, [imitate] if isinstance(imitate, str | os.PathLike) else imitate)
         remember(found)

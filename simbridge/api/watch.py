@@ -7,20 +7,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from simbridge.agents import checkpoint
-from simbridge.agents.policy import Policy
-from simbridge.api.games import GameLike
-from simbridge.api.matches import minds_of
-from simbridge.api.origins import given_game, stored_game
-from simbridge.api.players import Control, policy_of
-from simbridge.api.replaying import open_replayed_world
-from simbridge.api.subject import Subject, names_a_replay
+from simbridge.catalog.game_with_run import GameWithRun, names_a_replay
+from simbridge.catalog.games import GameLike
+from simbridge.catalog.matches import policies_of
+from simbridge.catalog.replaying import open_replayed_world
+from simbridge.catalog.trust import given_game, stored_game
+from simbridge.core import checkpoint
 from simbridge.core.errors import RunError, UsageError
 from simbridge.core.protocols import Acting, BatchedEnv
 from simbridge.core.seeds import any_seed
-from simbridge.training.lineup import RANDOM, SCRIPT
-from simbridge.training.replays import Replay
-from simbridge.training.runs import BEST, EARLY, MIDDLE, Run
+from simbridge.rl.policy import Policy
+from simbridge.runs.folder import BEST, EARLY, MIDDLE, Run
+from simbridge.runs.players import Control, policy_of
+from simbridge.runtime.lineup import RANDOM, SCRIPT
+from simbridge.runtime.replays import Replay
 from simbridge.viewer import video
 from simbridge.viewer.match import Match
 from simbridge.viewer.screen import require_display
@@ -63,9 +63,9 @@ def watch(
         raise UsageError("--progress chooses the worlds and their players itself, so it takes no --grid or --control.")
     if replay:
         found = stored_game(replay.file, replay.game) if game is None else given_game(game)
-        subject, seed = Subject(found.with_brains(dict(replay.about.actions)), None, {}), replay.about.seed
+        subject, seed = GameWithRun(found.with_brains(dict(replay.about.actions)), None, {}), replay.about.seed
     else:
-        subject, seed = Subject.named(target, game, overrides, acting=acting), any_seed(seed)
+        subject, seed = GameWithRun.named(target, game, overrides, acting=acting), any_seed(seed)
         _wait_for_a_checkpoint(subject.run)
     stages = _stages(subject) if progress else {}
     with (
@@ -81,7 +81,7 @@ def watch(
         if out is None:
             require_display("watch")
             news = following_checkpoints(subject, match) if subject.run_was_named and not (stages or control) else str
-            WatchWindow(match, minds_of(subject, env), Timeline(match, tape, seed), news).run()
+            WatchWindow(match, policies_of(subject, env), Timeline(match, tape, seed), news).run()
         elif tape is None:
             video.record(Path(out), match, match, _USUAL_SECONDS if seconds is None else seconds, width)
         else:
@@ -101,7 +101,7 @@ def _wait_for_a_checkpoint(run: Run | None) -> None:
         time.sleep(0.1)
 
 
-def _stages(subject: Subject) -> dict[str, Path]:
+def _stages(subject: GameWithRun) -> dict[str, Path]:
     """By their labels."""
     if not subject.run:
         raise UsageError("--progress needs a run, or a game that ships one.")
@@ -116,7 +116,7 @@ def _stages(subject: Subject) -> dict[str, Path]:
     return stages
 
 
-def _lineups(subject: Subject, env: BatchedEnv, stages: Mapping[str, Path]) -> Control:
+def _lineups(subject: GameWithRun, env: BatchedEnv, stages: Mapping[str, Path]) -> Control:
     assert subject.run
     rivals = {
         name: [SCRIPT if port.has_script else RANDOM] * (port.side_count > 1) for name, port in env.brains.items()
@@ -128,7 +128,7 @@ def _lineups(subject: Subject, env: BatchedEnv, stages: Mapping[str, Path]) -> C
     }
 
 
-def following_checkpoints(subject: Subject, match: Match) -> Callable[[], str]:
+def following_checkpoints(subject: GameWithRun, match: Match) -> Callable[[], str]:
     """Once a second it looks for a newer checkpoint, and hands that to the players."""
     run, shown, looked_at = subject.run, "", 0.0
     assert run

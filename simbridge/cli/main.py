@@ -30,7 +30,7 @@ app = typer.Typer(
 @app.command("list")
 def list_games() -> None:
     """List the installed games."""
-    from simbridge.api.registry import installed_games
+    from simbridge.catalog.registry import installed_games
 
     for name, entry in installed_games().items():
         summary = (inspect.getdoc(entry.load()) or "").partition("\n")[0]

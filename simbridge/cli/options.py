@@ -62,7 +62,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and n
 
 
 def settings(assignments: list[str] | None) -> dict[str, Any]:
-    from simbridge.training.layers import parse_assignments
+    from simbridge.runs.settings_dicts import parse_assignments
 
     return parse_assignments(assignments or [])
 

@@ -12,7 +12,7 @@ from simbridge.core.errors import UsageError
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Indices = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+Bools = NDArray[np.bool_]
 
 CACHE_LINE = 64
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simbridge.core.arrays import Flags, Floats
+from simbridge.core.arrays import Bools, Floats
 from simbridge.core.errors import UsageError
 
 
@@ -36,8 +36,8 @@ class TimeStep(NamedTuple):
     is_first: bool = False
     """Whether the slot's episode starts here."""
     slot: int = 0
-    mask: Flags | None = None
-    next_mask: Flags | None = None
+    mask: Bools | None = None
+    next_mask: Bools | None = None
     brain: str = ""
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simbridge.core.arrays import Flags, Floats
+from simbridge.core.arrays import Bools, Floats
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.mappers import ActionMapper, EncodedActionMapper
 from simbridge.core.returned import MisfitError, as_numbers, described
@@ -150,7 +150,7 @@ def mapper_for(spec: ActionSpec) -> ActionMapper:
     return FormMapper(spec.form) if spec.form else EncodedActionMapper(spec)
 
 
-def flat_mask(mask: Any) -> Flags:
+def flat_mask(mask: Any) -> Bools:
     """From one array, or from one for each branch."""
     if isinstance(mask, Mapping):
         mask = [mask[key] for key in sorted(mask)]

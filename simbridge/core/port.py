@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from simbridge.core.arrays import Flags, Floats, Indices, aligned_zeros
+from simbridge.core.arrays import Bools, Floats, Indices, aligned_zeros
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import UsageError
 from simbridge.core.experience import Experiences
@@ -42,25 +42,25 @@ class BrainPort:
         """Whether every slot decides, and is closed, at every tick."""
         slots, spec = num_envs * self.per_world, action_mapper.spec
 
-        self.deciding: Flags = np.full(slots, steady)
+        self.deciding: Bools = np.full(slots, steady)
         """The slots whose actions the next step reads."""
         self.observations: Floats = aligned_zeros((slots, encoder.size), np.float32)
-        self.masks: Flags | None = np.ones((slots, spec.choices), np.bool_) if masked else None
+        self.masks: Bools | None = np.ones((slots, spec.choices), np.bool_) if masked else None
         self.actions: Floats = aligned_zeros((slots, spec.width), np.float32)
-        self.scripted: Flags = np.zeros(slots, np.bool_)
+        self.scripted: Bools = np.zeros(slots, np.bool_)
         """Set by the caller where the game's own script is to decide. The step then writes `actions` there."""
 
-        self.closed: Flags = np.full(slots, steady)
+        self.closed: Bools = np.full(slots, steady)
         """The slots whose open decision the latest step closed. The arrays below hold what came of it, or of a life
         that ended before it could decide. Elsewhere they are zero.
         """
         self.rewards: Floats = aligned_zeros((slots,), np.float32)
-        self.terminated: Flags = np.zeros(slots, np.bool_)
-        self.truncated: Flags = np.zeros(slots, np.bool_)
-        self.won: Flags = np.zeros(slots, np.bool_)
+        self.terminated: Bools = np.zeros(slots, np.bool_)
+        self.truncated: Bools = np.zeros(slots, np.bool_)
+        self.won: Bools = np.zeros(slots, np.bool_)
         self.final_observations: Floats = aligned_zeros((slots, encoder.size), np.float32)
         """Where an episode has just ended, its last observation. `observations` already starts the next one."""
-        self.final_masks: Flags | None = None if self.masks is None else self.masks.copy()
+        self.final_masks: Bools | None = None if self.masks is None else self.masks.copy()
         """Where an episode has just timed out, what its last observation would have allowed."""
 
     def take_actions(self, actions: ArrayLike) -> None:

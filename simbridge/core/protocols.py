@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 from numpy.typing import ArrayLike, NDArray
 
-from simbridge.core.arrays import Doubles, Flags, Floats
+from simbridge.core.arrays import Bools, Doubles, Floats
 from simbridge.core.errors import UsageError, named_brain
 from simbridge.core.experience import Experience, Experiences
 from simbridge.core.port import BrainPort
@@ -72,7 +72,7 @@ class LearningAgent(Actor, Protocol):
     def load(self, path: str | Path) -> None: ...
 
 
-class Team(Protocol):
+class ProcessGroup(Protocol):
     """Processes that train one agent together."""
 
     rank: int
@@ -91,7 +91,7 @@ class BatchedEnv(ABC):
 
     num_envs: int
     brains: Mapping[str, BrainPort]
-    ended: Flags
+    ended: Bools
     """The worlds whose episode ended at the latest step."""
     metrics: Mapping[str, Doubles]
     """The game's own metrics, for each world's latest finished episode."""
@@ -125,7 +125,7 @@ class BatchedEnv(ABC):
         slots = port.closed.nonzero()[0]
         return port.experiences(slots, slots)
 
-    def bound_step(self) -> Callable[[], None]:
+    def bound_step(self) -> Callable[[], object]:
         """`step`, if it can be had as a task that machine code calls."""
         return self.step
 

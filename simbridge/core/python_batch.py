@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simbridge.core.arrays import Doubles, Flags
+from simbridge.core.arrays import Bools, Doubles
 from simbridge.core.global_random import GlobalRandom
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import Actions, BatchedEnv
@@ -59,7 +59,7 @@ class LateMaskError(EnvError):
         self.port = port
 
 
-def write_mask(port: BrainPort, masks: Flags | None, row: int, mask: Any) -> None:
+def write_mask(port: BrainPort, masks: Bools | None, row: int, mask: Any) -> None:
     """Writes one row of the port's masks or final masks. Without a mask, every choice is allowed."""
     if masks is None:
         if mask is not None and port.action_mapper.spec.branches:

@@ -23,7 +23,7 @@ _CONTEXT = registry.cpu_target.target_context
 
 
 @dataclass(frozen=True)
-class Flags:
+class CompileOptions:
     strict: bool
     """Python's own arithmetic and checks: bounds and division by zero raise, and nothing is reordered."""
 
@@ -35,8 +35,8 @@ class Flags:
         return {"error_model": "numpy", "fastmath": fastmath, "_nrt": False, "no_cfunc_wrapper": True}
 
 
-GAME = Flags(strict=True)
-LEARNER = Flags(strict=False)
+GAME = CompileOptions(strict=True)
+LEARNER = CompileOptions(strict=False)
 
 _helpers: dict[tuple[str, str, int], Any] = {}
 _entry_points: dict[str, Any] = {}
@@ -51,7 +51,7 @@ class Inlinable(NamedTuple):
     return_type: Any
 
 
-def inlinable(function: Callable[..., Any], flags: Flags, argument_types: tuple[Any, ...]) -> Inlinable:
+def inlinable(function: Callable[..., Any], flags: CompileOptions, argument_types: tuple[Any, ...]) -> Inlinable:
     """Compiles `function` by itself, so that an edit to its neighbours finds it in the cache."""
     key = reach.fingerprint(function, flags.strict, str(argument_types), "inlinable")
     if stored := cache.load(key):
@@ -79,7 +79,7 @@ def _plain(numba_type: Any) -> Any:
 def entry_point(
     name: str,
     key: str,
-    flags: Flags,
+    flags: CompileOptions,
     argument_types: tuple[Any, ...],
     build: Callable[[], Any],
     rewrite: Callable[[str], str] | None = None,
@@ -116,7 +116,7 @@ def address_of(entry: Any) -> int:
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
-class Kernel(reach.Twofold, Generic[P, R]):
+class Kernel(reach.CompiledStandIn, Generic[P, R]):
     """Decorates an allocation-free numeric function, which `call` then runs as machine code.
 
     The first call fixes the argument types and later calls skip numba's dispatch, which would cost more than a small
@@ -145,7 +145,7 @@ class Kernel(reach.Twofold, Generic[P, R]):
         return self.compiled_for(*args)(*args, **kwargs)
 
 
-class Method(reach.Twofold, Generic[P, R]):
+class Method(reach.CompiledStandIn, Generic[P, R]):
     """Decorates a function for compiled code. In Python, its first argument's method of that name runs instead."""
 
     def __init__(self, function: Callable[P, R]) -> None:
@@ -162,7 +162,7 @@ def not_inlined(function: Callable[P, R]) -> Callable[P, R]:
     return function
 
 
-def helper(function: Any, flags: Flags) -> Any:
+def helper(function: Any, flags: CompileOptions) -> Any:
     """The compiled twin of `function`, for other compiled code to call."""
     key = reach.fingerprint(function, flags.strict)
     # The place counts here, though not on disk, so that an error points at the right lines.
@@ -186,12 +186,14 @@ def _blank_copy(function: Any, key: str) -> FunctionType:
     return copy
 
 
-def _fill(copy: FunctionType, function: Any, flags: Flags) -> None:
+def _fill(copy: FunctionType, function: Any, flags: CompileOptions) -> None:
     widen = flags.strict and not sites.is_engine(function.__code__)
     reach.fill(copy, function, functools.partial(_convert, flags=flags, widen=widen, modules={}))
 
 
-def _convert(value: Any, names: frozenset[str], flags: Flags, widen: bool, modules: dict[int, ModuleType]) -> Any:
+def _convert(
+    value: Any, names: frozenset[str], flags: CompileOptions, widen: bool, modules: dict[int, ModuleType]
+) -> Any:
     """What compiled code sees in place of a global or a closure cell."""
     # The engine's own trigonometry needs arithmetic that is not reordered.
     if function := reach.as_helper(trig.in_place_of(value) if flags.strict else value):

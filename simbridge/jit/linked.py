@@ -16,15 +16,15 @@ from numba.extending import intrinsic, lower_builtin, type_callable
 
 from simbridge.jit import reach
 from simbridge.jit.addresses import call_entry_point
-from simbridge.jit.compile import Flags, address_of, entry_point
+from simbridge.jit.compile import CompileOptions, address_of, entry_point
 
 
-class _InOrder(Flags):
+class _InOrder(CompileOptions):
     def options(self) -> dict[str, object]:
         return {**super().options(), "fastmath": False}
 
 
-class LinkedRoutine(reach.Twofold):
+class LinkedRoutine(reach.CompiledStandIn):
     """Decorates such a routine. Python and compiled code both call it with its arguments in one tuple."""
 
     def __init__(self, routine: Callable[..., int]) -> None:
@@ -75,7 +75,7 @@ def _cast_address(result: Any, *others: Any) -> Any:
     return result(types.int64, *others), emit
 
 
-class _InPython(reach.Twofold):
+class _InPython(reach.CompiledStandIn):
     """A compiled function, with another that does the same when Python calls it."""
 
     def __init__(self, compiled: Callable[..., Any], uncompiled: Callable[..., Any]) -> None:

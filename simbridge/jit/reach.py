@@ -29,7 +29,7 @@ _LIBRARIES = sys.stdlib_module_names | {"numpy", "numba", "llvmlite"}
 _LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())  # From Python 3.15, `lazy import` leaves one in the globals.
 
 
-class Twofold:
+class CompiledStandIn:
     """Something that Python calls, and in whose place compiled code calls `function`."""
 
     function: Any
@@ -93,7 +93,7 @@ def as_helper(value: object) -> FunctionType | None:
     """The plain Python function to compile along with its caller, if `value` is one."""
     if isinstance(value, type) and hasattr(value, "__compiled_as__"):
         value = value.__compiled_as__()
-    if isinstance(value, Twofold):
+    if isinstance(value, CompiledStandIn):
         value = value.function
     if is_jitted(value):
         value = inspect.unwrap(value)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Runs many small kernels in a row, and round after round, without going back to Python between them."""
+"""Runs a list of small tasks over and over, without returning to Python between those that are machine code."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +9,11 @@ from simbridge.core.arrays import Indices
 from simbridge.jit.addresses import MOST_WORDS, call_at, checked, code_of, on_stack, store_at
 from simbridge.jit.compile import Kernel
 
-Step = Callable[[], object]
+Task = Callable[[], object]
+"""A task is one piece of a tick: any function without arguments, or a `NativeTask`."""
+
+RETRY = object()
+"""A status handler returns this to have its task run again, as after it has replaced a buffer by a larger one."""
 
 
 class TaskKernel:
@@ -26,68 +30,97 @@ class TaskKernel:
             store_at(place, arguments)
             return code  # type: ignore[no-any-return]
 
-        self.function, self._kernel = function, Kernel(run_or_keep, function.__name__)
+        self.function, self.kernel = function, Kernel(run_or_keep, function.__name__)
 
     def call(self, *arguments: Any) -> int:
-        return self._kernel.call(0, arguments)
+        """Runs the kernel once as machine code, and returns its status."""
+        return self.kernel.call(0, arguments)
 
-    def bind(self, arguments: tuple[Any, ...], otherwise: Callable[[int], object]) -> "Task":
-        """`otherwise` gets any status but 0. The task goes on using these very arrays."""
-        return Task(self._kernel, arguments, otherwise)
+    def task(
+        self, arguments: Callable[[], tuple[Any, ...]], on_status: Callable[[int], object] = lambda status: None,
+        native: bool = True,
+    ) -> Task:  # fmt: skip
+        """Returns a task that runs the kernel on `arguments()`, and gives any status but 0 to `on_status`.
+
+        With `native=False` Python runs the kernel's function, which it must when an argument is a torch network.
+        """
+        task = NativeTask(self, arguments, on_status)
+        return task if native else lambda: task.run_with(self.function)
 
 
-class Task:
-    """A kernel with its arguments."""
+class NativeTask:
+    """A kernel with its arguments, which a `TaskList` can run from machine code."""
 
-    def __init__(self, kernel: Kernel[Any, int], arguments: Any, otherwise: Callable[[int], object]) -> None:
-        self._kernel, self._kept, self.otherwise = kernel, np.empty(MOST_WORDS, np.int64), otherwise
-        self.rebind(arguments)
-
-    def rebind(self, arguments: Any) -> None:
-        """Replaces the arguments with others of the same types. Routines that hold the task use them from now on."""
-        place = self._kept.ctypes.data
-        self.addresses, self._arguments = (self._kernel.call(place, arguments), place), arguments
+    def __init__(
+        self, kernel: TaskKernel, arguments: Callable[[], tuple[Any, ...]], on_status: Callable[[int], object]
+    ) -> None:
+        self._kernel, self._arguments, self.on_status = kernel, arguments, on_status
 
     def __call__(self) -> None:
-        Routine([self]).run(1)
+        self.run_with(self._kernel.call)
+
+    def run_with(self, run: Callable[..., int]) -> None:
+        """Runs the task once from Python, through the compiled kernel or the uncompiled function."""
+        while (status := run(*self._arguments())) and self.on_status(status) is RETRY:
+            pass
+
+    def store_arguments(self, place: Indices) -> tuple[int, Any]:
+        """Writes the arguments to `place`. Returns the code's address, and the arguments, to be kept alive."""
+        arguments = self._arguments()
+        return self._kernel.kernel.call(place.ctypes.data, arguments), arguments
 
 
-class Routine:
-    """Calls its steps in order. From one `Task` to the next it stays in machine code."""
+class TaskList:
+    """Calls its tasks in order, and stays in machine code from one `NativeTask` to the next.
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self._steps = steps
-        self._tasks = np.array([step.addresses if isinstance(step, Task) else (0, 0) for step in steps], np.int64)
-        self._status = np.zeros(1, np.int64)
+    It reads the native tasks' arguments when it is made, after a `RETRY`, and when `rebind` is called.
+    """
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.tasks = tasks
         self.latest = 0
-        """The last step that Python ran, for telling whose an error is."""
+        """The position of the last task in which Python had a part, which tells whose an error is."""
+        self._addresses = np.zeros((len(tasks), 2), np.int64)
+        self._stored = np.empty((len(tasks), MOST_WORDS), np.int64)
+        self._kept_alive: dict[int, Any] = {}
+        self._status = np.zeros(1, np.int64)
+        self.rebind()
 
-    def run(self, most_rounds: int) -> int:
-        """Returns the number of rounds. One in which Python had a part is the last."""
-        steps, count = self._steps, len(self._steps)
-        place, end = 0, most_rounds * count
+    def rebind(self) -> None:
+        """Reads every native task's arguments again. Call it when an array that one of them uses has been replaced."""
+        for number, task in enumerate(self.tasks):
+            if isinstance(task, NativeTask):
+                code, self._kept_alive[number] = task.store_arguments(self._stored[number])
+                self._addresses[number] = code, self._stored[number].ctypes.data
+
+    def run(self, most_times: int) -> int:
+        """Goes through the list, and returns how many times it did. A time in which Python had a part is the last."""
+        tasks, count = self.tasks, len(self.tasks)
+        place, end = 0, most_times * count
         while place < end:
-            step = steps[place % count]
-            if isinstance(step, Task):
-                if (place := _run_tasks.call(self._tasks, place, end, self._status)) == end:
+            task = tasks[place % count]
+            if isinstance(task, NativeTask):
+                if (place := _run_tasks.call(self._addresses, place, end, self._status)) == end:
                     break
-                step = steps[place % count]
+                task = tasks[place % count]
             self.latest = place % count
-            end, place = place - self.latest + count, place + 1
-            if isinstance(step, Task):
-                step.otherwise(self._status.item())
-            else:
-                step()
+            end = place - self.latest + count
+            if not isinstance(task, NativeTask):
+                task()
+            elif task.on_status(self._status.item()) is RETRY:
+                self.rebind()
+                continue
+            place += 1
         return end // count
 
 
 @Kernel
-def _run_tasks(tasks: Indices, place: int, end: int, status: Indices) -> int:
-    """Returns the place of the first step that needs Python."""
-    step = place % len(tasks)
-    while place < end and tasks[step, 0]:
-        status[0] = checked(call_at(tasks[step, 0], tasks[step, 1], 0))
+def _run_tasks(addresses: Indices, place: int, end: int, status: Indices) -> int:
+    """Runs native tasks from `place` on, and returns the place of the first task that needs Python."""
+    task = place % len(addresses)
+    while place < end and addresses[task, 0]:
+        status[0] = checked(call_at(addresses[task, 0], addresses[task, 1], 0))
         if status[0]:
             break
-        place, step = place + 1, step + 1 if step + 1 < len(tasks) else 0
+        place, task = place + 1, task + 1 if task + 1 < len(addresses) else 0
     return place

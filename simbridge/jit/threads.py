@@ -16,7 +16,7 @@ from simbridge.jit import atomics
 from simbridge.jit.addresses import FAULT, call_at, checked, code_of, on_stack
 from simbridge.jit.compile import Kernel, not_inlined
 from simbridge.jit.quota import cpu_quota
-from simbridge.jit.reach import Twofold
+from simbridge.jit.reach import CompiledStandIn
 
 MAX_THREADS = 1024
 
@@ -45,7 +45,7 @@ def share_of(count: int, part: int, parts: int, multiple: int = 1) -> tuple[int,
 
 
 @functools.cache
-def crew_for(parts: int) -> Indices:
+def workers_for(parts: int) -> Indices:
     """The mailboxes of the threads that will help the caller with this many parts."""
     with _hiring:
         for mailbox in _mailboxes[: parts - 1]:
@@ -57,7 +57,7 @@ def crew_for(parts: int) -> Indices:
     return _mailboxes[: parts - 1]
 
 
-class Shared(Twofold):
+class Shared(CompiledStandIn):
     """Decorates `work(part, parts, *arguments)`. Compiled code calls it as `work(crew, arguments)`.
 
     Each thread of the crew then gets a part, and the caller gets the first. The result is the OR of theirs.
@@ -133,7 +133,7 @@ def _forget_the_crew() -> None:
     global _hiring
     _hiring = threading.Lock()
     _mailboxes.fill(0)
-    crew_for.cache_clear()
+    workers_for.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simbridge.agents import checkpoint
+from simbridge.core import checkpoint
 from simbridge.core.arrays import Floats
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import UsageError

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from simbridge.core.arrays import Doubles
-from simbridge.training.evaluation import Outcomes
+from simbridge.runtime.evaluation import Outcomes
 
 _CLEAR, _BEYOND_DOUBT = 1.5, 2.5  # standard errors
 _WORTH_BEING_PREDICTABLE, _BADLY = 0.25, 0.5  # standard deviations of an episode's return

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from simbridge.agents import checkpoint
-from simbridge.agents.policy import Policy
+from simbridge.core import checkpoint
 from simbridge.core.errors import RunError
 from simbridge.core.state import State
-from simbridge.training.evaluation import Outcomes
-from simbridge.training.runs import BEST, Run
+from simbridge.rl.policy import Policy
+from simbridge.runs.folder import BEST, Run
+from simbridge.runtime.evaluation import Outcomes
 
 Rescore = Callable[[Policy, int, float], Outcomes]
 """Scores a policy again, on so many episodes, within so many steps."""

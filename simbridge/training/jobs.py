@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from simbridge.core.errors import RunError
-from simbridge.training.runs import Run
+from simbridge.runs.folder import Run
 
 
 class Job:

@@ -6,17 +6,17 @@ import time
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from simbridge.agents.policy import Policy
 from simbridge.core.protocols import Acting, Actor, BatchedEnv
 from simbridge.core.state import State
+from simbridge.loops.loop import Interrupter
+from simbridge.rl.policy import Policy
+from simbridge.runs.config import TrainConfig
+from simbridge.runs.folder import Run
+from simbridge.runtime.episodes import Limits
+from simbridge.runtime.evaluation import Evaluator, Figures, Outcomes
+from simbridge.runtime.lineup import LEARN
 from simbridge.training.acting import greedy_is_beaten, greedy_is_safe, meets_rivals, sampling_scores_more
 from simbridge.training.best import BestBrains
-from simbridge.training.config import TrainConfig
-from simbridge.training.episodes import Limits
-from simbridge.training.evaluation import Evaluator, Figures, Outcomes
-from simbridge.training.lineup import LEARN
-from simbridge.training.loop import Interrupter
-from simbridge.training.runs import Run
 
 # These are shares of the budget.
 _AIMED_AT = 0.06  # by each evaluation but the last

@@ -5,14 +5,14 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from simbridge.agents.rollout import RolloutBuffer
 from simbridge.core.seeds import seed_words
 from simbridge.core.state import State
-from simbridge.jit.tasks import Step
+from simbridge.jit.tasks import Task
+from simbridge.loops.loop import MOST_IDLE_TICKS, AgentEnvLoop, Interrupter, nobody_decides
+from simbridge.rl.rollout import RolloutBuffer
+from simbridge.runtime.statistics import EpisodeTotals, MetricTotals
 from simbridge.training.curriculum import Curriculum
-from simbridge.training.loop import MOST_IDLE_TICKS, AgentEnvLoop, Interrupter, nobody_decides
 from simbridge.training.self_play import OpponentPool
-from simbridge.training.statistics import EpisodeTotals, MetricTotals
 
 _FEW_IDLE_TICKS, _IDLE_SECONDS = 4000, 5.0
 _SECONDS_AWAY = 0.002  # from Python, which alone hears signals and looks at the clock
@@ -49,9 +49,9 @@ class Practice:
                 break
         self._idle_since = steps, idle_ticks
 
-    def _after_each_tick(self) -> list[Step]:
+    def _after_each_tick(self) -> list[Task]:
         env = self.loop.env
-        steps: list[Step] = [self.totals[name].adding_ticks(own.port, own.rows) for name, own in self._learning.items()]
+        steps: list[Task] = [self.totals[name].adding_ticks(own.port, own.rows) for name, own in self._learning.items()]
         steps += [functools.partial(self._metrics.add_tick, env)] if env.metrics or env.may_add_metrics else []
         steps += [self._curriculum.after_tick] if self._curriculum else []
         return steps + [self._tend_pools] * bool(self._pools)

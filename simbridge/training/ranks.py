@@ -23,8 +23,8 @@ from torch.distributed.rendezvous import rendezvous
 from simbridge.core.errors import RankError
 from simbridge.core.launch import note_the_leader
 from simbridge.core.state import State
+from simbridge.loops.loop import AgentEnvLoop, Interrupter
 from simbridge.training.curriculum import Curriculum
-from simbridge.training.loop import AgentEnvLoop, Interrupter
 from simbridge.training.practice import Practice
 from simbridge.training.signals import noting_signals
 

@@ -6,13 +6,13 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simbridge.agents.policy import Policy
-from simbridge.core.arrays import Flags, Floats, Indices
+from simbridge.core.arrays import Bools, Floats, Indices
 from simbridge.core.errors import UsageError
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import ActMode
 from simbridge.core.seeds import seed_words
 from simbridge.core.state import State, copy_arrays
+from simbridge.rl.policy import Policy
 
 FIRST_RATING = 1000.0
 
@@ -66,7 +66,7 @@ class OpponentPool:
             kept = {*self._drawable(), *np.unique(self.opponents[self._world_of_slot]).tolist()}
             self.members = {number: member for number, member in self.members.items() if number in kept}
 
-    def after_tick(self, ended: Flags) -> None:
+    def after_tick(self, ended: Bools) -> None:
         self._winners |= self._port.won.reshape(self._winners.shape)
         worlds = ended.nonzero()[0]
         rated = worlds[self._in_play[worlds]]

@@ -15,15 +15,15 @@ from simbridge.core.experience import Experience, Experiences
 from simbridge.core.protocols import LearningAgent
 from simbridge.core.seats import AGENT
 from simbridge.core.text import quoted
-from simbridge.training.config import config_of_agents
-from simbridge.training.evaluation import Evaluator
-from simbridge.training.loop import AgentEnvLoop, AnyEnv, Interrupter
+from simbridge.loops.loop import AgentEnvLoop, AnyEnv, Interrupter
+from simbridge.runs.config import config_of_agents
+from simbridge.runs.folder import EARLY, MIDDLE, Run
+from simbridge.runs.recorders import JsonLinesRecorder, Recorder
+from simbridge.runtime.evaluation import Evaluator
+from simbridge.runtime.statistics import EpisodeTotals
 from simbridge.training.periodic import PeriodicEvaluation
 from simbridge.training.practice import Practice, is_at_an_update
-from simbridge.training.recorders import JsonLinesRecorder, Recorder
-from simbridge.training.runs import EARLY, MIDDLE, Run
 from simbridge.training.signals import noting_signals
-from simbridge.training.statistics import EpisodeTotals
 
 _RECORDS_A_RUN, _EVALUATIONS_A_RUN = 100, 10
 _MOST_SECONDS_FOR_THE_LAST_EVALUATION, _MOST_SECONDS_FOR_START_UP = 0.1, 0.5  # as shares of those that are left

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simbridge.brains.brain import Mouse
-from simbridge.brains.worlds import Worlds
 from simbridge.core.errors import GameError, unknown
 from simbridge.core.protocols import BatchedEnv
 from simbridge.core.specs import ActionSpec
-from simbridge.ecs.binding import bind
+from simbridge.engine.brains.brain import Mouse
+from simbridge.engine.ecs.binding import bind
+from simbridge.engine.worlds import Worlds
 from simbridge.viewer.keyboard import key_codes
 
 _AXES = ("left", "right"), ("down", "up"), ("a", "d"), ("s", "w")

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pygame
 
-from simbridge.brains.worlds import Worlds
 from simbridge.core.errors import GameError
 from simbridge.core.state import State
-from simbridge.ecs.binding import annotations, bind, conditional
-from simbridge.ecs.components import Kind, field_owners, is_a
-from simbridge.ecs.fields import Array
-from simbridge.ecs.resources import Episode
-from simbridge.ecs.schedule import GameOver, Render, Schedule, System, Title, in_order
-from simbridge.ecs.stages import ByWorld, Ring, Stage
+from simbridge.engine.ecs.binding import annotations, bind, conditional
+from simbridge.engine.ecs.components import Kind, field_owners, is_a
+from simbridge.engine.ecs.fields import Array
+from simbridge.engine.ecs.resources import Episode
+from simbridge.engine.ecs.schedule import GameOver, Render, Schedule, System, Title, in_order
+from simbridge.engine.ecs.stages import ByWorld, Ring, Stage
+from simbridge.engine.worlds import Worlds
 from simbridge.viewer.assets import Assets, DrawingState, Frame
 
 _MOST_WAITING_EVENTS = 10_000  # for a system in a world that is hardly ever drawn

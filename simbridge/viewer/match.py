@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pygame
 
-from simbridge.brains.brain import Mouse
-from simbridge.brains.worlds import World, Worlds
 from simbridge.core.arrays import Doubles
 from simbridge.core.errors import UsageError
 from simbridge.core.protocols import ActMode, BatchedEnv
-from simbridge.training.driver import Driver
-from simbridge.training.loop import AgentEnvLoop
-from simbridge.training.replays import Recording
+from simbridge.engine.brains.brain import Mouse
+from simbridge.engine.worlds import World, Worlds
+from simbridge.loops.loop import AgentEnvLoop
+from simbridge.runtime.driver import Driver
+from simbridge.runtime.replays import Recording
 from simbridge.viewer.keyboard import Keyboard
 from simbridge.viewer.painter import Painter
 from simbridge.viewer.person import Person, Press

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pygame
 
-from simbridge.agents.policy import Policy
-from simbridge.brains.sensors import Sensor
-from simbridge.brains.worlds import Worlds
 from simbridge.core.specs import Part
-from simbridge.ecs.components import field_owners
-from simbridge.plugins.spatial import Heading
+from simbridge.engine.brains.sensors import Sensor
+from simbridge.engine.ecs.components import field_owners
+from simbridge.engine.plugins.spatial import Heading
+from simbridge.engine.worlds import Worlds
+from simbridge.rl.policy import Policy
 from simbridge.viewer import style
 from simbridge.viewer.match import Match
 from simbridge.viewer.text import draw_text

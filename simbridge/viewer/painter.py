@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pygame
 
-from simbridge.brains.worlds import Worlds
 from simbridge.core.errors import GameError
 from simbridge.core.protocols import BatchedEnv
+from simbridge.engine.worlds import Worlds
 from simbridge.viewer import style
 from simbridge.viewer.drawing import Drawing
 from simbridge.viewer.screen import require_pygame_ce

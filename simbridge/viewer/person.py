@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simbridge.brains.brain import Mouse
 from simbridge.core.arrays import Floats
 from simbridge.core.protocols import ActMode, BatchedEnv
+from simbridge.engine.brains.brain import Mouse
 from simbridge.viewer.controls import Move, controls_for
 
 

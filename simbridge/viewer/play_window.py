@@ -6,8 +6,8 @@ from types import MappingProxyType
 
 import pygame
 
-from simbridge.agents.policy import Policy
-from simbridge.ecs.schedule import GameOver, Schedule, Title
+from simbridge.engine.ecs.schedule import GameOver, Schedule, Title
+from simbridge.rl.policy import Policy
 from simbridge.viewer import overlay, style
 from simbridge.viewer.match import Match
 from simbridge.viewer.person import Person

@@ -3,7 +3,7 @@
 import contextlib
 
 from simbridge.core.state import State
-from simbridge.training.replays import Tape
+from simbridge.runtime.replays import Tape
 from simbridge.viewer.match import Match
 
 _TICKS_BETWEEN_SNAPSHOTS, _MOST_SNAPSHOTS = 300, 60

@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 import pygame
 
-from simbridge.agents.policy import Policy
+from simbridge.rl.policy import Policy
 from simbridge.viewer import style
 from simbridge.viewer.match import Match
 from simbridge.viewer.text import draw_text

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import pygame
 
-from simbridge.agents.policy import Policy
+from simbridge.rl.policy import Policy
 from simbridge.viewer import overlay, style
 from simbridge.viewer.match import Match
 from simbridge.viewer.screen import open_screen, widened

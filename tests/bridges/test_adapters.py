@@ -14,7 +14,7 @@ from gymnasium.vector import AutoresetMode
 
 import simbridge
 from simbridge import Commands, Episode, GameError, Query, Rng, Settings
-from simbridge.api.registry import installed_games
+from simbridge.catalog.registry import installed_games
 from tiny import Agent, game, mind
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # it imports what it has deprecated

@@ -14,9 +14,9 @@ from PIL import Image
 
 import simbridge
 from simbridge import AgentEnvLoop, GameError, RandomActor, UsageError
-from simbridge.api import imported
-from simbridge.api.games import find_game
 from simbridge.bridges.spaces import encoder_of
+from simbridge.catalog import imported
+from simbridge.catalog.games import find_game
 
 QUICK = {"num_envs": 4, "ppo.n_steps": 16, "ppo.batch_size": 64, "eval.episodes": 0}
 
@@ -362,8 +362,8 @@ def test_spawned_workers_need_neither_a_guard_nor_an_importable_name(python, tmp
         f"""
 {opening}
     import simbridge
-    from simbridge.api import imported
-    from simbridge.bridges import workers
+    from simbridge.catalog import imported
+    from simbridge.bridges.inbound import workers
 
     workers._CONTEXT, imported._SECONDS_FOR_WORKERS, imported.thread_count = "spawn", -1, lambda _: 2
     with simbridge.make_env("my-lanes.py", 2, settings={{"size": 2}}) as env:

@@ -11,10 +11,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import simbridge
 from simbridge import AgentEnvLoop, GameError, RandomActor, UsageError
-from simbridge.bridges.from_gymnasium import GymnasiumBatch
-from simbridge.bridges.imported_batch import Traits
+from simbridge.bridges.inbound.from_gymnasium import GymnasiumBatch
+from simbridge.bridges.inbound.imported_batch import Traits
+from simbridge.bridges.inbound.workers import WorkerBatch
 from simbridge.bridges.spaces import encoder_of, mapper_of
-from simbridge.bridges.workers import WorkerBatch
 from simbridge.core.seats import batched
 from simbridge.testing import TestAgent, TestEnv
 

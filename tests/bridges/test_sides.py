@@ -6,9 +6,9 @@ from gymnasium import spaces
 
 import simbridge
 from simbridge import AgentEnvLoop, GameError, RandomActor
-from simbridge.api.games import find_game
 from simbridge.bridges import spaces as space_forms
-from simbridge.training.runs import Run
+from simbridge.catalog.games import find_game
+from simbridge.runs.folder import Run
 
 pettingzoo = pytest.importorskip("pettingzoo")
 

@@ -5,9 +5,9 @@ from PIL import Image
 
 import simbridge
 from simbridge import Worlds
-from simbridge.api.games import find_game
-from simbridge.api.registry import installed_games
-from simbridge.training.runs import Run
+from simbridge.catalog.games import find_game
+from simbridge.catalog.registry import installed_games
+from simbridge.runs.folder import Run
 from simbridge.viewer.person import Person
 from simbridge_games.connect4 import connect4
 from simbridge_games.connect4.rules import Board

@@ -7,8 +7,8 @@ import pytest
 
 from simbridge.jit import teamwork, threads
 from simbridge.jit.quota import cpu_quota
-from simbridge.jit.tasks import Routine, TaskKernel
-from simbridge.jit.threads import Shared, crew_for, share_of
+from simbridge.jit.tasks import TaskKernel, TaskList
+from simbridge.jit.threads import Shared, share_of, workers_for
 
 
 @Shared
@@ -41,7 +41,7 @@ def test_every_part_is_done_once_while_callers_compete_for_threads_that_may_be_a
     def count(parts):
         counts = np.zeros(5000, np.int64)
         for turn in range(3000):
-            count_all.call(crew_for(parts), counts, -1)
+            count_all.call(workers_for(parts), counts, -1)
             if turn % 500 == 0:
                 time.sleep(0.02)
         return set(counts.tolist())
@@ -53,7 +53,7 @@ def test_every_part_is_done_once_while_callers_compete_for_threads_that_may_be_a
 def test_an_error_in_one_part_reaches_the_caller_after_all_finish():
     counts = np.zeros(9, np.int64)
     with pytest.raises(RuntimeError):
-        count_all.call(crew_for(3), counts, 1)
+        count_all.call(workers_for(3), counts, 1)
     assert counts.tolist() == [1] * 9
 
 
@@ -63,9 +63,9 @@ def test_a_routine_ends_with_the_first_round_that_needs_python():
         count_to.bind((first, 5), lambda status: heard.append((status, first.item(), second.item()))),
         count_to.bind((second, 0), heard.append),
     ]
-    assert [Routine(tasks).run(rounds) for rounds in (3, 100, 100)] == [3, 2, 100]
+    assert [TaskList(tasks).run(rounds) for rounds in (3, 100, 100)] == [3, 2, 100]
     assert (heard, first.item(), second.item()) == ([(7, 5, 4)], 105, 105)
-    assert Routine([tasks[0], lambda: heard.append("python"), tasks[1]]).run(100) == 1
+    assert TaskList([tasks[0], lambda: heard.append("python"), tasks[1]]).run(100) == 1
     assert (heard[1:], first.item(), second.item()) == (["python"], 106, 106)
 
 
@@ -93,10 +93,10 @@ def count_phases(crew, board, counts, unlucky):
 def test_an_error_in_one_phase_releases_the_threads_that_wait_for_it(unlucky):
     counts = np.zeros((600, 3), np.int64)
     with pytest.raises(RuntimeError):
-        count_phases.call(crew_for(3), teamwork.new_board(3), counts, unlucky)
+        count_phases.call(workers_for(3), teamwork.new_board(3), counts, unlucky)
     assert counts[:500].all()
     assert not counts[501:].any()
-    count_phases.call(crew_for(3), teamwork.new_board(3), counts, -1)
+    count_phases.call(workers_for(3), teamwork.new_board(3), counts, -1)
     assert counts[501:].tolist() == [[1, 1, 1]] * 99
 
 

@@ -6,7 +6,7 @@ import pytest
 import simbridge
 from probing import ALGORITHMS, agent_for
 from simbridge import ActMode, Experiences, TrainingSession, UsageError, testing
-from simbridge.networks.optimizer import Optimizer, Pace, stepping_on
+from simbridge.nn.optimizer import Optimizer, OptimizerSettings, stepping_on
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -64,7 +64,7 @@ steps_with_metrics = stepping_on(add_metrics)
 def test_a_loss_may_have_many_metrics(count, room):
     network, names = agent_for("ppo", testing.BanditProbe()).policy.network, [f"m{k}" for k in range(count)]
     optimizer = Optimizer(steps_with_metrics, [network], network.parameters, 2, **room)
-    assert optimizer.take_steps(count, np.array([0, 256]), Pace(0.0, 1.0))
+    assert optimizer.take_steps(count, np.array([0, 256]), OptimizerSettings(0.0, 1.0))
     assert optimizer.means(names) == dict(zip(names, range(count), strict=True)) | {"gradient_norm": 2}
     with pytest.raises(UsageError, match="metric_count=300"):
         optimizer.means(["m"] * 300)

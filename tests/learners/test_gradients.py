@@ -24,15 +24,15 @@ from simbridge import (
     SacAgent,
     SacConfig,
 )
-from simbridge.agents import squashed
-from simbridge.agents.ppo_loss import LOSS_METRICS, Coefficients, Rollout, Targets, ppo_steps
 from simbridge.core.mappers import EncodedActionMapper
 from simbridge.core.specs import ActionSpec, Branch, Range
 from simbridge.jit import streams
-from simbridge.networks import activations, optimizer
-from simbridge.networks.normalizer import new_normalizer
-from simbridge.networks.optimizer import Optimizer, Pace
-from simbridge.networks.torch_modules import MlpModule
+from simbridge.nn import activations, optimizer
+from simbridge.nn.normalizer import new_normalizer
+from simbridge.nn.optimizer import Optimizer, OptimizerSettings
+from simbridge.nn.torch_modules import MlpModule
+from simbridge.rl import squashed
+from simbridge.rl.ppo_loss import LOSS_METRICS, Coefficients, Rollout, Targets, ppo_steps
 
 SPEC = ActionSpec((Branch("a", tuple("xyz")), Branch("b", tuple("pq"))), (Range("c", 2, 6), Range("d", -1, 1)))
 
@@ -137,7 +137,7 @@ def test_three_ppo_steps_match_torch(inputs, network, parts, monkeypatch):
 
         unchanged, coefficients = new_normalizer(inputs).transform, Coefficients(0.2, 0.5, 0.03)
         rollout = Rollout(agent.policy.head, decisions, unchanged, targets, rows, coefficients)
-        assert ours.take_steps(rollout, np.array([0, size]), Pace(1e-3, 0.5))
+        assert ours.take_steps(rollout, np.array([0, size]), OptimizerSettings(1e-3, 0.5))
         assert_same_gradient(ours, expected, parts)
         np.testing.assert_allclose(list(ours.means(LOSS_METRICS).values())[:-1], metrics, rtol=1e-4, atol=1e-5)
         np.testing.assert_allclose(
@@ -208,7 +208,7 @@ def test_sac_learns_alike_when_only_its_actor_is_large_enough_for_wide_tiles(mon
 
     mixed, sizes = second_record()
     assert len(sizes) == 2
-    monkeypatch.setattr("simbridge.networks.mlp._LARGE", 10**9)
+    monkeypatch.setattr("simbridge.nn.mlp._LARGE", 10**9)
     assert mixed == pytest.approx(second_record()[0], rel=1e-3)
 
 

@@ -125,7 +125,7 @@ def test_the_default_buffer_for_pictures_starts_small_and_ends_at_two_gigabytes(
 
 
 def test_a_buffer_keeps_its_rows_as_it_grows_and_is_loaded(monkeypatch, tmp_path):
-    monkeypatch.setattr("simbridge.agents.replay._FIRST_BYTES", 0)
+    monkeypatch.setattr("simbridge.rl.replay._FIRST_BYTES", 0)
     buffer, loaded = ReplayBuffer(1000, 1), ReplayBuffer(1000, 1)
     for reward in range(0, 100, 2):
         add(buffer, [reward, reward + 1])
@@ -146,5 +146,5 @@ def test_training_is_the_same_whether_or_not_the_buffer_has_to_grow(monkeypatch,
         return agent.updates, agent.critics.parameters.tolist()
 
     roomy = weights("roomy")
-    monkeypatch.setattr("simbridge.agents.replay._FIRST_BYTES", 0)
+    monkeypatch.setattr("simbridge.rl.replay._FIRST_BYTES", 0)
     assert weights("growing") == roomy

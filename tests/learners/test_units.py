@@ -23,9 +23,9 @@ from simbridge import (
     Step,
     testing,
 )
-from simbridge.agents.cloning import clone
 from simbridge.core.arrays import NO_ROWS
-from simbridge.networks.normalizer import absorb, new_normalizer
+from simbridge.nn.normalizer import absorb, new_normalizer
+from simbridge.rl.cloning import clone
 
 TINY, HUGE = 2.0**-20, 2.0**30
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)

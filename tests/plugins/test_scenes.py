@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from simbridge import Body, Contact, Kind, SimbridgeError, Worlds, physics, wall, walls_around
-from simbridge.ecs.binding import event_counters
+from simbridge.engine.ecs.binding import event_counters
 from tiny import after, game
 
 UNITS = pytest.mark.parametrize("unit", [0.03, 32], ids=["small", "pixels"])

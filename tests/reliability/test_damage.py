@@ -9,9 +9,9 @@ import pytest
 
 import simbridge
 from simbridge import SimbridgeError
-from simbridge.training import config as configs
-from simbridge.training.layers import read_file
-from simbridge.training.replays import Replay
+from simbridge.runs import config as configs
+from simbridge.runs.settings_dicts import read_file
+from simbridge.runtime.replays import Replay
 
 FIXTURES = Path(__file__).parent / "format_1"
 SETTINGS = (

@@ -8,7 +8,7 @@ import pytest
 
 import simbridge
 from simbridge import ActMode
-from simbridge.training.replays import Replay
+from simbridge.runtime.replays import Replay
 
 FIXTURES = Path(__file__).parent / "format_1"
 KINDS = ["self_play", "two_brains", "curriculum", "conv", "recurrent", "gymnasium", "pettingzoo"]

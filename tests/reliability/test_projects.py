@@ -11,8 +11,8 @@ import pytest
 
 import simbridge
 from simbridge import RunError, UsageError
-from simbridge.training.replays import Replay
-from simbridge.training.runs import Run
+from simbridge.runs.folder import Run
+from simbridge.runtime.replays import Replay
 
 GAME = """
 from simbridge import Brain, Kind, Settings, Update, brain

@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import simbridge
-from simbridge.training.runs import Run
+from simbridge.runs.folder import Run
 
 SCRIPT = """
 import os, simbridge

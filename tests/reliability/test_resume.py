@@ -14,9 +14,9 @@ import pytest
 
 import simbridge
 from simbridge import Interrupter, NonFiniteError, RunError, UsageError
-from simbridge.agents import checkpoint
+from simbridge.core import checkpoint
 from simbridge.core.state import leaves
-from simbridge.training.runs import Run
+from simbridge.runs.folder import Run
 from tiny import Agent, game, mind
 
 SMALL = {"num_envs": 6, "eval.episodes": 4, "network.hidden": [8], "threads": 2}

@@ -8,8 +8,8 @@ import pytest
 
 import simbridge
 from simbridge import Array, Brain, Episode, Kind, Query, Rng, UsageError, brain
+from simbridge.runtime.evaluation import Outcomes
 from simbridge.training.acting import greedy_is_safe
-from simbridge.training.evaluation import Outcomes
 from tiny import Agent, game, mind
 
 

@@ -8,8 +8,8 @@ import pytest
 
 import simbridge
 from simbridge import DiscreteActionMapper, ObservationEncoder, PpoAgent, PpoConfig, TrainingSession
+from simbridge.runs.folder import Run
 from simbridge.testing import BanditProbe
-from simbridge.training.runs import Run
 
 
 @pytest.fixture(autouse=True)

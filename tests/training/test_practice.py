@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from simbridge import ActMode, AgentEnvLoop, DqnAgent, DqnConfig, Interrupter, PpoAgent, PpoConfig, Worlds
-from simbridge.training.driver import Driver
+from simbridge.runtime.driver import Driver
 from simbridge.training.practice import Practice
 from simbridge_games.snake import snake
 

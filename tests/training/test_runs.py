@@ -7,10 +7,10 @@ import pytest
 
 import simbridge
 from simbridge import ActMode, Episode, Query, Rng, RunError, Settings, UsageError, Worlds
-from simbridge.training.config import resolve
-from simbridge.training.layers import parse_assignments
-from simbridge.training.lineup import rows_by_player
-from simbridge.training.runs import Run
+from simbridge.runs.config import resolve
+from simbridge.runs.folder import Run
+from simbridge.runs.settings_dicts import parse_assignments
+from simbridge.runtime.lineup import rows_by_player
 from simbridge.training.self_play import OpponentPool, SelfPlayConfig
 from tiny import Agent, game, mind
 

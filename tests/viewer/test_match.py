@@ -20,10 +20,10 @@ from simbridge import (
     Settings,
     Update,
 )
-from simbridge.api.matches import recording
-from simbridge.api.subject import Subject
 from simbridge.api.watch import following_checkpoints
-from simbridge.training.replays import Replay
+from simbridge.catalog.game_with_run import GameWithRun
+from simbridge.catalog.matches import recording
+from simbridge.runtime.replays import Replay
 from simbridge.viewer.match import Match, TickClock
 from simbridge.viewer.play_window import PlayWindow
 from simbridge.viewer.timeline import Timeline
@@ -219,7 +219,7 @@ def test_the_overlay_shows_what_the_policy_does(algo, tmp_path):
 
 def test_watching_follows_the_newest_checkpoint(tmp_path):
     run = simbridge.train("cartpole", steps=1000, out=tmp_path, progress=False)
-    match, subject = simbridge.open_match(run, players=0), Subject.named(run)
+    match, subject = simbridge.open_match(run, players=0), GameWithRun.named(run)
     simbridge.resume(run, steps=8000, progress=False)
     assert following_checkpoints(subject, match)() == "checkpoint 8,192"
     assert np.array_equal(match.drivers[0].actor.network.parameters, simbridge.load_policy(run).network.parameters)
@@ -304,7 +304,7 @@ def test_a_cloned_script_plays_nearly_as_well_before_any_ppo(cli, tmp_path):
 
 def test_a_recording_that_is_broken_off_inside_a_tick_still_plays(tmp_path):
     match = simbridge.open_match("pong", seed=0)
-    with pytest.raises(KeyboardInterrupt), recording(match, Subject.named("pong"), 0, tmp_path / "match"):
+    with pytest.raises(KeyboardInterrupt), recording(match, GameWithRun.named("pong"), 0, tmp_path / "match"):
         for _ in range(70):
             match.tick()
         match.env.step()

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import simbridge
-from simbridge.training.replays import PERSON, Replay
+from simbridge.runtime.replays import PERSON, Replay
 
 BLUE, ORANGE, WARM = (86, 180, 250), (255, 159, 80), (250, 214, 96)
 TOP, MIDDLE, BOTTOM = 20, 270, 520

@@ -1,0 +1,1 @@
+"""Inbound bridges let simbridge train on Gymnasium, PettingZoo and plain Python games."""

@@ -1,0 +1,160 @@
+"""Gives learning NPCs to a game made of ordinary classes."""
+
+import inspect
+import os
+import random
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from simbridge.bridges.inbound.pictures import NoPictureError, drawing_with
+from simbridge.core.encoder import ObservationEncoder
+from simbridge.core.errors import GameError, UsageError
+from simbridge.core.mappers import ActionMapper, Choices, DiscreteActionMapper
+from simbridge.core.port import BrainPort
+from simbridge.core.returned import MisfitError, as_reward
+from simbridge.core.seats import Seat, SeatedBatch, Seats
+
+if TYPE_CHECKING:
+    from simbridge.bridges.inbound.live import LiveBrain
+
+NPC = "npc"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonGame:
+    """All the NPCs share one brain. They may come and go: one is alive while `npcs` lists it."""
+
+    make: Callable[..., Any]
+    """A new game. It gets the `game.*` settings and, if it has such a parameter, a `seed`."""
+    step: Callable[[Any], object]
+    """Advances a game one frame, without drawing or waiting."""
+    npcs: Callable[[Any], Iterable[Any]]
+    observe: Callable[[Any, Any], Any]
+    """From the game and an NPC to numbers. Its return annotation says how many, unless `observation_size` does."""
+    actions: Choices | Mapping[str, Choices] | ActionMapper
+    act: Callable[[Any, Any, Any], object]
+    """Takes the game, an NPC and its action, before every frame."""
+    reward: Callable[[Any, Any], float]
+    """For the frame just stepped. An NPC that it removed is asked too."""
+    end: Callable[[Any], bool]
+    observation_size: int = 0
+    capacity: int = 16
+    """The most NPCs alive at once."""
+    period: int = 1
+    """Frames from one decision to the next."""
+    time_limit: int = 3600
+    """Frames after which training breaks off a game."""
+    draw: Callable[[Any, Any], object] | None = None
+    """Draws a game on a surface of `window_size`, for `watch`."""
+    window_size: tuple[int, int] = (800, 600)
+    frame_rate: float = 60
+    title: str = "game"
+    training: Mapping[str, Any] = field(default_factory=dict)
+    """Tuned settings."""
+
+    def __post_init__(self) -> None:
+        if min(self.capacity, self.period, self.time_limit) < 1:
+            raise UsageError("A PythonGame's capacity, period and time_limit must be 1 or more.")
+
+    def live(self, run: str | os.PathLike[str] | None = None, *, learn: bool = False, seed: int = 0) -> "LiveBrain":
+        """A brain for the game's own loop: a run's, or an untrained one. With `learn`, it learns from that play."""
+        from simbridge.bridges.inbound.live import (
+            LiveBrain,  # a game that only declares itself need not load the learners
+        )
+
+        return LiveBrain(self, run, learn, seed)
+
+    def port(self, num_envs: int) -> BrainPort:
+        encoder = ObservationEncoder(self.observation_size or ObservationEncoder.from_function(self.observe).spec)
+        mapper: Any = self.actions if hasattr(self.actions, "decode") else DiscreteActionMapper(self.actions)
+        return BrainPort(encoder, mapper, num_envs, sides=(0,) * self.capacity, steady=False)
+
+
+class Puppets:
+    """The NPCs of one game, each in a seat while it lives."""
+
+    def __init__(self, rules: PythonGame, game: Any, seats: Iterable[Seat]) -> None:
+        self._rules, self.game, self._free = rules, game, list(seats)[::-1]
+        self._seated: dict[int, tuple[Any, Seat]] = {}  # holding an NPC keeps its id from being used again
+        self._actions: list[tuple[Any, Any]] | None = None
+        self.frames = 0
+
+    def ask(self) -> None:
+        """Seats the newcomers, and has everyone decide."""
+        for npc in self._rules.npcs(self.game):
+            if id(npc) not in self._seated:
+                if not self._free:
+                    raise GameError(f"More than {self._rules.capacity} NPCs are alive at once. Raise the capacity.")
+                self._seated[id(npc)] = npc, self._free.pop()
+            self._seated[id(npc)][1].ask(self._rules.observe(self.game, npc))
+        self._actions = None
+
+    def act(self) -> None:
+        if self._actions is None:
+            self._actions = [(npc, seat.action()) for npc, seat in self._seated.values()]
+        for npc, action in self._actions:
+            if id(npc) in self._seated:
+                self._rules.act(self.game, npc, action)
+
+    def settle(self) -> None:
+        """After a frame: collects the rewards, and ends the lives of those who have gone."""
+        self.frames += 1
+        alive = set(map(id, self._rules.npcs(self.game)))
+        for key, (npc, seat) in list(self._seated.items()):
+            try:
+                seat.earned += as_reward(self._rules.reward(self.game, npc))
+            except MisfitError as error:
+                raise error.from_method("A PythonGame's `reward`") from None
+            if key not in alive:
+                seat.end(None, terminated=True)
+                self._free.append(self._seated.pop(key)[1])
+
+    def end_lives(self, terminated: bool) -> None:
+        for npc, seat in self._seated.values():
+            seat.end(None if terminated else self._rules.observe(self.game, npc), terminated)
+            self._free.append(seat)
+        self._seated.clear()
+
+
+class PythonGameBatch(SeatedBatch):
+    """A tick is a whole decision period, or one frame if it is to be watched."""
+
+    def __init__(self, rules: PythonGame, count: int, first: int, settings: Mapping[str, Any], drawing: bool) -> None:
+        self._games = [_World(rules, settings, 1 if drawing else rules.period) for _ in range(count)]
+        super().__init__(self._games, {NPC: rules.port(count)}, first)
+        self.rules, self.time_limit, self.tick_rate = rules, rules.time_limit, rules.frame_rate
+        self.window_size = rules.window_size
+
+    def paint(self, world: int, surface: Any) -> None:
+        if self.rules.draw is None:
+            raise NoPictureError(f"{self.rules.title} draws nothing. Give its PythonGame a `draw` function.")
+        with drawing_with(f"{self.rules.title}'s `draw`"):
+            self.rules.draw(self._games[world].puppets.game, surface)
+
+
+class _World:
+    def __init__(self, rules: PythonGame, settings: Mapping[str, Any], frames_a_step: int) -> None:
+        self._rules, self._settings, self._frames_a_step = rules, settings, frames_a_step
+        self._takes_seed = "seed" in inspect.signature(rules.make).parameters
+        self._seeds = random.Random()
+
+    def reset(self, seats: Seats, seed: int | None) -> None:
+        if seed is not None:
+            self._seeds.seed(seed)
+        seeded = {"seed": self._seeds.getrandbits(31)} if self._takes_seed else {}
+        self.puppets = Puppets(self._rules, self._rules.make(**self._settings, **seeded), seats[NPC])
+        self.puppets.ask()
+
+    def step(self, seats: Seats) -> Mapping[str, float] | None:
+        rules, puppets = self._rules, self.puppets
+        for _ in range(self._frames_a_step):
+            puppets.act()
+            rules.step(puppets.game)
+            puppets.settle()
+            if (is_over := bool(rules.end(puppets.game))) or puppets.frames >= rules.time_limit:
+                puppets.end_lives(is_over)
+                return {}
+        if puppets.frames % rules.period == 0:
+            puppets.ask()
+        return None

@@ -1,0 +1,145 @@
+"""Plays one copy of an imported environment at random, to learn what its spaces don't say.
+
+The play is seeded and its length is counted in decisions, so that every process comes to the same conclusions.
+"""
+
+import itertools
+import time
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from simbridge.bridges.inbound.from_pettingzoo import PettingZooBatch
+from simbridge.bridges.inbound.imported_batch import ImportedBatch, Traits
+from simbridge.bridges.inbound.sides import show_enough, sides_in
+from simbridge.core.protocols import ActMode, BatchedEnv
+from simbridge.core.python_batch import LateMaskError
+from simbridge.core.returned import EnvError, described
+from simbridge.runtime.actors import RandomActor
+
+MakeBatch = Callable[[Mapping[str, Traits]], BatchedEnv]
+"""Builds a batch of the same one environment each time, with the given traits."""
+
+PLAYER = "player"
+"""The name of a brain that rivals of different names share."""
+_FEWEST_TICKS = 16
+_MOST_DECISIONS, _MOST_UNREWARDED = 5_000, 20_000  # random chess is mostly drawn, so a first reward may take long
+
+
+@dataclass(frozen=True)
+class Trial:
+    batch: BatchedEnv
+    """A batch of the copy that was played. Its ports may lack the traits."""
+    traits: Mapping[str, Traits]
+    seconds_a_tick: float = 0.0
+    shared: "Trial | None" = None
+    """A trial in which one brain plays for all the agents, if they are rivals that can share one."""
+
+
+def run_trial(make: MakeBatch) -> Trial:
+    masked: set[str] = set()
+    while True:
+        batch = make(dict.fromkeys(masked, Traits(masked=True)))
+        traits = {name: Traits(masked=name in masked) for name in batch.brains}
+        try:
+            if isinstance(batch, PettingZooBatch) and len(batch.places) > 1:
+                return _trial_of_several(make, batch, traits)
+            times = list(itertools.islice(_ticks(batch), _FEWEST_TICKS))
+        except LateMaskError as error:
+            if not isinstance(batch, ImportedBatch):
+                raise
+            masked |= {name for name, port in batch.brains.items() if port is error.port}
+        else:
+            return Trial(batch, traits, _usual(times))
+
+
+def _ticks(batch: BatchedEnv) -> Iterator[float]:
+    """Plays without end, and yields the seconds of each tick."""
+    ports = list(batch.brains.values())
+    actors = [RandomActor(port.action_mapper.spec, seed) for seed, port in enumerate(ports)]
+    batch.reset(0)
+    while True:
+        for port, actor in zip(ports, actors, strict=True):
+            port.actions[...] = actor.act_batch(port.observations, ActMode.EXPLORE, masks=port.masks)
+        began = time.perf_counter()
+        batch.step()
+        yield time.perf_counter() - began
+
+
+def _usual(times: list[float]) -> float:
+    return float(np.quantile(times, 0.25))
+
+
+def _trial_of_several(make: MakeBatch, batch: PettingZooBatch, traits: Mapping[str, Traits]) -> Trial:
+    ports, onlooker = batch.brains.values(), _Onlooker(batch)
+    so_far, episodes, times, decisions = np.zeros(len(batch.places)), [], [], 0
+    is_rewarded = False
+    for seconds in _ticks(batch):
+        times.append(seconds)
+        onlooker.look()
+        decisions += max(1, sum(int(port.deciding.sum()) for port in ports))
+        so_far = so_far + np.concatenate([port.rewards for port in ports])
+        is_rewarded |= (has_news := bool(so_far.any()))
+        if batch.ended[0]:
+            episodes.append(so_far)
+            so_far = np.zeros_like(so_far)
+        if decisions < _FEWEST_TICKS * len(batch.places):
+            continue
+        if batch.stated_sides is not None or decisions >= (_MOST_DECISIONS if is_rewarded else _MOST_UNREWARDED):
+            break
+        if batch.ended[0] and has_news and show_enough(np.array(episodes), decisions):
+            break
+    returns = np.array(episodes if np.any(episodes) else [so_far])
+    sides = sides_in(returns) if batch.stated_sides is None else _stated_sides(batch)
+    trial = Trial(batch, _with_sides(batch, traits, sides), _usual(times))
+    if not (onlooker.can_tell_agents_apart and all(own.rivals for own in trial.traits.values())):
+        return trial
+    shared = {PLAYER: Traits(any(own.masked for own in traits.values()), tuple(sides), agents=tuple(batch.places))}
+    return replace(trial, shared=Trial(make(shared), shared, trial.seconds_a_tick))
+
+
+class _Onlooker:
+    """Finds out whether one brain could play for all in a board game, as it can for Go's black and white.
+
+    They must have the same spaces, and the board must show whose turn it is: no two may ever see the same one.
+    """
+
+    def __init__(self, batch: PettingZooBatch) -> None:
+        self._ports, self._seen_by = batch.brains, dict[int, str]()
+        specs = {(port.encoder.spec, port.action_mapper.spec) for port in self._ports.values()}
+        self.can_tell_agents_apart = batch.takes_turns and len(self._ports) > 1 and len(specs) == 1
+
+    def look(self) -> None:
+        for name, port in self._ports.items() if self.can_tell_agents_apart else ():
+            for board in port.observations[port.deciding]:
+                if (board != board.round()).any() or self._seen_by.setdefault(zlib.crc32(board), name) != name:
+                    self.can_tell_agents_apart = False
+
+
+def _with_sides(batch: PettingZooBatch, traits: Mapping[str, Traits], sides: list[int]) -> dict[str, Traits]:
+    by_brain: dict[str, list[int]] = {name: [] for name in traits}
+    for (name, _), side in zip(batch.places.values(), sides, strict=True):
+        by_brain[name].append(side)
+    return {
+        name: replace(
+            traits[name],
+            sides=_from_zero(own),
+            rivals=tuple(other for other in by_brain if set(by_brain[other]).isdisjoint(own)),
+        )
+        for name, own in by_brain.items()
+    }
+
+
+def _stated_sides(batch: PettingZooBatch) -> list[int]:
+    stated = batch.stated_sides
+    if not isinstance(stated, Mapping) or set(stated) != set(batch.places):
+        raise EnvError(
+            f'metadata["sides"] is {described(stated)}. Expected a dict with the side of each of {list(batch.places)}.'
+        )
+    return list(_from_zero([stated[agent] for agent in batch.places]))
+
+
+def _from_zero(sides: list[int]) -> tuple[int, ...]:
+    return tuple(map(list(dict.fromkeys(sides)).index, sides))

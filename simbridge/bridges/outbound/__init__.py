@@ -1,0 +1,1 @@
+"""Outbound bridges hand simbridge's games and trained brains to other libraries."""

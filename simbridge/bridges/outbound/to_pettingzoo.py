@@ -1,0 +1,162 @@
+"""A compiled game as a PettingZoo `ParallelEnv`."""
+
+from typing import Any
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from simbridge.bridges import spaces
+from simbridge.bridges.outbound.copying import Copyable
+from simbridge.bridges.outbound.frames import Frames
+from simbridge.bridges.outbound.one_seat import make_legal
+from simbridge.core.errors import GameError, UsageError, unknown
+from simbridge.core.forms import MASK_KEY
+from simbridge.engine.brains.brain import brains_of
+from simbridge.engine.worlds import Worlds
+
+
+class GameParallelEnv(Copyable, ParallelEnv):  # type: ignore[misc]
+    """Each seat is an agent, named BRAIN_SEAT. A step runs until someone decides, and ignores the others' actions.
+
+    PettingZoo lets no agent come back. So a seat that can be filled again lasts the whole episode, and sees zeros
+    while it is empty. Those are the seats of a pool with room to spare or, with `respawning`, of every pool.
+    """
+
+    _REBUILT = "worlds", "_seats", "_frames"
+
+    def __init__(self, worlds: Worlds, render_mode: str | None = None, respawning: bool = False) -> None:
+        self.worlds, self.render_mode, app = worlds, render_mode, worlds.app
+        periods = [port.action_mapper.spec.period for port in worlds.brains.values()]
+        self._simulation, self._frames = worlds, Frames(worlds, render_mode, min(periods))
+        self.metadata = {**self._frames.metadata, "name": app.title, "is_parallelizable": True}
+        self._seats = {
+            f"{name}_{seat}": (port, seat) for name, port in worlds.brains.items() for seat in range(port.per_world)
+        }
+        spare = {name: app.rows(brain.kind) > len(app.entities[brain.kind]) for name, brain in brains_of(app).items()}
+        self._lasting = {agent for agent in self._seats if respawning or spare[agent.rpartition("_")[0]]}
+        self.possible_agents, self.agents = list(self._seats), list[str]()
+        self.observation_spaces = {
+            agent: spaces.observation_space(port.encoder.size) for agent, (port, _) in self._seats.items()
+        }
+        self.action_spaces = {
+            agent: spaces.action_space(port.action_mapper.spec) for agent, (port, _) in self._seats.items()
+        }
+        self._unseen = {agent: np.zeros(space.shape, np.float32) for agent, space in self.observation_spaces.items()}
+        self._seen = self._unseen
+        self.state_space = spaces.observation_space(len(self.state()))
+        self._alive: set[str] = set()
+        self._is_seeded = False
+
+    def __setstate__(self, state: Any) -> None:
+        """A copy finishes the episode at hand as the original would, and then goes its own way.
+
+        SuperSuit makes its environments by copying one, and does not seed them.
+        """
+        super().__setstate__(state)
+        self._is_seeded = False
+
+    def observation_space(self, agent: str) -> Any:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> Any:
+        return self.action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+        if seed is None and not self._is_seeded:
+            seed = int(np.random.default_rng().integers(2**62))
+        self.worlds.reset(seed)
+        self._ticks = 0
+        self.agents, self._is_seeded = list(self.possible_agents), True
+        self._alive = {agent for agent, (port, seat) in self._seats.items() if port.deciding[seat]}
+        self._frames.after_reset(np.ones(1, np.bool_))
+        self._seen = {agent: self._observation(agent) for agent in self.agents}
+        return dict(self._seen), {agent: self._info(agent) for agent in self.agents}
+
+    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        if not self.agents:
+            raise UsageError("The episode is over, or has not begun. Call reset first.")
+        illegal = self._take(actions)
+        rewards, has_news = dict.fromkeys(self.agents, 0.0), False
+        while not has_news:
+            self.worlds.step()
+            self._ticks += 1
+            for agent in self.agents:
+                rewards[agent] += self._seats[agent][0].rewards.item(self._seats[agent][1])
+            ports = self.worlds.brains.values()
+            has_news = self.worlds.ended[0] or any(port.deciding.any() or port.terminated.any() for port in ports)
+        is_over, present = bool(self.worlds.ended[0]), self.agents
+        timed_out = self._ticks == self.worlds.time_limit
+        metrics = {name: values.item() for name, values in self.worlds.metrics.items() if is_over}
+        observations, terminations, truncations, infos = {}, {}, {}, {}
+        for agent, (port, seat) in self._seats.items():
+            life_ended = bool(port.terminated[seat] or port.truncated[seat])
+            if port.deciding[seat] and not is_over:
+                if agent not in present:
+                    raise GameError(f"{agent} came back after it died. Pass respawning=True to parallel_env.")
+                self._alive.add(agent)
+            if agent in present:
+                observations[agent] = (
+                    port.final_observations[seat].copy() if life_ended else self._observation(agent, is_over)
+                )
+                terminations[agent] = (is_over and not timed_out) or bool(
+                    port.terminated[seat] and (is_over or agent not in self._lasting)
+                )
+                truncations[agent] = is_over and not terminations[agent]
+                infos[agent] = self._info(agent) | {
+                    **metrics,
+                    "illegal_action": agent in illegal,
+                    "life_ended": life_ended,
+                    "won": bool(port.won[seat]),
+                }
+            if life_ended:
+                self._alive.discard(agent)
+        self.agents = [agent for agent in present if not (terminations[agent] or truncations[agent])]
+        self._seen = self._unseen | observations
+        if self.render_mode:
+            self._frames.after_step(self.worlds.ended)
+        return observations, rewards, terminations, truncations, infos
+
+    def state(self) -> Any:
+        """Returns every possible agent's latest observation, end to end, with zeros for those who are gone."""
+        return np.concatenate(list(self._seen.values()))
+
+    def render(self) -> Any:
+        pictures = self._frames.render(self.worlds.ended)
+        return pictures and pictures[0]
+
+    def close(self) -> None:
+        self._frames.close()
+
+    def _take(self, actions: dict[str, Any]) -> set[str]:
+        for agent in actions.keys() - self._seats.keys():
+            raise UsageError(unknown("agent", str(agent), self._seats))
+        illegal = set()
+        for agent in self.agents:
+            port, seat = self._seats[agent]
+            if port.deciding[seat]:
+                if agent not in actions:
+                    raise UsageError(f"{agent} must decide now, and was given no action.")
+                action, row = actions[agent], slice(seat, seat + 1)
+                port.actions[seat] = np.hstack(action) if isinstance(action, tuple) else action
+                if (
+                    port.masks is not None
+                    and make_legal(port.action_mapper.spec, port.actions[row], port.masks[row])[0]
+                ):
+                    illegal.add(agent)
+        return illegal
+
+    def _observation(self, agent: str, is_over: bool = False) -> Any:
+        """Between its decisions, an agent sees what it saw at the last."""
+        port, seat = self._seats[agent]
+        return (
+            port.observations[seat].copy()
+            if agent in self._alive and not is_over
+            else np.zeros_like(port.observations[seat])
+        )
+
+    def _info(self, agent: str) -> dict[str, Any]:
+        port, seat = self._seats[agent]
+        info = {"deciding": bool(port.deciding[seat] and not self.worlds.ended[0])}
+        if port.masks is not None:
+            info[MASK_KEY] = spaces.mask_for_space(port.action_mapper.spec, port.masks[seat] | (not info["deciding"]))
+        return info

@@ -1,0 +1,1 @@
+"""The engine says what a game is: components, systems, brains, and the worlds that they run in."""

@@ -1,0 +1,160 @@
+"""The classes that declare a world's state."""
+
+import collections
+import functools
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+
+from simbridge.core.errors import GameError, unknown
+from simbridge.engine.ecs.fields import Array, ArrayShape, Size, is_number_type, zero_of
+
+C = TypeVar("C", bound="Component")
+
+CANCELLED, FREE, BORN, ALIVE, DYING = range(-1, 4)
+"""The states of a row in a pool. Systems see it from ALIVE up, so spawning and despawning wait for the tick's end."""
+
+_HOOKS = {"__init__", "__new__", "__post_init__", "__bool__", "__len__", "__eq__", "__getattr__", "__setattr__"}
+
+
+class Record:
+    """Annotated fields, and methods that systems may call. An instance made by hand only holds values to store."""
+
+    def __init__(self, **values: Any) -> None:
+        for name in values.keys() - field_owners(type(self)).keys():
+            raise GameError(unknown(f"field of {type(self).__name__}", name, field_owners(type(self))))
+        vars(self).update(values)
+
+    def __repr__(self) -> str:
+        shown = [name for name in field_owners(type(self)) if hasattr(self, name) and not name.startswith("_")]
+        return f"{type(self).__name__}({', '.join(f'{name}={_brief(getattr(self, name))}' for name in shown)})"
+
+    @classmethod
+    def __compiled_as__(cls) -> Any:
+        """In compiled code the class is a function that makes a named tuple, with None for the fields not given."""
+        return _constructor(cls.__name__, *(name for name in field_owners(cls) if not name.startswith("_")), "nothing_")
+
+    if TYPE_CHECKING:
+        # Each back end (ecs/views.py and compiler/) supplies these to what it hands to systems.
+        def _assign(self, values: "Record") -> None: ...
+        def _copy_from(self, other: "Record") -> None: ...
+
+
+class Component(Record):
+    """Fields that several kinds of entity can share."""
+
+    if TYPE_CHECKING:
+        _state: int
+        _generation: int
+        _pooled: bool
+        _changed: bool
+
+        @property
+        def entity_id(self) -> int:
+            """A number that no other entity of this world has, while this one lives."""
+
+        def _part(self, component: "type[C] | C") -> "C | None": ...
+        def _pending(self, component: "type[Component] | Component") -> Any: ...
+
+    def get(self, component: type[C]) -> C | None:
+        """This entity as another of its components, or as its kind. None if it has no such thing."""
+        return self._part(component)
+
+    def has(self, component: "type[Component]") -> bool:
+        return self._part(component) is not None
+
+
+class Kind(Component):
+    """A sort of entity, made of the components that it inherits: `class Ball(Kind, Position, Velocity): ...`
+
+    `class Enemy(Kind, Position, may_have=[Frozen])` makes room for components that come and go.
+    """
+
+    optional_components: ClassVar[tuple[type[Component], ...]] = ()
+
+    def __init_subclass__(cls, may_have: Iterable[type[Component]] = ()) -> None:
+        cls.optional_components = tuple(dict.fromkeys([*cls.optional_components, *may_have]))
+
+
+class Resource(Record):
+    """Fields that a world has once."""
+
+
+class Settings(Resource):
+    """Numbers that users can change without recompiling, with `--set game.NAME=VALUE`."""
+
+
+class Event(Record):
+    """A message from one system to others in the same world."""
+
+
+class Declaration(NamedTuple):
+    type: Any
+    sizes: tuple[Size, ...]
+    default: Any
+
+
+def field_owners(cls: type) -> dict[str, type]:
+    """Each field's name, and the class that first declared it."""
+    owners: dict[str, type] = {}
+    for base in reversed(cls.__mro__):
+        if not issubclass(base, Record) or base.__module__ == __name__:
+            continue
+        for name, annotation in base.__annotations__.items():
+            if "ClassVar" in str(annotation):
+                continue
+            if not issubclass(base, owners.setdefault(name, base)):
+                raise GameError(f"{cls.__name__} gets `{name}` from both {base.__name__} and {owners[name].__name__}.")
+            if name in ("entity_id", "get", "has"):
+                raise GameError(f"{base.__name__}.{name} hides what every entity has by that name. Rename it.")
+    return owners
+
+
+def declarations(cls: type, known: Mapping[str, type]) -> dict[str, Declaration]:
+    """The fields of a class. `known` resolves names in quoted annotations."""
+    for base in (base for base in cls.__mro__[:-1] if base.__module__ != __name__):
+        for name, member in vars(base).items():
+            if name in _HOOKS or (isinstance(member, property) and member.fset):
+                raise GameError(
+                    f"{base.__name__}.{name} would never run: systems reach an entity's fields directly. "
+                    "Give fields defaults, and put the logic in an ordinary method or function."
+                )
+    try:
+        hints = typing.get_type_hints(cls, localns=dict(known))
+    except NameError as error:
+        raise GameError(f"A field of {cls.__name__} has a type that cannot be found: {error}.") from None
+    return {name: _declaration(cls, name, hints[name]) for name in field_owners(cls)}
+
+
+def _declaration(cls: type, name: str, hint: Any) -> Declaration:
+    where, default = f"{cls.__name__}.{name}", getattr(cls, name, None)
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if is_number_type(hint):
+        return Declaration(hint, (), zero_of(hint) if default is None else default)
+    if origin is Array and is_number_type(arguments[0]):
+        if not isinstance(default, ArrayShape) or not default.sizes:
+            raise GameError(f"{where} needs a shape, as in `{name}: Array[int] = array(6, 7)`.")
+        return Declaration(arguments[0], default.sizes, zero_of(arguments[0]))
+    if origin in (types.UnionType, typing.Union) and arguments[1:] == (type(None),) and is_a(arguments[0], Component):
+        return Declaration(arguments[0], (), None)
+    shown = getattr(hint, "__name__", hint)
+    raise GameError(
+        f"{where} cannot be a {shown}: a world's state has a fixed size. A field is a float, int, bool, IntEnum, "
+        f"`Array[float] = array(n)`, or `{shown if is_a(hint, Component) else 'Enemy'} | None` to refer to an entity."
+    )
+
+
+def is_a(value: object, base: type) -> bool:
+    return isinstance(value, type) and issubclass(value, base)
+
+
+@functools.cache
+def _constructor(name: str, *fields: str) -> Any:
+    scope = {"__name__": __name__, "_values": collections.namedtuple(name, fields)}
+    exec(f"def {name}({'=None, '.join(fields)}=None): return _values({', '.join(fields)})", scope)
+    return scope[name]
+
+
+def _brief(value: object) -> str:
+    return f"<{type(value).__name__}>" if isinstance(value, Record) else repr(value)

@@ -1,0 +1,46 @@
+"""One tick, in order. The engine owns episode ends, so no game can get them wrong."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from simbridge.engine.brains.slots import Slots
+from simbridge.engine.ecs.binding import stages_of
+from simbridge.engine.ecs.columns import Column
+from simbridge.engine.ecs.layout import Layout
+from simbridge.engine.ecs.schedule import Reset, Update
+from simbridge.engine.ecs.stages import Stage, StageGroup, in_groups
+from simbridge.engine.ecs.upkeep import Upkeep
+
+
+class Program(NamedTuple):
+    phases: list[StageGroup]
+    first_reset_phase: int
+
+
+def tick_program(layout: Layout, upkeep: Upkeep, brains: Sequence[Slots], running: Column | None) -> Program:
+    """With `running`, only the worlds that have that flag set take part."""
+
+    def all_brains(stages: Callable[[Slots], list[Stage]]) -> list[Stage]:
+        return [stage for brain in brains for stage in stages(brain)]
+
+    measure, report = upkeep.measure()
+    scripts = [replace(phase, where=running or phase.where) for brain in brains for phase in brain.script_phase()]
+    tick = [
+        *upkeep.begin_tick(),
+        *all_brains(Slots.apply_actions),
+        *stages_of(layout, Update),
+        *upkeep.advance_clock(),
+        *all_brains(Slots.close_the_dying),
+        *upkeep.apply_commands(),
+        *measure,
+        *all_brains(Slots.close_and_observe),
+    ]
+    ending = [*all_brains(Slots.keep_final_observations), *report]
+    starting = [
+        *stages_of(layout, Reset),
+        *upkeep.apply_commands(),
+        *all_brains(lambda brain: brain.close_and_observe(starting=True)),
+    ]
+    phases = [*scripts, *in_groups(tick, running), StageGroup(tuple(ending), upkeep.ended)]
+    return Program(phases + in_groups([*upkeep.restart(), *starting], upkeep.ended), len(phases))

@@ -1,0 +1,70 @@
+"""A loop that collects in the background while its caller learns."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any, Self
+
+from simbridge.core.errors import UsageError
+from simbridge.core.protocols import ActMode, Actor
+from simbridge.loops.loop import AgentEnvLoop, AnyEnv, Interrupter, policy_in
+
+_SECONDS_BETWEEN_LOOKS = 0.002
+
+
+class AsyncAgentEnvLoop(AgentEnvLoop):
+    """Acts with a copy of the policy, which only `update_policy` changes. It stays at most about `ahead` steps ahead.
+
+    Use it in a `with` block, or call `close`. An error in the background is raised by the next `run_steps`.
+    """
+
+    def __init__(
+        self, env: AnyEnv, players: Actor | Mapping[str, Actor], mode: ActMode = ActMode.EXPLORE, *, ahead: int = 1024,
+        seed: int = 0,
+    ) -> None:  # fmt: skip
+        if ahead < 1:
+            raise UsageError(f"ahead is a number of steps from 1 up, not {ahead}.")
+
+        def copy(actor: Any) -> Actor:
+            has_policy = hasattr(getattr(actor, "policy", actor), "frozen_copy")
+            return policy_in(actor).frozen_copy(seed) if has_policy else actor
+
+        by_brain = {name: copy(actor) for name, actor in players.items()} if isinstance(players, Mapping) else None
+        super().__init__(env, by_brain or copy(players), mode)
+        self._ahead = ahead
+        self._closing = Interrupter()
+        self._error: BaseException | None = None
+        self._has_steps, self._has_room = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_ahead, name="simbridge-collector", daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closing.stop()
+        self._thread.join()
+
+    def _refill(self, interrupter: Interrupter | None) -> None:
+        self._has_room.set()
+        self._has_steps.wait(_SECONDS_BETWEEN_LOOKS)
+        self._has_steps.clear()
+        if not self._pending and not self._thread.is_alive():
+            raise self._error or UsageError("The loop is closed.")
+
+    def _keep_ahead(self) -> None:
+        try:
+            while not self._closing.should_stop:
+                if len(self._pending) < self._ahead and self._lock.acquire(timeout=_SECONDS_BETWEEN_LOOKS):
+                    try:
+                        self._pending.extend(self._collect(self._closing))
+                    finally:
+                        self._lock.release()
+                    self._has_steps.set()
+                else:
+                    self._has_room.wait(_SECONDS_BETWEEN_LOOKS)
+                    self._has_room.clear()
+        except BaseException as error:
+            self._error = error

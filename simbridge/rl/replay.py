@@ -1,0 +1,306 @@
+"""The latest transitions, for off-policy agents to draw from."""
+
+import math
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simbridge.core import checkpoint
+from simbridge.core.arrays import Bools, Doubles, Floats, Indices, require_memory, shaped
+from simbridge.core.errors import NonFiniteError, RunError, UsageError
+from simbridge.core.experience import Experiences, TimeStep
+from simbridge.core.limits import whole
+from simbridge.core.seeds import seed_words
+from simbridge.core.selection import SlotRows, selected
+from simbridge.core.state import State, first_rows
+from simbridge.jit import streams
+from simbridge.jit.compile import Kernel
+from simbridge.jit.tasks import RETRY, Task, TaskKernel
+from simbridge.nn.blocks import prefetch
+from simbridge.rl import priorities
+from simbridge.rl.slots import (
+    NO_COUNTER,
+    NONE_REFUSED,
+    Decisions,
+    SlotBuffer,
+    close_slots,
+    copy_row,
+    lengthened,
+    row_size,
+    with_masks,
+)
+
+_NO_ROOM, _REFUSED, _BAD_OBSERVATION = 1, 2, 2**32
+_FIRST_BYTES = 2**24
+
+
+class Transitions(NamedTuple):
+    """Encoded, and not normalised."""
+
+    observations: Floats
+    actions: Floats
+    rewards: Floats
+    terminated: Bools
+    next_observations: Floats
+    masks: Bools
+    """What the next observation allows."""
+    next_rows: Indices
+    """The same slot's next transition in that episode, or -1."""
+
+
+class Sample(NamedTuple):
+    rows: Indices
+    last_rows: Indices
+    """Where the n steps from each row end. The target bootstraps from the next observation there."""
+    returns: Floats
+    discounts: Floats
+    """Of that bootstrap: 0 if the episode terminated."""
+    weights: Floats
+    errors: Floats
+    """For the learner to fill in."""
+
+
+def empty_sample(size: int) -> Sample:
+    return Sample(*(np.zeros(size, dtype) for dtype in ("i8", "i8", "f4", "f4", "f4", "f4")))
+
+
+class ReplayBuffer(SlotBuffer):
+    """Draws uniformly or, with a `priority_exponent` above 0, by the size of each transition's latest error.
+
+    It holds single steps and links each to its slot's next, so it serves any discount and any n-step return.
+    It takes memory as it fills.
+    """
+
+    def __init__(
+        self, capacity: int, observation_size: int, action_width: int = 1, *, priority_exponent: float = 0.0,
+        importance_exponent: float = 0.5, seed: int = 0,
+    ) -> None:  # fmt: skip
+        capacity = whole(capacity)
+        if min(capacity, observation_size, action_width) < 1:
+            raise UsageError("A ReplayBuffer's sizes must all be 1 or more.")
+        if not (0 <= priority_exponent <= 1 and 0 <= importance_exponent <= 1):
+            raise UsageError("A ReplayBuffer's exponents are from 0 to 1.")
+        super().__init__(observation_size, action_width)
+        seen, masks, actions, numbers, _ = self.open
+        self.transitions = Transitions(seen, actions, numbers, self.is_open, seen, masks, self.last_rows)
+        """Its arrays are replaced by longer ones until they have `capacity` rows."""
+        try:
+            require_memory(capacity * row_size(*self.transitions), f"A replay buffer of {capacity:,} transitions")
+        except UsageError as error:
+            raise UsageError(f"{error} Lower dqn.buffer_size or sac.buffer_size, or leave it unset.") from None
+        self.capacity = capacity
+        self._reserve(1 + _FIRST_BYTES // row_size(*self.transitions))
+        self._added = np.zeros(1, np.int64)
+        self.is_prioritised = priority_exponent > 0
+        self._exponents = float(priority_exponent), float(importance_exponent)
+        self._priorities = priorities.new_tree(capacity if self.is_prioritised else 0)
+        self._keys = np.array(seed_words(seed, "replay", 2), np.int64)
+        self._samples_drawn = 0
+        self.name_of: Callable[[int], str] = "number {}".format
+        """What errors call a number of an observation."""
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    @property
+    def added(self) -> int:
+        """All the transitions that it has ever held. Number `n` is in row `n % capacity`."""
+        return self._added.item()
+
+    def add(self, observations: object, actions: object, experiences: Experiences) -> None:
+        """One tick's decisions, and what came of them."""
+        slots = experiences.slots
+        seen = shaped(observations, (len(slots), self.open.observations.shape[1]), "observations")
+        chosen = shaped(actions, (len(slots), self.open.actions.shape[1]), "actions")
+        if not (np.isfinite(seen).all() and np.isfinite(chosen).all()):
+            raise NonFiniteError("A replay buffer takes only finite observations and actions.")
+        self.begin(slots)
+        self.open.observations[slots], self.open.actions[slots] = seen, chosen
+        try:
+            self.close(experiences)
+        finally:
+            self.is_open[slots] = False
+
+    def extend(self, steps: Iterable[TimeStep]) -> None:
+        """Takes what a loop collected, in order."""
+        for step in steps:
+            if step.is_first:
+                self.leave(np.array([step.slot]))
+            masks = None if step.next_mask is None else step.next_mask[None]
+            following = np.reshape(step.next_observation, (1, -1))
+            self.add(step.observation, step.action, Experiences.of_one(step, following, masks))
+
+    def close(self, batch: Experiences, counter: Indices = NO_COUNTER) -> None:
+        """Appends the slots' open decisions, and adds their number to `counter`."""
+        given = self._rows_of(batch)
+        if batch.next_masks.shape[1] != self.transitions.masks.shape[1]:
+            self._fit_masks(batch)
+        self._reserve(self.added + len(batch.slots))
+        status = _close.call(*self._tables(), counter, *given)
+        if status >= _BAD_OBSERVATION:
+            row, column = divmod(status - _BAD_OBSERVATION, batch.next_observations.shape[1])
+            rows = batch.final_observations if batch.truncated[row] else batch.next_observations
+            raise NonFiniteError.in_observation(self.name_of(column), int(batch.slots[row]), rows[row, column])
+        if status:
+            raise self._refusal(batch, status - _REFUSED)
+
+    def closing(self, selection: SlotRows, batch: Experiences, counter: Indices, refused: Task) -> Task:
+        """`close`, as a task."""
+        given = counter, selection, batch.arrays()
+
+        def take_over(status: int) -> object:
+            if status != _NO_ROOM:
+                return refused()
+            self._reserve(self.added + len(selection.slots))
+            return RETRY
+
+        return _close.task(lambda: (*self._tables(), *given), take_over)
+
+    def hold_masks(self, width: int) -> None:
+        super().hold_masks(width)
+        self.transitions = with_masks(self.transitions, width)
+
+    def sample(self, size: int, gamma: float = 0.99, n_step: int = 1) -> Sample:
+        """Rows of `transitions`, with their n-step returns."""
+        self.sample_into(sample := empty_sample(size), gamma, n_step)
+        return sample
+
+    def sample_into(self, sample: Sample, gamma: float, n_step: int) -> None:
+        if not self.added:
+            raise UsageError("The replay buffer is empty, so there is nothing to learn from.")
+        self._samples_drawn += 1
+        _draw.call(
+            self.transitions, self._priorities, min(self.added, self.capacity), self._keys, self._samples_drawn,
+            float(gamma), int(n_step), self._exponents[1], sample,
+        )  # fmt: skip
+
+    def update_priorities(self, rows: object, errors: object) -> None:
+        if self.is_prioritised:
+            places = np.ascontiguousarray(rows, np.int64).ravel()
+            sizes = np.abs(shaped(errors, places.shape, "errors"), dtype=np.float64)
+            if len(places) and not (places.min() >= 0 and places.max() < len(self) and np.isfinite(sizes).all()):
+                raise UsageError(f"Priorities need finite errors, for rows from 0 to {len(self) - 1}.")
+            priorities.set_all.call(self._priorities, places, (sizes + 1e-6) ** self._exponents[0])
+
+    def save(self, path: str | Path) -> list[Path]:
+        checkpoint.write(Path(path), {"replay buffer": self.state()})
+        return [Path(path)]
+
+    def load(self, path: str | Path) -> None:
+        """From a buffer of the same sizes."""
+        self.restore(checkpoint.part_of(Path(path), "replay buffer"))
+
+    def state(self) -> State:
+        return super().state() | {
+            "capacity": self.capacity, "added": self.added, "transitions": first_rows(self.transitions, len(self)),
+            "priorities": self._priorities, "keys": self._keys, "samples_drawn": self._samples_drawn,
+        }  # fmt: skip
+
+    def restore(self, state: State) -> None:
+        table = state["transitions"]
+        stored = (
+            state["capacity"],
+            table["observations"].shape[1],
+            table["actions"].shape[1],
+            len(state["priorities"]) > 0,
+        )
+        own = self.capacity, self.open.observations.shape[1], self.open.actions.shape[1], self.is_prioritised
+        if stored != own or 0 < self.open.masks.shape[1] != table["masks"].shape[1]:
+            raise RunError(f"The saved buffer's capacity, sizes and priorities are {stored}, and this one's {own}.")
+        self._added[0], self._samples_drawn = state["added"], state["samples_drawn"]
+        self._reserve(self.added)
+        super().restore(state)
+
+    def _reserve(self, rows: int) -> None:
+        """Makes room for that many transitions, and for half as many again as there was, up to the capacity."""
+        held = len(self.transitions.rewards)
+        if held < min(rows, self.capacity):
+            length = max(rows, held + held // 2)
+            # The old arrays and the new exist together for a moment, so the last move is made while they are small.
+            self.transitions = lengthened(self.transitions, length if 2 * length < self.capacity else self.capacity)
+
+    def _tables(self) -> tuple[Any, ...]:
+        return self.open, self.transitions, self._priorities, self.is_open, self.last_rows, self._added, self.capacity
+
+    def _fit_masks(self, batch: Experiences) -> None:
+        known, given = self.transitions.masks.shape[1], batch.next_masks.shape[1]
+        if not known:
+            self.hold_masks(given)
+        elif given or not batch.terminated.all():
+            raise UsageError(
+                f"Decisions have masks of {known} choices, so each experience needs its next_mask= of as many, "
+                "unless it is terminated. The target must not count on a choice that is not allowed."
+            )
+
+
+@TaskKernel
+def _close(
+    open_: Decisions, table: Transitions, tree: Doubles, is_open: Bools, last_rows: Indices, count: Indices,
+    capacity: int, counter: Indices, selection: SlotRows, batch: tuple[Any, ...],
+) -> int:  # fmt: skip
+    """If anything is refused, nothing changes, and its position is added to the status.
+
+    `last_rows` holds numbers that never wrap, so that one which has been overwritten is known.
+    """
+    rewards, terminated, truncated, next_observations, final_observations, next_masks, final_masks = batch
+    (held, size), (slots, sources), added = table.observations.shape, selected(selection), count[0]
+    if held < min(added + len(slots), capacity):
+        return _NO_ROOM
+    for i in range(len(slots)):
+        following = (final_observations if truncated[sources[i]] else next_observations)[sources[i]]
+        for k in range(0 if terminated[sources[i]] else size):
+            if not math.isfinite(following[k]):
+                return int(_BAD_OBSERVATION + i * size + k)
+    refused = close_slots(is_open, slots, sources, rewards)
+    if refused != NONE_REFUSED:
+        return _REFUSED + refused
+    for i in range(len(slots)):
+        slot, source, row, earlier = slots[i], sources[i], (added + i) % capacity, last_rows[slots[i]]
+        has_ended, is_cut = terminated[source], truncated[source]
+        copy_row(table.observations, row, open_.observations, slot)
+        copy_row(table.actions, row, open_.actions, slot)
+        copy_row(table.masks, row, final_masks if is_cut or has_ended else next_masks, source)
+        if has_ended:  # it is never used, but a NaN would still spread
+            copy_row(table.next_observations, row, open_.observations, slot)
+        else:
+            copy_row(table.next_observations, row, final_observations if is_cut else next_observations, source)
+        table.rewards[row], table.terminated[row], table.next_rows[row] = rewards[source], has_ended, -1
+        if earlier > max(-1, added + i - capacity):
+            table.next_rows[earlier % capacity] = row
+        last_rows[slot] = -1 if has_ended or is_cut else added + i
+        if len(tree):
+            priorities.set_one(tree, row, priorities.highest(tree))
+    count[0] += len(slots)
+    if len(counter):
+        counter[0] += len(slots)
+    return 0
+
+
+@Kernel
+def _draw(
+    table: Transitions, tree: Doubles, size: int, keys: Indices, draw: int, gamma: float, n_step: int,
+    importance_exponent: float, sample: Sample,
+) -> None:  # fmt: skip
+    key, heaviest = streams.bits(keys[1], draw >> 32, draw), 0.0
+    for i in range(len(sample.rows)):
+        bits = streams.bits(keys[0], key, i)
+        row = priorities.find(tree, bits / 2**32) if len(tree) else (bits * size) >> 32
+        weight = priorities.priority(tree, row) ** -importance_exponent if len(tree) else 1.0
+        sample.rows[i], sample.weights[i], heaviest = row, weight, max(heaviest, weight)
+        prefetch(table.rewards, row)
+        prefetch(table.next_rows, row)
+        prefetch(table.terminated, row)
+    for i in range(len(sample.rows)):
+        row = sample.rows[i]
+        total, discount = float(table.rewards[row]), gamma
+        for _ in range(n_step - 1):
+            if table.next_rows[row] < 0:
+                break
+            row = table.next_rows[row]
+            total += discount * table.rewards[row]
+            discount *= gamma
+        sample.last_rows[i], sample.returns[i] = row, total
+        sample.discounts[i] = 0.0 if table.terminated[row] else discount
+        sample.weights[i] /= heaviest

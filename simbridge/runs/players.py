@@ -1,0 +1,77 @@
+"""Turns the names on a command line (a run, `script`, `random`) into things that can play."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from simbridge.core.checkpoint import require_same
+from simbridge.rl.policy import Policy
+from simbridge.core.errors import UsageError, unknown
+from simbridge.core.port import BrainPort
+from simbridge.core.protocols import Acting, Actor, BatchedEnv
+from simbridge.core.seeds import any_seed
+from simbridge.nn.config import require_trusted
+from simbridge.runtime.actors import RandomActor
+from simbridge.runtime.lineup import KEYWORDS, RANDOM, SCRIPT
+from simbridge.runs.folder import Run
+
+Control = Mapping[str, str | os.PathLike[str] | Sequence[Any]]
+"""By brain, a lineup or several. A lineup names, with commas, who drives each side."""
+
+log = logging.getLogger("simbridge.runs")
+
+
+def load_policy(
+    run: str | os.PathLike[str], brain: str | None = None, *, network: Any = None, device: str = "cpu",
+    acting: Acting | None = None, seed: int | None = None,
+) -> Policy:  # fmt: skip
+    """Loads a run's latest policy, which needs none of the game's code. `brain` picks one if the run trained several.
+
+    `network` stands in for the factory that the run names, and `acting` for the way of acting that training chose.
+    Without a `seed`, a policy that samples draws other actions each time that it is loaded.
+    """
+    return policy_of(Run(run), brain, network=network, device=device, acting=acting, seed=any_seed(seed))
+
+
+def policy_of(
+    run: Run, brain: str | None, *, network: Any = None, acting: Acting | None = None, **options: Any
+) -> Policy:
+    """Loads a brain of a run. Its network's factory is the one in the run's settings, which follow a moved project."""
+    file = run.checkpoint_of(brain)
+    if not network:
+        require_trusted(own := run.config.brains[file.stem].network, file)
+        network = own.factory
+    policy = Policy.load(file, network=network, **options)
+    policy.acting = acting or policy.acting
+    return policy
+
+
+def refuse_unknown_brains(names: Iterable[str], env: BatchedEnv) -> None:
+    for name in names:
+        if name not in env.brains:
+            raise UsageError(unknown("brain", name, env.brains))
+
+
+def frozen_actor(
+    player: str, brain: str, port: BrainPort, seed: int, threads: int | None = None, network: Any = None,
+    acting: Acting | None = None,
+) -> Actor | None:  # fmt: skip
+    """Returns the player that a name stands for, or None for the script, which runs inside the tick."""
+    if player in (SCRIPT, RANDOM) and Run.is_at(player):
+        log.warning("%s means the built-in player. For the run of that name, write ./%s", player, player)
+    if player == SCRIPT:
+        if not port.has_script:
+            raise UsageError(f"The brain {brain!r} has no script.")
+        return None
+    if player == RANDOM:
+        return RandomActor(port.action_mapper.spec, seed)
+    if player in KEYWORDS or not Run.is_at(player):
+        raise UsageError(
+            f"The brain {brain!r} cannot be driven by {player!r} here: give script, random or a run folder."
+        )
+    policy = policy_of(Run(player), brain, seed=seed, threads=threads, network=network, acting=acting)
+    require_same(player, "observation", policy.encoder.spec, port.encoder.spec)
+    require_same(player, "action", policy.action_mapper.spec, port.action_mapper.spec)
+    policy.needs_masks = False  # the game says what is allowed, and it may have dropped its masks since
+    return policy

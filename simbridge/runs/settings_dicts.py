@@ -1,0 +1,58 @@
+"""Settings as plain tables, from a file or from `--set`, which lie over one another."""
+
+import functools
+import json
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from simbridge.core.errors import UsageError
+
+SettingsDict = Mapping[str, Any]
+
+
+def read_file(path: str | Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(json.detect_encoding(Path(path).read_bytes()), "replace"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"Cannot read the config file {path}: {error}") from None
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Each is KEY=VALUE. A value is TOML, and a bare word is a string."""
+    layer = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not key or not equals:
+            raise UsageError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        try:
+            layer[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            if text == "None":
+                raise UsageError(f"Settings have no None. Leave {key} out to get its default.") from None
+            layer[key] = {"True": True, "False": False}.get(text, text)
+    return layer
+
+
+def nested(layer: SettingsDict) -> dict[str, Any]:
+    """A copy, in which dotted keys have become tables."""
+    result: dict[str, Any] = {}
+    for key, value in layer.items():
+        first, dot, rest = key.partition(".")
+        value = {rest: value} if dot else value
+        merge_into(result, {first: nested(value) if isinstance(value, Mapping) else value})
+    return result
+
+
+def merged(layers: Iterable[SettingsDict]) -> dict[str, Any]:
+    return functools.reduce(merge_into, map(nested, layers), {})
+
+
+def merge_into(target: dict[str, Any], source: SettingsDict) -> dict[str, Any]:
+    for key, value in source.items():
+        if isinstance(value, Mapping):
+            target[key] = merge_into(target[key] if isinstance(target.get(key), dict) else {}, value)
+        else:
+            target[key] = value
+    return target
