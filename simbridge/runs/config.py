@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 import msgspec
 import tomli_w
 
-from simbridge.rl.configs import AgentConfig, DqnConfig, PpoConfig, SacConfig
 from simbridge.core.errors import UsageError, unknown
 from simbridge.core.limits import COUNT, NOT_NEGATIVE, require_within
 from simbridge.jit.threads import MAX_THREADS
 from simbridge.nn.config import NetworkConfig
-from simbridge.training.curriculum import Lesson
+from simbridge.rl.configs import AgentConfig, DqnConfig, PpoConfig, SacConfig
 from simbridge.runs.settings_dicts import SettingsDict, merge_into, nested
 from simbridge.runtime.lineup import lineups_in
+from simbridge.training.curriculum import Lesson
 from simbridge.training.self_play import SelfPlayConfig
 
 T = TypeVar("T")

@@ -18,13 +18,13 @@ import msgspec
 from simbridge.core import checkpoint
 from simbridge.core.errors import RunError, UsageError, unknown
 from simbridge.core.files import write_atomically
+from simbridge.core.origin import Origin
 from simbridge.core.protocols import LearningAgent
 from simbridge.core.state import State
 from simbridge.runs import config as configs
 from simbridge.runs.config import TrainConfig
 from simbridge.runs.settings_dicts import read_file
 from simbridge.runtime.lineup import lineups_in
-from simbridge.core.origin import Origin
 
 KEPT_CHECKPOINTS = 3
 EARLY, MIDDLE, BEST = NAMED = "early", "middle", "best"

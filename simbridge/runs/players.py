@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from simbridge.core.checkpoint import require_same
-from simbridge.rl.policy import Policy
 from simbridge.core.errors import UsageError, unknown
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import Acting, Actor, BatchedEnv
 from simbridge.core.seeds import any_seed
 from simbridge.nn.config import require_trusted
+from simbridge.rl.policy import Policy
+from simbridge.runs.folder import Run
 from simbridge.runtime.actors import RandomActor
 from simbridge.runtime.lineup import KEYWORDS, RANDOM, SCRIPT
-from simbridge.runs.folder import Run
 
 Control = Mapping[str, str | os.PathLike[str] | Sequence[Any]]
 """By brain, a lineup or several. A lineup names, with commas, who drives each side."""
