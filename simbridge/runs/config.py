@@ -13,8 +13,6 @@ from simbridge.nn.config import NetworkConfig
 from simbridge.rl.configs import AgentConfig, DqnConfig, PpoConfig, SacConfig
 from simbridge.runs.settings_dicts import SettingsDict, merge_into, nested
 from simbridge.runtime.lineup import lineups_in
-from simbridge.training.curriculum import Lesson
-from simbridge.training.self_play import SelfPlayConfig
 
 T = TypeVar("T")
 
@@ -29,6 +27,26 @@ DEFAULTS: Mapping[str, SettingsDict] = {
 """For a game that has no tuned settings, or has them for another algorithm."""
 
 SUITING_ONE_ALGORITHM = "algo", "steps", "num_envs", "network", "self_play", "curriculum"
+
+
+class SelfPlayConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pool_size: int = 8
+    """The latest past selves, from which opponents are drawn."""
+    snapshot_every: int = 20
+    """Updates between one past self and the next."""
+
+    def __post_init__(self) -> None:
+        if self.pool_size < 1 or self.snapshot_every < 1:
+            raise UsageError("self_play.pool_size and self_play.snapshot_every must be 1 or more.")
+
+
+class Lesson(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    game: dict[str, Any]
+    """The settings that hold during the lesson, in place of the run's own."""
+    until: float
+    """The lesson ends when the mean of `measure` reaches this."""
+    measure: str = "mean_return"
+    """`mean_return`, `mean_length` or `win_rate` of the first learning brain, or one of the game's metrics."""
 
 
 class BrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

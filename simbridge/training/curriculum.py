@@ -3,22 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from simbridge.core.protocols import BatchedEnv
 from simbridge.core.state import State, copy_arrays
+from simbridge.runs.config import Lesson
 
 _FEWEST_EPISODES = 100
-
-
-class Lesson(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    game: dict[str, Any]
-    """The settings that hold during the lesson, in place of the run's own."""
-    until: float
-    """The lesson ends when the mean of `measure` reaches this."""
-    measure: str = "mean_return"
-    """`mean_return`, `mean_length` or `win_rate` of the first learning brain, or one of the game's metrics."""
 
 
 class Curriculum:

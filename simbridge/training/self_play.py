@@ -2,30 +2,18 @@
 
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
 from simbridge.core.arrays import Bools, Floats, Indices
-from simbridge.core.errors import UsageError
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import ActMode
 from simbridge.core.seeds import seed_words
 from simbridge.core.state import State, copy_arrays
 from simbridge.rl.policy import Policy
+from simbridge.runs.config import SelfPlayConfig
 
 FIRST_RATING = 1000.0
-
-
-class SelfPlayConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pool_size: int = 8
-    """The latest past selves, from which opponents are drawn."""
-    snapshot_every: int = 20
-    """Updates between one past self and the next."""
-
-    def __post_init__(self) -> None:
-        if self.pool_size < 1 or self.snapshot_every < 1:
-            raise UsageError("self_play.pool_size and self_play.snapshot_every must be 1 or more.")
 
 
 @dataclass

@@ -7,11 +7,11 @@ import pytest
 
 import simbridge
 from simbridge import ActMode, Episode, Query, Rng, RunError, Settings, UsageError, Worlds
-from simbridge.runs.config import resolve
+from simbridge.runs.config import SelfPlayConfig, resolve
 from simbridge.runs.folder import Run
 from simbridge.runs.settings_dicts import parse_assignments
 from simbridge.runtime.lineup import rows_by_player
-from simbridge.training.self_play import OpponentPool, SelfPlayConfig
+from simbridge.training.self_play import OpponentPool
 from tiny import Agent, game, mind
 
 QUICK = {"num_envs": 8, "ppo.n_steps": 15, "ppo.batch_size": 64}
