@@ -17,7 +17,7 @@ from simbridge.catalog.game_with_run import GameWithRun
 from simbridge.catalog.games import GameLike
 from simbridge.core.errors import SimbridgeError, TickError
 from simbridge.core.protocols import ActMode, BatchedEnv
-from simbridge.core.returned import EnvError
+from simbridge.core.validation import EnvError
 from simbridge.engine.ecs.schedule import GameOver, Render, Title
 from simbridge.engine.worlds import Worlds
 from simbridge.runtime.actors import RandomActor

@@ -12,7 +12,7 @@ from simbridge.catalog.matches import policies_of, recording
 from simbridge.core.errors import GameError, UsageError
 from simbridge.core.files import refuse_overwriting
 from simbridge.core.protocols import Acting, BatchedEnv
-from simbridge.core.seeds import any_seed
+from simbridge.core.seeds import seed_or_random
 from simbridge.runs.players import Control, refuse_unknown_brains
 from simbridge.viewer.controls import controls_for
 from simbridge.viewer.match import Match
@@ -44,7 +44,7 @@ def play(
     """
     if out is not None and not learn:
         raise UsageError("--out is the run that --learn trains. To save a replay, use --record.")
-    subject, seed = GameWithRun.named(target, game, overrides, acting=acting), any_seed(seed)
+    subject, seed = GameWithRun.named(target, game, overrides, acting=acting), seed_or_random(seed)
     with ExitStack() as closing:
         env = closing.enter_context(subject.game.open(subject.settings, 1, seed, debug=debug, drawing=True))
         require_display("play")
@@ -73,7 +73,7 @@ def open_match(
     acting: Acting | None = None,
 ) -> Match:  # fmt: skip
     """One world for a pygame loop of your own, with people seated as by `play`. With `players=0`, nobody is."""
-    subject, seed = GameWithRun.named(target, game, overrides, acting=acting), any_seed(seed)
+    subject, seed = GameWithRun.named(target, game, overrides, acting=acting), seed_or_random(seed)
     env = subject.game.open(subject.settings, 1, seed, drawing=True)
     match = Match(env, subject.drivers(env, control or {}, seed))
     refuse_unknown_brains([brain] if brain else [], env)

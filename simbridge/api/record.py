@@ -10,7 +10,7 @@ from simbridge.catalog.games import GameLike
 from simbridge.core.errors import UsageError
 from simbridge.core.files import refuse_overwriting
 from simbridge.core.protocols import Acting
-from simbridge.core.seeds import any_seed
+from simbridge.core.seeds import seed_or_random
 from simbridge.loops.loop import AgentEnvLoop
 from simbridge.runs.players import Control
 from simbridge.runtime.replays import Recording
@@ -27,7 +27,7 @@ def record(
     if not 0 < seconds <= MAX_SECONDS:
         raise UsageError(f"A replay lasts up to {MAX_SECONDS:,} seconds, not {seconds:g}.")
     refuse_overwriting(file := Path(out))
-    subject, seed = GameWithRun.named(target, game, overrides, acting=acting), any_seed(seed)
+    subject, seed = GameWithRun.named(target, game, overrides, acting=acting), seed_or_random(seed)
     with subject.game.open(subject.settings, 1, seed, drawing=not subject.game.is_compiled) as env:
         loop = AgentEnvLoop(env, subject.drivers(env, control or {}, seed))
         recording = Recording(env, subject.game.source, subject.game.all_settings(subject.settings), seed)

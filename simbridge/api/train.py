@@ -13,7 +13,7 @@ from simbridge.catalog.games import GameLike, find_game
 from simbridge.catalog.settings import ConfigLike, network_layer, resolve
 from simbridge.catalog.trust import given_game, remember, settings_that_remain, stored_game
 from simbridge.core.errors import UsageError
-from simbridge.core.launch import is_first_rank, take_beginning
+from simbridge.core.launch import is_first_rank, take_start_time
 from simbridge.loops.loop import Interrupter
 from simbridge.nn.config import NetworkLike, network_config, require_trusted
 from simbridge.runs.config import BrainConfig, TrainConfig, convert
@@ -56,7 +56,7 @@ def train(
     as for `--set`), then the other arguments. Each recorder is called with every row of the run's metrics.
     `imitate` lists replays, whose recorded players are cloned before PPO goes on.
     """
-    began, found, ranks = take_beginning(), find_game(game), join_ranks()
+    began, found, ranks = take_start_time(), find_game(game), join_ranks()
     earlier = THIS_JOB.next_run_among(Path("runs").glob("*") if out is None else [Path(out)])
     job = THIS_JOB.name_next_run()
     if earlier := ranks.from_leader(earlier) if ranks else earlier:  # torchrun has started the job again
@@ -131,7 +131,7 @@ def resume(
 
     `game` and `network` stand in for the code that the run names.
     """
-    began = take_beginning()
+    began = take_start_time()
     with ExitStack() as closing:
         ranks = join_ranks(holds_the_run=Run.is_at(run))
         if not (ranks and ranks.rank):

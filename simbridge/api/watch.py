@@ -15,7 +15,7 @@ from simbridge.catalog.trust import given_game, stored_game
 from simbridge.core import checkpoint
 from simbridge.core.errors import RunError, UsageError
 from simbridge.core.protocols import Acting, BatchedEnv
-from simbridge.core.seeds import any_seed
+from simbridge.core.seeds import seed_or_random
 from simbridge.rl.policy import Policy
 from simbridge.runs.folder import BEST, EARLY, MIDDLE, Run
 from simbridge.runs.players import Control, policy_of
@@ -65,7 +65,7 @@ def watch(
         found = stored_game(replay.file, replay.game) if game is None else given_game(game)
         subject, seed = GameWithRun(found.with_brains(dict(replay.about.actions)), None, {}), replay.about.seed
     else:
-        subject, seed = GameWithRun.named(target, game, overrides, acting=acting), any_seed(seed)
+        subject, seed = GameWithRun.named(target, game, overrides, acting=acting), seed_or_random(seed)
         _wait_for_a_checkpoint(subject.run)
     stages = _stages(subject) if progress else {}
     with (

@@ -9,19 +9,19 @@ import numpy as np
 from gymnasium import spaces
 
 from simbridge.core.errors import UsageError
-from simbridge.core.forms import MASK_KEY, FormEncoder, FormMapper, Path
-from simbridge.core.returned import described
-from simbridge.core.specs import ActionSpec, Form
+from simbridge.core.space_codecs import MASK_KEY, Path, SpaceEncoder, SpaceMapper
+from simbridge.core.specs import ActionSpec, SpaceSpec
+from simbridge.core.validation import describe
 
 MAX_NUMBERS = 2**22
 _LARGEST = np.finfo(np.float32).max
 
 
-def encoder_of(space: spaces.Space[Any]) -> FormEncoder:
-    return FormEncoder(_form(space, "observation"))
+def encoder_of(space: spaces.Space[Any]) -> SpaceEncoder:
+    return SpaceEncoder(_form(space, "observation"))
 
 
-def as_in_format_1(form: Form) -> Form:
+def as_in_format_1(form: SpaceSpec) -> SpaceSpec:
     """Returns the form with the channels where format 1 took them to be."""
     if form.kind in ("numbers", "channels last"):
         is_last = len(form.shape) == 3 and form.shape[2] < form.shape[0]
@@ -38,7 +38,7 @@ def parts_of(space: spaces.Space[Any], path: Path = ()) -> Iterator[tuple[Path, 
         yield path, space
 
 
-def encoded_bounds(space: spaces.Space[Any], encoder: FormEncoder) -> tuple[Any, Any]:
+def encoded_bounds(space: spaces.Space[Any], encoder: SpaceEncoder) -> tuple[Any, Any]:
     """Returns the lowest and the highest value that the space allows for each number of an encoded observation."""
     parts, bounds = dict(parts_of(space)), np.repeat(np.array([[0], [1]], np.float32), encoder.size, axis=1)
     for leaf, columns in encoder.leaves:
@@ -52,8 +52,8 @@ def is_text(space: spaces.Space[Any]) -> bool:
     return all(part.dtype is not None and part.dtype.kind in "US" for _, part in parts_of(space))
 
 
-def mapper_of(space: spaces.Space[Any]) -> FormMapper:
-    return FormMapper(_form(space, "action"))
+def mapper_of(space: spaces.Space[Any]) -> SpaceMapper:
+    return SpaceMapper(_form(space, "action"))
 
 
 def observation_space(size: int) -> spaces.Box:
@@ -78,12 +78,12 @@ def mask_for_space(spec: ActionSpec, mask: Any) -> Any:
     return (choices, None) if spec.ranges else choices
 
 
-def _form(space: spaces.Space[Any], role: str, place: str = "") -> Form:
+def _form(space: spaces.Space[Any], role: str, place: str = "") -> SpaceSpec:
     is_action = role == "action"
     if not isinstance(space, spaces.Space):
         is_old = type(space).__module__.startswith("gym.")
         advice = "Write `import gymnasium as gym`." if is_old else "Expected a space from gymnasium.spaces."
-        came = "from the old package gym" if is_old else described(space)
+        came = "from the old package gym" if is_old else describe(space)
         raise UsageError(f"The {role} space is {came}. {advice}")
     if isinstance(space, spaces.Dict) and all(isinstance(key, str) for key in space):
         has_mask = not place and not is_action and MASK_KEY in space.spaces
@@ -91,16 +91,18 @@ def _form(space: spaces.Space[Any], role: str, place: str = "") -> Form:
         left_out |= {key for key in space if not is_action and is_text(space[key])}
         if keys := tuple(sorted(set(space) - left_out)):
             items = tuple(_form(space[key], role, f"{place}[{key!r}]") for key in keys)
-            return Form("dict", items=items, keys=keys, has_mask=has_mask)
+            return SpaceSpec("dict", items=items, keys=keys, has_mask=has_mask)
     if isinstance(space, spaces.Tuple) and len(space):
-        return Form("tuple", items=tuple(_form(item, role, f"{place}[{k}]") for k, item in enumerate(space.spaces)))
+        return SpaceSpec(
+            "tuple", items=tuple(_form(item, role, f"{place}[{k}]") for k, item in enumerate(space.spaces))
+        )
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         _require_small(float(np.sum(counts, dtype=float)), space, role + place)
         return _bounded("choices", space, space.start, space.start + counts - 1)
     if isinstance(space, spaces.MultiBinary):
         zeros = np.zeros(space.shape)
-        return _bounded("choices", space, zeros, zeros + 1) if is_action else Form("numbers", space.shape)
+        return _bounded("choices", space, zeros, zeros + 1) if is_action else SpaceSpec("numbers", space.shape)
     if isinstance(space, spaces.Box) and space.low.size:
         _require_small(space.low.size, space, role + place)
         if is_action:
@@ -110,7 +112,7 @@ def _form(space: spaces.Space[Any], role: str, place: str = "") -> Form:
         is_picture = space.dtype == np.uint8 and len(space.shape) >= 2 and bool((space.high == 255).all())
         after = _axes_after_the_grid(space.shape)
         kind: Any = "channels last" if after else "numbers"
-        return Form(kind, space.shape, "picture" if is_picture else "", channel_axes=after or 1)
+        return SpaceSpec(kind, space.shape, "picture" if is_picture else "", channel_axes=after or 1)
     raise UsageError(
         f"The {role} space{place and ' at '}{place} is {type(space).__name__}, which simbridge cannot take: {space}. "
         "It takes Box, Discrete, MultiDiscrete, MultiBinary, and Dict and Tuple of those. "
@@ -124,9 +126,9 @@ def _axes_after_the_grid(shape: tuple[int, ...]) -> int:
     return pairs.index(max(pairs, key=lambda pair: (min(pair), -max(pair)))) if pairs else 0
 
 
-def _bounded(kind: str, space: Any, low: Any, high: Any) -> Form:
+def _bounded(kind: str, space: Any, low: Any, high: Any) -> SpaceSpec:
     bounds = (tuple(np.ravel(bound).astype(float).tolist()) for bound in (low, high))
-    return Form(kind, space.shape, space.dtype.name, *bounds)  # type: ignore[arg-type]
+    return SpaceSpec(kind, space.shape, space.dtype.name, *bounds)  # type: ignore[arg-type]
 
 
 def _require_small(size: float, space: spaces.Space[Any], what: str) -> None:

@@ -16,7 +16,7 @@ from simbridge.cli import learning, showing
 from simbridge.cli import options as o
 from simbridge.cli.output import Notices, say
 from simbridge.core.errors import SimbridgeError
-from simbridge.core.launch import note_the_command_began
+from simbridge.core.launch import mark_command_start
 
 app = typer.Typer(
     help=simbridge.__doc__,
@@ -69,7 +69,7 @@ for command in (
 
 
 def main() -> None:
-    note_the_command_began()
+    mark_command_start()
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     atexit.register(gc.freeze)  # searching numba's objects for cycles would add a fifth of a second to every command
     log = logging.getLogger("simbridge")

@@ -31,12 +31,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-def first_numbers(count: int) -> Indices:
+def shared_arange(count: int) -> Indices:
     """`np.arange`, but not to be written to."""
     return _NUMBERS[:count] if count <= len(_NUMBERS) else np.arange(count)
 
 
-def shaped(numbers: Any, shape: tuple[int, ...], what: str) -> Floats:
+def as_shape(numbers: Any, shape: tuple[int, ...], what: str) -> Floats:
     """Axes of length 1 may be added or left out."""
     array = np.asarray(numbers, np.float32)
     if [length for length in array.shape if length != 1] != [length for length in shape if length != 1]:

@@ -11,7 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from simbridge.core.errors import RunError
-from simbridge.core.files import partial_of
+from simbridge.core.files import atomic_path
 from simbridge.core.state import State, leaves, tree
 
 FORMAT_VERSION = 2
@@ -24,7 +24,7 @@ def write(path: Path, state: Mapping[str, Any]) -> None:
     arrays = {name: np.asarray(leaf, order="C") for name, leaf in everything.items() if isinstance(leaf, np.ndarray)}
     values = json.dumps({name: leaf for name, leaf in everything.items() if name not in arrays})
     metadata = {"format_version": str(FORMAT_VERSION), "values": values, "checksum": _checksum(values, arrays)}
-    with partial_of(path) as partial:  # a copy in memory might take gigabytes
+    with atomic_path(path) as partial:  # a copy in memory might take gigabytes
         partial.touch()
         usual_mode = partial.stat().st_mode
         try:

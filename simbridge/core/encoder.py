@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from simbridge.core.arrays import Floats
 from simbridge.core.errors import UsageError
-from simbridge.core.returned import MisfitError, as_numbers, described
 from simbridge.core.specs import ObservationSpec, Part
+from simbridge.core.validation import MismatchError, as_numbers, describe
 
 
 class ObservationEncoder:
@@ -54,9 +54,9 @@ class ObservationEncoder:
                 return
         numbers = as_numbers(value)
         if numbers is None:
-            raise MisfitError("observation", described(value), f"numbers ({self.spec})")
+            raise MismatchError("observation", describe(value), f"numbers ({self.spec})")
         if numbers.size != self.size:
-            raise MisfitError("observation", f"{numbers.size} number(s)", f"{self.size} numbers ({self.spec})")
+            raise MismatchError("observation", f"{numbers.size} number(s)", f"{self.size} numbers ({self.spec})")
         row[:] = numbers.ravel()
 
     def mask_in(self, observation: Any) -> ArrayLike | None:

@@ -24,19 +24,19 @@ def refuse_overwriting(file: Path) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
+    with atomic_file(path) as file:
         file.write(content)
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def atomic_file(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the path's place once it is whole and on the disk."""
-    with partial_of(path) as partial, partial.open("wb") as file:
+    with atomic_path(path) as partial, partial.open("wb") as file:
         yield file
 
 
 @contextmanager
-def partial_of(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """The same, for a library that writes to a path itself."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

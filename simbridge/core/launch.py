@@ -7,17 +7,17 @@ _command_began: list[float] = []
 _leader = [0]
 
 
-def note_the_command_began() -> None:
+def mark_command_start() -> None:
     """The command line calls this before it imports anything slow."""
     _command_began[:] = [time.perf_counter()]
 
 
-def take_beginning() -> float:
+def take_start_time() -> float:
     """Returns the time at which the command began if this is its first run, and otherwise the present."""
     return _command_began.pop() if _command_began else time.perf_counter()
 
 
-def note_the_leader(rank: int) -> None:
+def set_leader_rank(rank: int) -> None:
     _leader[0] = rank
 
 

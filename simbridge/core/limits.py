@@ -8,26 +8,26 @@ import msgspec
 
 from simbridge.core.errors import UsageError
 
-Limits = Mapping[str, tuple[float, float]]
+SettingLimits = Mapping[str, tuple[float, float]]
 
-SHARE = 0, 1
+FRACTION = 0, 1
 NOT_NEGATIVE = 0, math.inf
 COUNT = 0, 2**62
 
 
-def whole(number: Any) -> Any:
+def int_if_whole(number: Any) -> Any:
     """1e6 as an int. Anything else as it is, for the caller to check."""
     return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
-def require_within(settings: msgspec.Struct, table: str, limits: Limits) -> None:
+def require_within(settings: msgspec.Struct, table: str, limits: SettingLimits) -> None:
     """A field whose default is a whole number takes only those."""
     fields = settings.__struct_fields__
     defaults = dict(zip(reversed(fields), reversed(settings.__struct_defaults__), strict=False))
     for name, (low, high) in limits.items():
         value, is_count = getattr(settings, name), isinstance(defaults[name], int)
         if is_count:
-            msgspec.structs.force_setattr(settings, name, value := whole(value))
+            msgspec.structs.force_setattr(settings, name, value := int_if_whole(value))
         if not isinstance(value, int if is_count else int | float) or not low <= value <= high:
             upper = "up" if high >= COUNT[1] else f"to {high:,}"
             raise UsageError(f"{table}{name} takes a {'whole ' * is_count}number from {low} {upper}, not {value!r}.")

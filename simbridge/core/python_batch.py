@@ -11,7 +11,7 @@ from simbridge.core.arrays import Bools, Doubles
 from simbridge.core.global_random import GlobalRandom
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import Actions, BatchedEnv
-from simbridge.core.returned import EnvError, MisfitError
+from simbridge.core.validation import EnvError, MismatchError
 
 MAX_METRICS = 256  # an environment may make up a new key at every step
 
@@ -67,6 +67,6 @@ def write_mask(port: BrainPort, masks: Bools | None, row: int, mask: Any) -> Non
     elif mask is None:
         masks[row] = True
     elif np.size(mask) != masks.shape[1]:
-        raise MisfitError("action mask", f"{np.size(mask)} flags", f"{masks.shape[1]}, one for each choice")
+        raise MismatchError("action mask", f"{np.size(mask)} flags", f"{masks.shape[1]}, one for each choice")
     else:
         masks[row] = mask

@@ -10,7 +10,7 @@ from simbridge.core.errors import UsageError
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import BatchedEnv
 from simbridge.core.python_batch import PythonBatch, write_mask
-from simbridge.core.returned import EnvError, MisfitError, as_flag, as_reward, described
+from simbridge.core.validation import EnvError, MismatchError, as_flag, as_reward, describe
 
 AGENT = "agent"
 """The name of the brain in an environment that has only one."""
@@ -117,14 +117,14 @@ class _EnvWorld:
     def begin(self, seats: Seats, observation: Any) -> None:
         try:
             seats[AGENT][0].ask(observation, self._env.mask())
-        except MisfitError as error:
+        except MismatchError as error:
             raise error.from_method(f"{type(self._env).__name__}.reset") from None
 
     def step(self, seats: Seats) -> Mapping[str, float] | None:
         (seat,) = seats[AGENT]
         step = self._env.step(seat.action())
         if not isinstance(step, Step):
-            raise EnvError(f"{type(self._env).__name__}.step returned {described(step)}. Expected a simbridge.Step.")
+            raise EnvError(f"{type(self._env).__name__}.step returned {describe(step)}. Expected a simbridge.Step.")
         try:
             seat.earned += as_reward(step.reward)
             terminated = as_flag(step.terminated, "terminated")
@@ -132,7 +132,7 @@ class _EnvWorld:
                 seat.end(step.observation, terminated, mask=None if terminated else self._env.mask())
                 return step.record
             seat.ask(step.observation, self._env.mask())
-        except MisfitError as error:
+        except MismatchError as error:
             raise error.from_method(f"{type(self._env).__name__}.step") from None
         return None
 

@@ -15,6 +15,6 @@ def seed_words(seed: int, purpose: str, count: int) -> list[int]:
     return words
 
 
-def any_seed(seed: int | None) -> int:
+def seed_or_random(seed: int | None) -> int:
     """Returns the seed or, if there is none, a new random one."""
     return int(np.random.default_rng().integers(2**62)) if seed is None else seed

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from simbridge.core.arrays import NO_ROWS, Bools, Floats, Indices, first_numbers
+from simbridge.core.arrays import NO_ROWS, Bools, Floats, Indices, shared_arange
 
 NO_MASKS: Bools = np.zeros((1, 0), np.bool_)
 """This stands for the masks of a brain that has none, so that every choice is allowed."""
@@ -22,7 +22,7 @@ class SlotRows(NamedTuple):
     @classmethod
     def of_slots(cls, slots: Indices) -> Self:
         """Selects the given slots, whose numbers are in rows 0, 1, 2 and so on."""
-        return cls(slots.copy(), first_numbers(len(slots)))  # the caller's array may be read-only
+        return cls(slots.copy(), shared_arange(len(slots)))  # the caller's array may be read-only
 
     @classmethod
     def of_flagged(cls, flags: Bools, row_of_slot: Indices) -> Self:

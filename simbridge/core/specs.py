@@ -22,7 +22,7 @@ class Part(msgspec.Struct, frozen=True):
         return len(self.shape) > 2 or (len(self.shape) == 2 and min(self.shape) >= 5)
 
 
-class Form(msgspec.Struct, frozen=True, omit_defaults=True):
+class SpaceSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     """How an imported environment gives an observation, or takes an action."""
 
     kind: Literal["numbers", "channels last", "choices", "dict", "tuple"]
@@ -31,7 +31,7 @@ class Form(msgspec.Struct, frozen=True, omit_defaults=True):
     """NumPy's name for it, or "picture" for bytes that are scaled to 1."""
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
-    items: tuple["Form", ...] = ()
+    items: tuple["SpaceSpec", ...] = ()
     keys: tuple[str, ...] = ()
     has_mask: bool = False
     channel_axes: int = 1
@@ -48,7 +48,7 @@ class ObservationSpec(msgspec.Struct, frozen=True):
     """An observation is its parts laid end to end, as float32."""
 
     parts: tuple[Part, ...]
-    form: Form | None = None
+    form: SpaceSpec | None = None
 
     @property
     def size(self) -> int:
@@ -87,7 +87,7 @@ class ActionSpec(msgspec.Struct, frozen=True):
     ranges: tuple[Range, ...] = ()
     period: int = 1
     """Ticks from one decision to the next."""
-    form: Form | None = None
+    form: SpaceSpec | None = None
 
     @property
     def width(self) -> int:

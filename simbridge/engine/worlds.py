@@ -16,7 +16,7 @@ from simbridge.backends.cpu.runners import CompiledRunner, DebugRunner
 from simbridge.backends.cpu.unseeded import refuse_unseeded
 from simbridge.core.arrays import Bools, Doubles, Floats, Indices, require_memory
 from simbridge.core.errors import GameError, UsageError
-from simbridge.core.limits import whole
+from simbridge.core.limits import int_if_whole
 from simbridge.core.protocols import Actions, BatchedEnv
 from simbridge.core.seeds import seed_words
 from simbridge.core.state import State, copy_arrays
@@ -73,7 +73,7 @@ class Worlds(BatchedEnv):
         debug: bool = False,
         pausable: bool = False,
     ) -> None:
-        if not isinstance(num_envs := whole(num_envs), int | np.integer) or not 1 <= num_envs <= MAX_WORLDS:
+        if not isinstance(num_envs := int_if_whole(num_envs), int | np.integer) or not 1 <= num_envs <= MAX_WORLDS:
             raise UsageError(f"The number of worlds must be from 1 to {MAX_WORLDS}, not {num_envs!r}.")
         if isinstance(game, App) and settings:
             raise UsageError("An App has its settings already. Give them to App.of(game, settings).")

@@ -11,7 +11,7 @@ import numpy as np
 from simbridge.core.env import Env
 from simbridge.core.errors import GameError, NonFiniteError, UsageError, named_brain, unknown
 from simbridge.core.experience import TimeStep
-from simbridge.core.limits import whole
+from simbridge.core.limits import int_if_whole
 from simbridge.core.protocols import ActMode, Actor, BatchedEnv
 from simbridge.core.seats import batched
 from simbridge.core.seeds import seed_words
@@ -250,6 +250,6 @@ def _processed(step: TimeStep, processor: Processor | None) -> TimeStep:
 
 
 def _count(n: int) -> int:
-    if not isinstance(n := whole(n), int | np.integer) or n < 0:
+    if not isinstance(n := int_if_whole(n), int | np.integer) or n < 0:
         raise UsageError(f"n is a whole number from 0 up, not {n!r}.")
     return n

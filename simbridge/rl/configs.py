@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import msgspec
 
 from simbridge.core.errors import UsageError, unknown
-from simbridge.core.limits import COUNT, NOT_NEGATIVE, SHARE, Limits, require_within
+from simbridge.core.limits import COUNT, FRACTION, NOT_NEGATIVE, SettingLimits, require_within
 
 _SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda progress: 1.0,
@@ -19,9 +19,9 @@ _SIZE, _COEFFICIENT = (1, 2**24), (0, 1e6)
 
 class AgentConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     algorithm: ClassVar[str]
-    _limits: ClassVar[Limits] = {
-        "batch_size": _SIZE, "learning_rate": SHARE, "schedule_steps": COUNT, "final_learning_rate_share": SHARE,
-        "gamma": SHARE, "max_grad_norm": NOT_NEGATIVE,
+    _limits: ClassVar[SettingLimits] = {
+        "batch_size": _SIZE, "learning_rate": FRACTION, "schedule_steps": COUNT, "final_learning_rate_share": FRACTION,
+        "gamma": FRACTION, "max_grad_norm": NOT_NEGATIVE,
     }  # fmt: skip
 
     batch_size: int = 128
@@ -52,8 +52,8 @@ class AgentConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 
 class PpoConfig(AgentConfig, frozen=True, kw_only=True):
     algorithm: ClassVar[str] = "ppo"
-    _limits: ClassVar[Limits] = {
-        **AgentConfig._limits, "n_envs": _SIZE, "n_steps": _SIZE, "n_epochs": (1, 1000), "gae_lambda": SHARE,
+    _limits: ClassVar[SettingLimits] = {
+        **AgentConfig._limits, "n_envs": _SIZE, "n_steps": _SIZE, "n_epochs": (1, 1000), "gae_lambda": FRACTION,
         "clip_range": NOT_NEGATIVE, "value_coef": _COEFFICIENT, "entropy_coef": _COEFFICIENT, "sequence_length": _SIZE,
     }  # fmt: skip
 
@@ -71,10 +71,10 @@ class PpoConfig(AgentConfig, frozen=True, kw_only=True):
 
 
 class ReplayConfig(AgentConfig, frozen=True, kw_only=True):
-    _limits: ClassVar[Limits] = {
+    _limits: ClassVar[SettingLimits] = {
         **AgentConfig._limits, "buffer_size": (0, 2**31), "learning_starts": COUNT, "updates_per_tick": (0, 1e4),
-        "n_step": (1, 1000), "tau": (1e-9, 1), "target_every": _SIZE, "priority_exponent": SHARE,
-        "importance_exponent": SHARE,
+        "n_step": (1, 1000), "tau": (1e-9, 1), "target_every": _SIZE, "priority_exponent": FRACTION,
+        "importance_exponent": FRACTION,
     }  # fmt: skip
 
     buffer_size: int = 0
@@ -101,8 +101,8 @@ class ReplayConfig(AgentConfig, frozen=True, kw_only=True):
 
 class DqnConfig(ReplayConfig, frozen=True, kw_only=True):
     algorithm: ClassVar[str] = "dqn"
-    _limits: ClassVar[Limits] = {
-        **ReplayConfig._limits, "initial_epsilon": SHARE, "final_epsilon": SHARE, "epsilon_steps": COUNT,
+    _limits: ClassVar[SettingLimits] = {
+        **ReplayConfig._limits, "initial_epsilon": FRACTION, "final_epsilon": FRACTION, "epsilon_steps": COUNT,
         "huber_delta": (1e-9, math.inf),
     }  # fmt: skip
 
@@ -122,7 +122,7 @@ class DqnConfig(ReplayConfig, frozen=True, kw_only=True):
 
 class SacConfig(ReplayConfig, frozen=True, kw_only=True):
     algorithm: ClassVar[str] = "sac"
-    _limits: ClassVar[Limits] = {
+    _limits: ClassVar[SettingLimits] = {
         **ReplayConfig._limits, "n_critics": (1, 32), "target_entropy": (-100, math.log(2)),
         "reward_scale": (1e-9, 1e9),
     }  # fmt: skip

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simbridge.core import checkpoint
-from simbridge.core.arrays import FIRST_ROW, NO_ACTIONS, Bools, Floats, Indices, first_numbers
+from simbridge.core.arrays import FIRST_ROW, NO_ACTIONS, Bools, Floats, Indices, shared_arange
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import NonFiniteError, RunError, UsageError, unknown
-from simbridge.core.forms import encoder_for, mapper_for
 from simbridge.core.mappers import ActionMapper
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import Acting, ActMode
 from simbridge.core.seeds import seed_words
 from simbridge.core.selection import SlotRows
+from simbridge.core.space_codecs import encoder_for, mapper_for
 from simbridge.core.specs import ActionSpec, ObservationSpec
 from simbridge.core.state import State, copy_arrays
 from simbridge.jit.compile import Kernel
@@ -372,7 +372,7 @@ def checked_acting(acting: Acting) -> Acting:
 
 
 def slots_for(rows: Floats, slots: ArrayLike | None) -> Indices:
-    places = first_numbers(len(rows)) if slots is None else np.ascontiguousarray(slots, _INT64)
+    places = shared_arange(len(rows)) if slots is None else np.ascontiguousarray(slots, _INT64)
     if places.ndim != 1 or len(places) != len(rows):
         raise UsageError(f"Expected a slot for each of {len(rows)} observations, but got shape {places.shape}.")
     return places

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simbridge.core import checkpoint
-from simbridge.core.arrays import Bools, Doubles, Floats, Indices, require_memory, shaped
+from simbridge.core.arrays import Bools, Doubles, Floats, Indices, as_shape, require_memory
 from simbridge.core.errors import NonFiniteError, RunError, UsageError
 from simbridge.core.experience import Experiences, TimeStep
-from simbridge.core.limits import whole
+from simbridge.core.limits import int_if_whole
 from simbridge.core.seeds import seed_words
 from simbridge.core.selection import SlotRows, selected
 from simbridge.core.state import State, first_rows
@@ -77,7 +77,7 @@ class ReplayBuffer(SlotBuffer):
         self, capacity: int, observation_size: int, action_width: int = 1, *, priority_exponent: float = 0.0,
         importance_exponent: float = 0.5, seed: int = 0,
     ) -> None:  # fmt: skip
-        capacity = whole(capacity)
+        capacity = int_if_whole(capacity)
         if min(capacity, observation_size, action_width) < 1:
             raise UsageError("A ReplayBuffer's sizes must all be 1 or more.")
         if not (0 <= priority_exponent <= 1 and 0 <= importance_exponent <= 1):
@@ -112,8 +112,8 @@ class ReplayBuffer(SlotBuffer):
     def add(self, observations: object, actions: object, experiences: Experiences) -> None:
         """One tick's decisions, and what came of them."""
         slots = experiences.slots
-        seen = shaped(observations, (len(slots), self.open.observations.shape[1]), "observations")
-        chosen = shaped(actions, (len(slots), self.open.actions.shape[1]), "actions")
+        seen = as_shape(observations, (len(slots), self.open.observations.shape[1]), "observations")
+        chosen = as_shape(actions, (len(slots), self.open.actions.shape[1]), "actions")
         if not (np.isfinite(seen).all() and np.isfinite(chosen).all()):
             raise NonFiniteError("A replay buffer takes only finite observations and actions.")
         self.begin(slots)
@@ -179,7 +179,7 @@ class ReplayBuffer(SlotBuffer):
     def update_priorities(self, rows: object, errors: object) -> None:
         if self.is_prioritised:
             places = np.ascontiguousarray(rows, np.int64).ravel()
-            sizes = np.abs(shaped(errors, places.shape, "errors"), dtype=np.float64)
+            sizes = np.abs(as_shape(errors, places.shape, "errors"), dtype=np.float64)
             if len(places) and not (places.min() >= 0 and places.max() < len(self) and np.isfinite(sizes).all()):
                 raise UsageError(f"Priorities need finite errors, for rows from 0 to {len(self) - 1}.")
             priorities.set_all.call(self._priorities, places, (sizes + 1e-6) ** self._exponents[0])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from simbridge.core.arrays import Bools, Floats, Indices, require_memory, shaped
+from simbridge.core.arrays import Bools, Floats, Indices, as_shape, require_memory
 from simbridge.core.errors import UsageError
 from simbridge.core.experience import Experiences
 from simbridge.core.selection import SlotRows, selected
@@ -103,7 +103,7 @@ class RolloutBuffer(SlotBuffer):
             values,
         )
         rows = [
-            shaped(new, (count, *old.shape[1:]), name)
+            as_shape(new, (count, *old.shape[1:]), name)
             for name, old, new in zip(Decisions._fields, self.open, given, strict=True)
         ]
         self.begin(slots)
@@ -143,7 +143,7 @@ class RolloutBuffer(SlotBuffer):
         self._cut(np.flatnonzero(self.last_rows >= 0))
         if count := self._counts[_CUTS]:
             values = gae.values(self.cuts.next_observations[:count])
-            self.outcomes.bootstraps[self.cuts.rows[:count]] = shaped(values, (count,), "the critic's values")
+            self.outcomes.bootstraps[self.cuts.rows[:count]] = as_shape(values, (count,), "the critic's values")
         carries = np.empty((len(self.is_open), 2))
         _scan_backwards.call(
             self.outcomes, self.closed.values, self.size, carries, float(gae.gamma), float(gae.gae_lambda)

@@ -9,7 +9,7 @@ from simbridge.core.checkpoint import require_same
 from simbridge.core.errors import UsageError, unknown
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import Acting, Actor, BatchedEnv
-from simbridge.core.seeds import any_seed
+from simbridge.core.seeds import seed_or_random
 from simbridge.nn.config import require_trusted
 from simbridge.rl.policy import Policy
 from simbridge.runs.folder import Run
@@ -31,7 +31,7 @@ def load_policy(
     `network` stands in for the factory that the run names, and `acting` for the way of acting that training chose.
     Without a `seed`, a policy that samples draws other actions each time that it is loaded.
     """
-    return policy_of(Run(run), brain, network=network, device=device, acting=acting, seed=any_seed(seed))
+    return policy_of(Run(run), brain, network=network, device=device, acting=acting, seed=seed_or_random(seed))
 
 
 def policy_of(

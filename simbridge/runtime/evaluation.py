@@ -10,7 +10,7 @@ import numpy as np
 
 from simbridge.core.arrays import Doubles, Indices
 from simbridge.core.errors import UsageError
-from simbridge.core.limits import whole
+from simbridge.core.limits import int_if_whole
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import ActMode, Actor
 from simbridge.core.seats import batched
@@ -150,7 +150,7 @@ class Evaluator:
 
 
 def checked_episodes(episodes: int) -> int:
-    if not isinstance(episodes := whole(episodes), int) or not 1 <= episodes <= MAX_EPISODES:
+    if not isinstance(episodes := int_if_whole(episodes), int) or not 1 <= episodes <= MAX_EPISODES:
         raise UsageError(f"episodes must be a whole number from 1 to {MAX_EPISODES:,}, not {episodes!r}.")
     return episodes
 

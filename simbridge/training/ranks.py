@@ -21,7 +21,7 @@ from torch.distributed import PrefixStore  # type: ignore[attr-defined]
 from torch.distributed.rendezvous import rendezvous
 
 from simbridge.core.errors import RankError
-from simbridge.core.launch import note_the_leader
+from simbridge.core.launch import set_leader_rank
 from simbridge.core.state import State
 from simbridge.loops.loop import AgentEnvLoop, Interrupter
 from simbridge.training.curriculum import Curriculum
@@ -50,7 +50,7 @@ class Ranks:
         self.add_up(claims)
         self._leader = int(claims.argmax())
         self.rank = (given - self._leader) % self.size
-        note_the_leader(self._leader)
+        set_leader_rank(self._leader)
 
     def add_up(self, array: NDArray[Any]) -> None:
         with self._talking():

@@ -11,7 +11,7 @@ import pygame
 from PIL import GifImagePlugin, Image, ImageChops
 
 from simbridge.core.errors import UsageError, require_extra
-from simbridge.core.files import replacing, require_writable
+from simbridge.core.files import atomic_file, require_writable
 from simbridge.viewer.match import Match
 from simbridge.viewer.timeline import Timeline
 
@@ -29,7 +29,7 @@ def check_request(file: Path, seconds: float | None) -> None:
 
 def record(file: Path, match: Match, source: Match | Timeline, seconds: float, width: int | None = None) -> None:
     """A PNG is the frame after that many seconds. `width` shrinks the picture."""
-    with replacing(file) as out:
+    with atomic_file(file) as out:
         if file.suffix.lower() == ".png":
             for _ in range(round(seconds * match.env.tick_rate)):
                 source.tick()

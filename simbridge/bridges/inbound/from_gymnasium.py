@@ -11,11 +11,11 @@ from gymnasium.vector.utils import batch_space, iterate
 from simbridge.bridges.inbound.imported_batch import ImportedBatch, Traits, mask_in_info, port_for
 from simbridge.bridges.inbound.older_gym import Modernised, five_values, modernise_inside, name_of
 from simbridge.bridges.inbound.pictures import rendered
-from simbridge.core.forms import MASK_KEY, FormEncoder, FormMapper, flat_mask
 from simbridge.core.python_batch import write_mask
-from simbridge.core.returned import EnvError, MisfitError, as_flag, as_info, as_reward, metrics_in
 from simbridge.core.seats import AGENT
 from simbridge.core.seeds import IMPORTED_SEEDS
+from simbridge.core.space_codecs import MASK_KEY, SpaceEncoder, SpaceMapper, flat_mask
+from simbridge.core.validation import EnvError, MismatchError, as_flag, as_info, as_reward, metrics_in
 
 
 class GymnasiumBatch(ImportedBatch):
@@ -36,7 +36,7 @@ class GymnasiumBatch(ImportedBatch):
         self._resets = [Modernised(env).reset for env in envs]
         self._mask_methods = list(map(_mask_method, envs))
         self._looks_for_masks = own.masked or bool(port.encoder.spec.form and port.encoder.spec.form.has_mask)
-        is_plain = isinstance(port.encoder, FormEncoder) and port.encoder.is_plain
+        is_plain = isinstance(port.encoder, SpaceEncoder) and port.encoder.is_plain
         self._plain_shape = (port.encoder.size,) if is_plain and not (own.masked or self._mask_methods[0]) else None
         self._rows = list(port.observations)
         self._infos: list[dict[Any, Any]] = [{} for _ in envs]
@@ -52,7 +52,7 @@ class GymnasiumBatch(ImportedBatch):
 
     def _step(self) -> None:
         port, envs, rows, plain_shape, rewards = self._port, self._envs, self._rows, self._plain_shape, []
-        assert isinstance(port.action_mapper, FormMapper)
+        assert isinstance(port.action_mapper, SpaceMapper)
         actions = list(iterate(self._actions_space, port.action_mapper.decode_batch(port.actions)))
         for flags in port.terminated, port.truncated, self.ended:
             flags.fill(False)
@@ -83,7 +83,7 @@ class GymnasiumBatch(ImportedBatch):
                     else:
                         self._see(world, observation, info, rows[world], port.masks)
                         continue
-                except MisfitError as error:
+                except MismatchError as error:
                     raise error.from_method(f"{self._name}.step") from None
                 port.terminated[world], port.truncated[world], self.ended[world] = terminated, truncated, True
                 if self.metrics or self._infos[world]:
@@ -101,7 +101,7 @@ class GymnasiumBatch(ImportedBatch):
         self._infos[world].clear()
         try:
             self._see(world, observation, as_info(info), self._rows[world], self._port.masks)
-        except MisfitError as error:
+        except MismatchError as error:
             raise error.from_method(f"{self._name}.reset") from None
 
     def _see(self, world: int, observation: Any, info: Mapping[str, Any], row: Any, masks: Any) -> None:
@@ -110,7 +110,7 @@ class GymnasiumBatch(ImportedBatch):
         if method := self._mask_methods[world]:
             try:
                 write_mask(port, masks, world, flat_mask(method()))
-            except MisfitError as error:
+            except MismatchError as error:
                 raise error.from_method(f"{self._name}.action_masks") from None
         elif info or self._looks_for_masks:
             mask = port.encoder.mask_in(observation)

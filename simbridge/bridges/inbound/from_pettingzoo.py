@@ -9,9 +9,9 @@ from simbridge.bridges.inbound.imported_batch import ImportedBatch, Traits, mask
 from simbridge.bridges.inbound.older_gym import name_of, reset_with_seed
 from simbridge.bridges.inbound.pictures import rendered
 from simbridge.core.errors import UsageError
-from simbridge.core.returned import EnvError, MisfitError, as_flag, as_info, as_reward, described, metrics_in
 from simbridge.core.seats import Seat, SeatedBatch, Seats
 from simbridge.core.seeds import IMPORTED_SEEDS
+from simbridge.core.validation import EnvError, MismatchError, as_flag, as_info, as_reward, describe, metrics_in
 
 Places = Mapping[Any, tuple[str, int]]
 """Each agent's brain and seat."""
@@ -106,11 +106,11 @@ class _ParallelWorld(_World):
         result = self._start(seats, seed)
         observations, infos = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
         if not (isinstance(observations, Mapping) and isinstance(infos, Mapping | None)):
-            raise EnvError(f"{self._name}.reset returned {described(result)}. Expected two dicts by agent.")
+            raise EnvError(f"{self._name}.reset returned {describe(result)}. Expected two dicts by agent.")
         for agent in self._agents():
             try:
                 self._seat_of(agent).ask(_of(agent, observations), mask_in_info(as_info((infos or {}).get(agent))))
-            except MisfitError as error:
+            except MismatchError as error:
                 raise error.from_method(f"For {agent!r}, {self._name}.reset") from None
 
     def step(self, seats: Seats) -> Mapping[str, float] | None:
@@ -127,7 +127,7 @@ class _ParallelWorld(_World):
                 elif seat.is_open:
                     has_future = truncated and not terminated and agent in observations
                     seat.end(observations.get(agent), not has_future, mask=mask)
-            except MisfitError as error:
+            except MismatchError as error:
                 raise error.from_method(f"For {agent!r}, {self._name}.step") from None
         return None if any(seat.is_open for seat in self._seats.values()) else self._finish()
 
@@ -137,7 +137,7 @@ class _ParallelWorld(_World):
             parts.insert(3, {})  # the older API has `dones` for both kinds of end
         if len(parts) != 5 or not all(isinstance(part, Mapping) for part in parts):
             raise EnvError(
-                f"{self._name}.step returned {described(result)}. "
+                f"{self._name}.step returned {describe(result)}. "
                 "Expected five dicts by agent: observations, rewards, terminations, truncations and infos."
             )
         return parts
@@ -164,7 +164,7 @@ class _TurnWorld(_World):
                     seat.ask(observation, mask)
                     return True
                 seat.end(observation, terminated, mask=mask)
-            except MisfitError as error:
+            except MismatchError as error:
                 method = "observe" if error.args[0].startswith("observation") else "last"
                 raise error.from_method(f"For {agent!r}, {self._name}.{method}") from None
             self._env.step(None)
@@ -178,7 +178,7 @@ class _TurnWorld(_World):
 
 def _of(agent: Any, observations: Mapping[Any, Any]) -> Any:
     if agent not in observations:
-        raise MisfitError("observations", described(observations), "one for each agent in `agents`")
+        raise MismatchError("observations", describe(observations), "one for each agent in `agents`")
     return observations[agent]
 
 
@@ -187,7 +187,7 @@ def _spaces(env: Any, agent: Any) -> tuple[Any, Any]:
     found = []
     for name in "observation_space", "action_space":
         if not callable(method := getattr(env, name, None)):
-            raise EnvError(f"{name_of(env)}.{name} is {described(method)}. Expected a method that takes an agent.")
+            raise EnvError(f"{name_of(env)}.{name} is {describe(method)}. Expected a method that takes an agent.")
         found.append(method(agent))
     return found[0], found[1]
 

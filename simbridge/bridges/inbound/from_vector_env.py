@@ -11,12 +11,12 @@ from simbridge.bridges.inbound.older_gym import name_of
 from simbridge.bridges.inbound.pictures import as_picture, drawing_with, rendered
 from simbridge.core.arrays import Bools
 from simbridge.core.errors import UsageError
-from simbridge.core.forms import MASK_KEY, FormMapper, flat_mask
 from simbridge.core.global_random import GlobalRandom
 from simbridge.core.python_batch import LateMaskError, write_mask
-from simbridge.core.returned import EnvError, MisfitError, as_numbers, described, metrics_in
 from simbridge.core.seats import AGENT
 from simbridge.core.seeds import IMPORTED_SEEDS
+from simbridge.core.space_codecs import MASK_KEY, SpaceMapper, flat_mask
+from simbridge.core.validation import EnvError, MismatchError, as_numbers, describe, metrics_in
 
 
 class VectorEnvBatch(ImportedBatch):
@@ -55,7 +55,7 @@ class VectorEnvBatch(ImportedBatch):
             with self._random as once:
                 for _ in once:
                     self._step_envs()
-        except MisfitError as error:
+        except MismatchError as error:
             raise error.from_method(f"{self._name}.step") from None
 
     def picture(self, world: int) -> Any:
@@ -69,25 +69,25 @@ class VectorEnvBatch(ImportedBatch):
     def _reset(self, **arguments: Any) -> None:
         result = self._envs.reset(**arguments)
         if not (isinstance(result, tuple) and len(result) == 2):
-            raise EnvError(f"{self._name}.reset returned {described(result)}. Expected (observations, infos).")
+            raise EnvError(f"{self._name}.reset returned {describe(result)}. Expected (observations, infos).")
         try:
             self._see(*result)
-        except MisfitError as error:
+        except MismatchError as error:
             raise error.from_method(f"{self._name}.reset") from None
 
     def _step_envs(self) -> None:
         port = self._port
-        assert isinstance(port.action_mapper, FormMapper)
+        assert isinstance(port.action_mapper, SpaceMapper)
         result = self._envs.step(port.action_mapper.decode_batch(port.actions))
         if not (isinstance(result, tuple) and len(result) == 5):
             raise EnvError(
-                f"{self._name}.step returned {described(result)}. "
+                f"{self._name}.step returned {describe(result)}. "
                 "Expected (observations, rewards, terminations, truncations, infos)."
             )
         seen, *outcomes, info = result
         for name, values in zip(("rewards", "terminated", "truncated"), outcomes, strict=True):
             if (numbers := as_numbers(values)) is None or numbers.size != self.num_envs:
-                raise MisfitError(name, described(values), f"{self.num_envs} numbers, one for each environment")
+                raise MismatchError(name, describe(values), f"{self.num_envs} numbers, one for each environment")
             getattr(port, name)[:] = numbers.ravel()
         self._see(seen, info)
         if self._mode is AutoresetMode.NEXT_STEP:
@@ -155,7 +155,7 @@ def _copy_masks(source: dict[str, Any], out: Bools) -> None:
     if MASK_KEY in source:
         rows, given = _side_by_side(source[MASK_KEY]), source.get(f"_{MASK_KEY}", slice(None))
         if rows.shape[1] != out.shape[1]:
-            raise MisfitError("action mask", f"{rows.shape[1]} flags", f"{out.shape[1]}, one for each choice")
+            raise MismatchError("action mask", f"{rows.shape[1]} flags", f"{out.shape[1]}, one for each choice")
         out[given] = rows[given]
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from simbridge.bridges import spaces
-from simbridge.core.forms import MASK_KEY, FormEncoder, flat_mask
 from simbridge.core.port import BrainPort
 from simbridge.core.python_batch import PythonBatch
-from simbridge.core.specs import Form
+from simbridge.core.space_codecs import MASK_KEY, SpaceEncoder, flat_mask
+from simbridge.core.specs import SpaceSpec
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Traits:
     """The other brains that it plays against."""
     agents: tuple[Any, ...] = ()
     """The agents that it plays for. Empty if those follow from their names."""
-    form: Form | None = None
+    form: SpaceSpec | None = None
     """The observation's form in a stored run."""
 
 
@@ -55,7 +55,7 @@ def with_traits(port: BrainPort, traits: Traits, num_envs: int) -> BrainPort:
     form, stored = port.encoder.spec.form, traits.form
     keeps_stored = form and stored and spaces.as_in_format_1(stored) == spaces.as_in_format_1(form)
     return BrainPort(
-        FormEncoder(stored) if stored and keeps_stored else port.encoder, port.action_mapper, num_envs,
+        SpaceEncoder(stored) if stored and keeps_stored else port.encoder, port.action_mapper, num_envs,
         sides=traits.sides or port.sides, masked=traits.masked or port.masks is not None, steady=port.steady,
     )  # fmt: skip
 
@@ -66,6 +66,6 @@ def mask_in_info(info: Mapping[str, Any]) -> Any:
 
 
 @functools.lru_cache(8)
-def _format_1_order(encoder: FormEncoder) -> Any:
+def _format_1_order(encoder: SpaceEncoder) -> Any:
     assert encoder.spec.form
-    return np.argsort(encoder.sources())[FormEncoder(spaces.as_in_format_1(encoder.spec.form)).sources()]
+    return np.argsort(encoder.sources())[SpaceEncoder(spaces.as_in_format_1(encoder.spec.form)).sources()]

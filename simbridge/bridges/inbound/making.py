@@ -19,8 +19,8 @@ from simbridge.core.env import Env
 from simbridge.core.errors import UsageError, require_extra
 from simbridge.core.global_random import private_random
 from simbridge.core.python_batch import PythonBatch
-from simbridge.core.returned import described
 from simbridge.core.seats import batch_of_envs
+from simbridge.core.validation import describe
 
 Factory = Callable[..., Any]
 
@@ -57,7 +57,7 @@ def batch_of(envs: Sequence[Any], first: int, traits: Mapping[str, Traits]) -> P
         raise UsageError("The function made a VectorEnv. Pass the VectorEnv itself, or make a single environment.")
     if hasattr(env, "reset") and hasattr(env, "step"):
         return GymnasiumBatch(envs, first, traits)
-    raise UsageError(f"Expected a Gymnasium, PettingZoo or simbridge Env, but the function made {described(env)}.")
+    raise UsageError(f"Expected a Gymnasium, PettingZoo or simbridge Env, but the function made {describe(env)}.")
 
 
 def gymnasium_factory(name: str) -> Factory:

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium import spaces
 
-from simbridge.core.returned import TIME_LIMIT_KEY, EnvError, described
+from simbridge.core.validation import TIME_LIMIT_KEY, EnvError, describe
 
 _INFOS = dict, Mapping, type(None)
 
@@ -65,7 +65,7 @@ def five_values(result: Any, name: str) -> Any:
         return result
     if count != 4 or not isinstance(result[3], Mapping | None):
         raise EnvError(
-            f"{name}.step returned {described(result)}. Expected (observation, reward, terminated, truncated, info)."
+            f"{name}.step returned {describe(result)}. Expected (observation, reward, terminated, truncated, info)."
         )
     observation, reward, done, info = result
     is_timed_out = bool(info and info.get(TIME_LIMIT_KEY))

@@ -10,7 +10,7 @@ import numpy as np
 
 from simbridge.core.errors import GameError
 from simbridge.core.global_random import private_random
-from simbridge.core.returned import as_numbers, described
+from simbridge.core.validation import as_numbers, describe
 
 RGB_ARRAY = "rgb_array"
 _ADVICE = "To be watched, it must return an array of [row, column, colour] in the render mode rgb_array."
@@ -46,13 +46,13 @@ def rendered(env: Any) -> Any:
 def as_picture(frame: Any, method: str) -> Any:
     """Returns bytes as [row, column, colour], from colour or grey, from floats up to 1, or from a pygame surface."""
     if frame is None or isinstance(frame, str):
-        raise NoPictureError(f"{method} returned {described(frame)}, so there is no picture. {_ADVICE}")
+        raise NoPictureError(f"{method} returned {describe(frame)}, so there is no picture. {_ADVICE}")
     is_surface = hasattr(frame, "get_view") and frame.get_bytesize() >= 3
     picture = np.asarray(frame.get_view("3")).swapaxes(0, 1) if is_surface else as_numbers(frame)
     if picture is not None and picture.ndim == 2:
         picture = picture[..., None]
     if picture is None or picture.ndim != 3 or picture.shape[2] not in (1, 3, 4) or not picture.size:
-        raise GameError(f"{method} returned {described(frame)}, which is no picture. {_ADVICE}")
+        raise GameError(f"{method} returned {describe(frame)}, which is no picture. {_ADVICE}")
     picture = np.broadcast_to(picture[..., :3], (*picture.shape[:2], 3))
     if picture.dtype == np.uint8:
         return picture

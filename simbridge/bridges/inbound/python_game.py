@@ -12,8 +12,8 @@ from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import GameError, UsageError
 from simbridge.core.mappers import ActionMapper, Choices, DiscreteActionMapper
 from simbridge.core.port import BrainPort
-from simbridge.core.returned import MisfitError, as_reward
 from simbridge.core.seats import Seat, SeatedBatch, Seats
+from simbridge.core.validation import MismatchError, as_reward
 
 if TYPE_CHECKING:
     from simbridge.bridges.inbound.live import LiveBrain
@@ -104,7 +104,7 @@ class Puppets:
         for key, (npc, seat) in list(self._seated.items()):
             try:
                 seat.earned += as_reward(self._rules.reward(self.game, npc))
-            except MisfitError as error:
+            except MismatchError as error:
                 raise error.from_method("A PythonGame's `reward`") from None
             if key not in alive:
                 seat.end(None, terminated=True)

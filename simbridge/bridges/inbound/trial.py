@@ -16,7 +16,7 @@ from simbridge.bridges.inbound.imported_batch import ImportedBatch, Traits
 from simbridge.bridges.inbound.sides import show_enough, sides_in
 from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.core.python_batch import LateMaskError
-from simbridge.core.returned import EnvError, described
+from simbridge.core.validation import EnvError, describe
 from simbridge.runtime.actors import RandomActor
 
 MakeBatch = Callable[[Mapping[str, Traits]], BatchedEnv]
@@ -136,7 +136,7 @@ def _stated_sides(batch: PettingZooBatch) -> list[int]:
     stated = batch.stated_sides
     if not isinstance(stated, Mapping) or set(stated) != set(batch.places):
         raise EnvError(
-            f'metadata["sides"] is {described(stated)}. Expected a dict with the side of each of {list(batch.places)}.'
+            f'metadata["sides"] is {describe(stated)}. Expected a dict with the side of each of {list(batch.places)}.'
         )
     return list(_from_zero([stated[agent] for agent in batch.places]))
 

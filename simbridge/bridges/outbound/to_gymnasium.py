@@ -14,7 +14,7 @@ from simbridge.bridges.outbound.one_seat import OneSeat
 from simbridge.bridges.spaces import mask_for_space
 from simbridge.core.arrays import Bools
 from simbridge.core.errors import UsageError
-from simbridge.core.forms import MASK_KEY
+from simbridge.core.space_codecs import MASK_KEY
 
 _ALL = np.ones(1, np.bool_)
 

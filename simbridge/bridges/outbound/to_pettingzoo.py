@@ -10,7 +10,7 @@ from simbridge.bridges.outbound.copying import Copyable
 from simbridge.bridges.outbound.frames import Frames
 from simbridge.bridges.outbound.one_seat import make_legal
 from simbridge.core.errors import GameError, UsageError, unknown
-from simbridge.core.forms import MASK_KEY
+from simbridge.core.space_codecs import MASK_KEY
 from simbridge.engine.brains.brain import brains_of
 from simbridge.engine.worlds import Worlds
 

@@ -16,8 +16,8 @@ from simbridge.core.arrays import Floats, Indices
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import require_extra
 from simbridge.core.files import write_atomically
-from simbridge.core.forms import FormEncoder
 from simbridge.core.protocols import Acting
+from simbridge.core.space_codecs import SpaceEncoder
 from simbridge.nn.mlp import Mlp
 from simbridge.nn.normalizer import limit_for
 from simbridge.nn.torch_modules import MlpModule
@@ -102,7 +102,7 @@ class PolicyModule(nn.Module):
 def _from_flattened(encoder: ObservationEncoder) -> tuple[Indices, Floats]:
     """Returns where each encoded number lies in the flattened observation, and the factor that it is multiplied by."""
     units = np.ones(encoder.size, np.float32)
-    if not isinstance(encoder, FormEncoder):
+    if not isinstance(encoder, SpaceEncoder):
         return np.arange(encoder.size), units
     for leaf, columns in encoder.leaves:
         units[columns] = leaf.factor

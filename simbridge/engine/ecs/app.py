@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
 from simbridge.core.errors import GameError, UsageError, unknown
-from simbridge.core.figures import RESERVED_FIGURES
+from simbridge.core.metric_names import RESERVED_METRICS
 from simbridge.engine.ecs.components import Component, Event, Kind, Resource, Settings, declarations, is_a
 from simbridge.engine.ecs.fields import Size
 from simbridge.engine.ecs.schedule import Group, Label, Schedule, System
@@ -169,7 +169,7 @@ class App:
         if not inspect.isfunction(measure):
             raise GameError(f"app.add_metric takes a function, without calling it, but got {measure!r}.")
         name = measure.__name__
-        if name in RESERVED_FIGURES:
+        if name in RESERVED_METRICS:
             raise GameError(f"A metric cannot be called `{name}`, which simbridge reports itself. Rename the function.")
         if name in self.metrics:
             raise GameError(

@@ -1,6 +1,6 @@
 """The names under which evaluation and training report their own figures, which a game's metrics may not take."""
 
-RESERVED_FIGURES = frozenset(
+RESERVED_METRICS = frozenset(
     {
         "acting",
         "against",

@@ -1,4 +1,4 @@
-"""Encoders and mappers for observations and actions that have a `Form`. They need nothing but a checkpoint's specs."""
+"""Encodes the observations, and decodes the actions, of imported environments. It needs no Gymnasium."""
 
 import itertools
 import math
@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from simbridge.core.arrays import Bools, Floats
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.mappers import ActionMapper, EncodedActionMapper
-from simbridge.core.returned import MisfitError, as_numbers, described
-from simbridge.core.specs import ActionSpec, Branch, Form, ObservationSpec, Part, Range
+from simbridge.core.specs import ActionSpec, Branch, ObservationSpec, Part, Range, SpaceSpec
+from simbridge.core.validation import MismatchError, as_numbers, describe
 
 MASK_KEY = "action_mask"
 _WHOLE = int, np.integer
@@ -21,10 +21,10 @@ _ENDLESS = 1e30  # spaces often stand the largest float32 in for infinity
 Path = tuple[str | int, ...]
 
 
-class FormEncoder(ObservationEncoder):
+class SpaceEncoder(ObservationEncoder):
     """Numbers stay as they are, a choice is one-hot, and a picture becomes [channel, row, column] from 0 to 1."""
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: SpaceSpec) -> None:
         self._form, leaves = form, [_LeafEncoder(path, leaf) for path, leaf in _leaves(form)]
         super().__init__(ObservationSpec(tuple(leaf.part for leaf in leaves), form))
         edges = itertools.accumulate((part.size for part in self.spec.parts), initial=0)
@@ -53,7 +53,7 @@ class FormEncoder(ObservationEncoder):
 class _LeafEncoder:
     """Encodes the value of one `Box`, or of one space of choices."""
 
-    def __init__(self, path: Path, form: Form) -> None:
+    def __init__(self, path: Path, form: SpaceSpec) -> None:
         self.path, self._form = path, form
         self._low, self._high = (np.array(bound, np.int64) for bound in _whole_bounds(form))
         counts = self._high - self._low + 1
@@ -76,14 +76,16 @@ class _LeafEncoder:
         form, numbers = self._form, as_numbers(value)
         if numbers is None or not _fits(numbers.shape, (*out.shape[:-1], *form.shape)):
             shape = (*out.shape[:-1], *form.shape)
-            raise self._misfit(described(value), f"numbers of shape {shape}" if shape else "one number")
+            raise self._mismatch(describe(value), f"numbers of shape {shape}" if shape else "one number")
         if form.kind == "choices":
             self._one_hot(numbers.reshape(-1, len(self._low)), out.reshape(-1, out.shape[-1]))
             return
         out[...] = self.channels_first(numbers).reshape(out.shape)
         if form.dtype == "picture":
             if numbers.dtype.kind == "f" and numbers.max() <= 1 and (numbers % 1).any():
-                raise self._misfit("fractions from 0 to 1", "whole numbers from 0 to 255, since its space is of uint8")
+                raise self._mismatch(
+                    "fractions from 0 to 1", "whole numbers from 0 to 255, since its space is of uint8"
+                )
             out *= self.factor
 
     def channels_first(self, numbers: Any) -> Any:
@@ -95,17 +97,17 @@ class _LeafEncoder:
             is_wrong |= chosen != chosen.round()
         if is_wrong.any():
             row, column = np.argwhere(is_wrong)[0]
-            came = described(chosen[row, column]) + f" at index {column}" * (len(self._low) > 1)
-            raise self._misfit(came, f"a whole number from {self._low[column]} to {self._high[column]}")
+            came = describe(chosen[row, column]) + f" at index {column}" * (len(self._low) > 1)
+            raise self._mismatch(came, f"a whole number from {self._low[column]} to {self._high[column]}")
         out.fill(0)
         out[np.arange(len(out))[:, None], chosen.astype(np.int64) + self._offsets] = 1
 
-    def _misfit(self, came: str, expected: str) -> MisfitError:
-        return MisfitError(_subscripted(self.path), came, expected)
+    def _mismatch(self, came: str, expected: str) -> MismatchError:
+        return MismatchError(_subscripted(self.path), came, expected)
 
 
-class FormMapper:
-    def __init__(self, form: Form) -> None:
+class SpaceMapper:
+    def __init__(self, form: SpaceSpec) -> None:
         self._form = form
         branches: list[Branch] = []
         ranges: list[Range] = []
@@ -128,7 +130,7 @@ class FormMapper:
         """As a vector environment takes them."""
         return self._decode(self._form, (), actions)
 
-    def _decode(self, form: Form, path: Path, rows: Floats) -> Any:
+    def _decode(self, form: SpaceSpec, path: Path, rows: Floats) -> Any:
         if form.items:
             items = [self._decode(item, (*path, key), rows) for key, item in _children(form)]
             return dict(zip(form.keys, items, strict=True)) if form.kind == "dict" else tuple(items)
@@ -143,11 +145,11 @@ class FormMapper:
 
 
 def encoder_for(spec: ObservationSpec) -> ObservationEncoder:
-    return FormEncoder(spec.form) if spec.form else ObservationEncoder(spec)
+    return SpaceEncoder(spec.form) if spec.form else ObservationEncoder(spec)
 
 
 def mapper_for(spec: ActionSpec) -> ActionMapper:
-    return FormMapper(spec.form) if spec.form else EncodedActionMapper(spec)
+    return SpaceMapper(spec.form) if spec.form else EncodedActionMapper(spec)
 
 
 def flat_mask(mask: Any) -> Bools:
@@ -157,7 +159,7 @@ def flat_mask(mask: Any) -> Bools:
     if isinstance(mask, tuple | list) and any(isinstance(part, Sized) for part in mask):
         return np.concatenate([flat_mask(part) for part in mask])
     if (numbers := as_numbers(mask)) is None:
-        raise MisfitError("action mask", described(mask), "a flag for each choice")
+        raise MismatchError("action mask", describe(mask), "a flag for each choice")
     return numbers.astype(np.bool_).ravel()  # type: ignore[no-any-return]
 
 
@@ -167,7 +169,7 @@ def _part_at(path: Path, observation: Any) -> Any:
             observation = observation[key]
         except (LookupError, TypeError, ValueError):
             expected = f"a dict with the key {key!r}" if isinstance(key, str) else f"a tuple with an item {key}"
-            raise MisfitError(_subscripted(path[:depth]), described(observation), expected) from None
+            raise MismatchError(_subscripted(path[:depth]), describe(observation), expected) from None
     return observation
 
 
@@ -183,11 +185,11 @@ def _fits(shape: tuple[int, ...], expected: tuple[int, ...]) -> bool:
     return math.prod(shape) == math.prod(expected) and (long_axes[0] == long_axes[1] or min(map(len, long_axes)) == 1)
 
 
-def _children(form: Form) -> Iterator[tuple[str | int, Form]]:
+def _children(form: SpaceSpec) -> Iterator[tuple[str | int, SpaceSpec]]:
     return zip(form.keys or range(len(form.items)), form.items, strict=True)
 
 
-def _leaves(form: Form, path: Path = ()) -> Iterator[tuple[Path, Form]]:
+def _leaves(form: SpaceSpec, path: Path = ()) -> Iterator[tuple[Path, SpaceSpec]]:
     if not form.items:
         yield path, form
     for key, item in _children(form):
@@ -198,7 +200,7 @@ def _name(path: Path, whole: str) -> str:
     return ".".join(map(str, path)) or whole
 
 
-def _whole_bounds(leaf: Form) -> tuple[list[int], list[int]]:
+def _whole_bounds(leaf: SpaceSpec) -> tuple[list[int], list[int]]:
     return list(map(int, leaf.low)), list(map(int, leaf.high))
 
 

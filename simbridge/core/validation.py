@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from simbridge.core.errors import GameError, UsageError
-from simbridge.core.figures import RESERVED_FIGURES
+from simbridge.core.metric_names import RESERVED_METRICS
 
 TIME_LIMIT_KEY = "TimeLimit.truncated"
 """Where the older Gym's `info` says that an episode was timed out."""
@@ -20,7 +20,7 @@ class EnvError(GameError):
     """An environment does not keep to its library's interface, or to its own spaces."""
 
 
-class MisfitError(UsageError):
+class MismatchError(UsageError):
     """A value is not what its space or its role calls for. The caller may know which method returned it."""
 
     def __init__(self, what: str, came: str, expected: str) -> None:
@@ -34,7 +34,7 @@ class MisfitError(UsageError):
         return EnvError(f"{method} returned {came} as the {what}. Expected {expected}.")
 
 
-def described(value: Any) -> str:
+def describe(value: Any) -> str:
     """Says in a few words what a value is, for an error message."""
     if isinstance(value, np.ndarray) and value.ndim:
         return f"an array of shape {value.shape}" + f" and dtype {value.dtype}" * (value.dtype.kind not in "biuf")
@@ -64,7 +64,7 @@ def as_reward(value: Any) -> float:
     """Takes a finite number, alone or as the only element of an array."""
     reward = value if isinstance(value, _PLAIN) else _only_number(value)
     if reward is None or not math.isfinite(reward):
-        raise MisfitError("reward", described(value), "one finite number")
+        raise MismatchError("reward", describe(value), "one finite number")
     return reward
 
 
@@ -73,14 +73,14 @@ def as_flag(value: Any, name: str) -> bool:
     if value is None or isinstance(value, _FLAGS):
         return bool(value)
     if (number := _only_number(value)) not in (0, 1):
-        raise MisfitError(f"flag `{name}`", described(value), "True or False")
+        raise MismatchError(f"flag `{name}`", describe(value), "True or False")
     return bool(number)
 
 
 def as_info(value: Any) -> Mapping[Any, Any]:
     """Takes a dict. None counts as an empty one."""
     if value is not None and type(value) is not dict and not isinstance(value, Mapping):
-        raise MisfitError("info", described(value), "a dict")
+        raise MismatchError("info", describe(value), "a dict")
     return value or {}
 
 
@@ -92,7 +92,7 @@ def metrics_in(info: Mapping[Any, Any]) -> dict[str, float]:
         if is_single and isinstance(key, str) and key and key != TIME_LIMIT_KEY:
             number = _only_number(value)
             if number is not None and math.isfinite(number):
-                metrics[f"info_{key}" if key in RESERVED_FIGURES else key] = number
+                metrics[f"info_{key}" if key in RESERVED_METRICS else key] = number
     return metrics
 
 
