@@ -13,9 +13,9 @@ from typing import Any, Self
 
 import gymnasium
 
-from simbridge.bridges.inbound import making
+from simbridge.bridges.inbound import factories
 from simbridge.bridges.inbound.from_vector_env import VectorEnvBatch
-from simbridge.bridges.inbound.imported_batch import Traits, with_traits
+from simbridge.bridges.inbound.imported_batch import BrainProperties, with_properties
 from simbridge.bridges.inbound.python_game import NPC, PythonGame, PythonGameBatch
 from simbridge.bridges.inbound.trial import PLAYER, Trial, run_trial
 from simbridge.bridges.inbound.workers import WorkerBatch, for_workers
@@ -85,8 +85,8 @@ class ImportedGame(Game):
 
     def outline(self, settings: Settings) -> Outline:
         trial = self._trial(settings)
-        length, traits = getattr(trial.batch, "max_cycles", trial.batch.time_limit), self._traits(trial)
-        own = {name: _suiting(port, traits[name], length) for name, port in trial.batch.brains.items()}
+        length, properties = getattr(trial.batch, "max_cycles", trial.batch.time_limit), self._properties(trial)
+        own = {name: _suiting(port, properties[name], length) for name, port in trial.batch.brains.items()}
         control = {name: table.pop("control", ("learn",)) for name, table in own.items()}
         defaults = {algorithm: {**layer, **self._fixed(), "brains": own} for algorithm, layer in DEFAULTS.items()}
         return Outline(self._title, control, self._tuned, defaults=defaults)
@@ -120,22 +120,22 @@ class ImportedGame(Game):
         """Returns the training settings that the game itself decides."""
         return {}
 
-    def _traits(self, trial: Trial) -> dict[str, Traits]:
-        traits, run = dict(trial.traits), self._run
-        for name in traits.keys() & run.trained_brains() if run else ():
+    def _properties(self, trial: Trial) -> dict[str, BrainProperties]:
+        properties, run = dict(trial.properties), self._run
+        for name in properties.keys() & run.trained_brains() if run else ():
             assert run
             file, seats = run.checkpoint_of(name), trial.batch.brains[name].per_world
-            traits[name] = replace(traits[name], form=About.of(checkpoint.read(file), file).observation.form)
+            properties[name] = replace(properties[name], form=About.of(checkpoint.read(file), file).observation.form)
             # Format 1 gave each agent in a game of turns a side of its own, and its lineups need that many.
-            if max(map(len, lineups_in(run.config.brains[name].control))) > max(traits[name].sides, default=0) + 1:
-                traits[name] = replace(traits[name], sides=tuple(range(seats)))
-        return traits
+            if max(map(len, lineups_in(run.config.brains[name].control))) > max(properties[name].sides, default=0) + 1:
+                properties[name] = replace(properties[name], sides=tuple(range(seats)))
+        return properties
 
 
 class FactoryGame(ImportedGame):
     """A function that makes one environment. The first copy that it makes is played in a trial."""
 
-    def __init__(self, factory: making.Factory, title: str, source: str) -> None:
+    def __init__(self, factory: factories.Factory, title: str, source: str) -> None:
         super().__init__(title, source)
         self._factory = factory
         self._maker = None if source.startswith((GYM, PETTINGZOO)) else factory
@@ -146,22 +146,27 @@ class FactoryGame(ImportedGame):
     def _trial(self, settings: Settings) -> Trial:
         if (key := _key_of(settings)) not in self._trials:
             with ExitStack() as closing:
-                envs = making.make_copies(self._factory, settings, False, 0, range(1), closing)
-                self._trials[key] = run_trial(functools.partial(making.batch_of, envs, 0))
+                envs = factories.make_copies(self._factory, settings, False, 0, range(1), closing)
+                self._trials[key] = run_trial(functools.partial(factories.batch_of, envs, 0))
                 self._spares[key] = envs, closing.pop_all()
             weakref.finalize(self._trials[key], self._spares[key][1].close)
         return (self._shares_a_brain and self._trials[key].shared) or self._trials[key]
 
     def _batch(self, settings: Settings, num_envs: int, seed: int, most_workers: int, drawing: bool) -> PythonBatch:
         trial = self._trial(settings)
-        traits, (spare, closing_spare) = self._traits(trial), self._spares.pop(_key_of(settings), ([], ExitStack()))
-        make = functools.partial(_batch_of_copies, self._factory, settings, drawing, seed, traits)
+        properties, (spare, closing_spare) = (
+            self._properties(trial),
+            self._spares.pop(_key_of(settings), ([], ExitStack())),
+        )
+        make = functools.partial(_batch_of_copies, self._factory, settings, drawing, seed, properties)
         is_slow = (trial.seconds_a_tick - _OVERHEAD_SECONDS) * num_envs > _SECONDS_FOR_WORKERS
         with closing_spare:
             if spare and num_envs == 1 and not drawing:  # some environments can exist only one at a time
-                env = making.batch_of(spare, 0, traits)
+                env = factories.batch_of(spare, 0, properties)
             elif most_workers > 1 and is_slow and (portable := for_workers(make)):
-                ports = {name: with_traits(port, traits[name], num_envs) for name, port in trial.batch.brains.items()}
+                ports = {
+                    name: with_properties(port, properties[name], num_envs) for name, port in trial.batch.brains.items()
+                }
                 env = WorkerBatch(portable, ports, trial.batch.time_limit, most_workers)
             else:
                 env = make(num_envs, 0)
@@ -179,7 +184,7 @@ class PlainGame(ImportedGame):
 
     def _trial(self, settings: Settings) -> Trial:
         batch = _python_batch(self._rules, settings, False, 1, 0)
-        return Trial(batch, dict.fromkeys(batch.brains, Traits()))
+        return Trial(batch, dict.fromkeys(batch.brains, BrainProperties()))
 
     def _batch(self, settings: Settings, num_envs: int, seed: int, most_workers: int, drawing: bool) -> PythonBatch:
         make = functools.partial(_python_batch, self._rules, settings, drawing)
@@ -204,7 +209,7 @@ class ReadyVectorEnv(ImportedGame):
             raise UsageError(
                 "A VectorEnv is made already, so it takes no game settings and no num_envs. Pass a factory."
             )
-        return VectorEnvBatch(self._envs, self._traits(self._only_trial))
+        return VectorEnvBatch(self._envs, self._properties(self._only_trial))
 
     def _fixed(self) -> SettingsDict:
         return {"num_envs": self._envs.num_envs, "eval": {"episodes": 0}}
@@ -216,20 +221,22 @@ def imported_game(found: Any, source: str) -> Game:
     if isinstance(found, gymnasium.vector.VectorEnv):
         return ReadyVectorEnv(found)
     if isinstance(found, str) and found.startswith(GYM):
-        return FactoryGame(making.gymnasium_factory(found.removeprefix(GYM)), found.rpartition(":")[2], source)
+        return FactoryGame(factories.gymnasium_factory(found.removeprefix(GYM)), found.rpartition(":")[2], source)
     if isinstance(found, str):
         name = found.removeprefix(PETTINGZOO)
-        return FactoryGame(making.pettingzoo_factory(name), re.split(r"[./\\:]", name.removesuffix(".py"))[-1], source)
+        return FactoryGame(
+            factories.pettingzoo_factory(name), re.split(r"[./\\:]", name.removesuffix(".py"))[-1], source
+        )
     if not callable(found):
         raise UsageError(f"{found!r} is not a game. To train on an environment, pass a function that makes one.")
     return FactoryGame(found, getattr(found, "__name__", "environment").strip("<>"), source)
 
 
-def _suiting(port: BrainPort, traits: Traits, episode_length: int) -> dict[str, Any]:
+def _suiting(port: BrainPort, properties: BrainProperties, episode_length: int) -> dict[str, Any]:
     # Past the time limit a critic has nothing but its own guesses to learn from.
     gamma = {"gamma": round(1 - 1 / episode_length, 3)} if 1 < episode_length < 100 else {}
     settings: dict[str, Any] = {algorithm: dict(gamma) for algorithm in DEFAULTS}
-    side_count = max(traits.sides, default=0) + 1
+    side_count = max(properties.sides, default=0) + 1
     if port.per_world > side_count:  # they all fill the same rollout
         settings["ppo"]["n_steps"] = max(32, DEFAULTS["ppo"]["ppo"]["n_steps"] // port.per_world)
     if side_count > 1:  # with little entropy, self-play narrows to a few openings and is lost outside them
@@ -244,12 +251,12 @@ def _python_batch(game: PythonGame, settings: Settings, drawing: bool, count: in
 
 
 def _batch_of_copies(
-    factory: making.Factory, settings: Settings, drawing: bool, seed: int, traits: Mapping[str, Traits], count: int,
-    first: int,
+    factory: factories.Factory, settings: Settings, drawing: bool, seed: int, properties: Mapping[str, BrainProperties],
+    count: int, first: int,
 ) -> PythonBatch:  # fmt: skip
     with ExitStack() as closing:
-        envs = making.make_copies(factory, settings, drawing, seed, range(first, first + count), closing)
-        batch = making.batch_of(envs, first, traits)
+        envs = factories.make_copies(factory, settings, drawing, seed, range(first, first + count), closing)
+        batch = factories.batch_of(envs, first, properties)
         batch.closing.push(closing.pop_all())
     return batch
 

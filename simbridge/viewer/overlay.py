@@ -22,10 +22,10 @@ _ROW, _MARGIN, _VALUES_KEPT, _MOST_CHOICES = 17, 14, 240, 9
 
 
 class Overlay:
-    """`minds` are asked about the seats that no policy drives, as in a replay."""
+    """`policies` are asked about the seats that no policy drives, as in a replay."""
 
-    def __init__(self, match: Match, minds: Mapping[str, Policy]) -> None:
-        self._match, self._env, self._minds = match, match.env, minds
+    def __init__(self, match: Match, policies: Mapping[str, Policy]) -> None:
+        self._match, self._env, self._policies = match, match.env, policies
         self.chosen: tuple[str, int] | None = None
         """A brain and a row of its port."""
         self._values: dict[int, float] = {}
@@ -44,7 +44,7 @@ class Overlay:
         self._choose(self._after_chosen(self._world if self.chosen else 0))
 
     def note_tick(self, tick: int) -> None:
-        if self.chosen and (found := self._mind()) and found[0].algorithm != "sac":
+        if self.chosen and (found := self._policy_to_ask()) and found[0].algorithm != "sac":
             port, row = self._env.brains[self.chosen[0]], slice(self.chosen[1], self.chosen[1] + 1)
             self._values = {
                 when: value for when, value in list(self._values.items())[1 - _VALUES_KEPT :] if when < tick
@@ -76,7 +76,7 @@ class Overlay:
             f"{brain} {row % port.per_world}" if port.per_world > 1 else brain, "not in play" if is_gone else where, 26
         )
         if not is_gone:
-            self._draw_thoughts(row)
+            self._draw_policy_outputs(row)
             for part, numbers in parts:
                 if part.is_grid:
                     self._draw_grid(part, numbers)
@@ -107,14 +107,14 @@ class Overlay:
         world, seat = divmod(row, self._env.brains[brain].per_world)
         return self._env[world].seated(brain, seat) if isinstance(self._env, Worlds) else None
 
-    def _mind(self) -> tuple[Policy, int, bool] | None:
+    def _policy_to_ask(self) -> tuple[Policy, int, bool] | None:
         """A policy, its slot for the agent, and whether it really drives that."""
         assert self.chosen
         brain, row = self.chosen
         drivers = [d for d in self._match.loop.drivers if d.port is self._env.brains[brain] and row in d.rows]
         if drivers and isinstance(drivers[-1].actor, Policy):
             return drivers[-1].actor, drivers[-1].rows.tolist().index(row), True
-        return (self._minds[brain], 0, False) if brain in self._minds else None
+        return (self._policies[brain], 0, False) if brain in self._policies else None
 
     def _mark(self, screen: pygame.Surface, entity: Any, parts: list[tuple[Part, Any]]) -> None:
         assert self.chosen
@@ -131,9 +131,9 @@ class Overlay:
             pygame.draw.aacircle(screen, style.WARM, centre, max(8, cell.width / 28), 2)
         screen.set_clip(None)
 
-    def _draw_thoughts(self, row: int) -> None:
+    def _draw_policy_outputs(self, row: int) -> None:
         assert self.chosen
-        port, found = self._env.brains[self.chosen[0]], self._mind()
+        port, found = self._env.brains[self.chosen[0]], self._policy_to_ask()
         if not found or not np.isfinite(port.observations[row]).all():
             self._heading("No trained brain to ask")
             return

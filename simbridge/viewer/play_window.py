@@ -43,10 +43,10 @@ class PlayWindow(Window):
     )
 
     def __init__(
-        self, match: Match, minds: Mapping[str, Policy], seats: Sequence[tuple[str, int]],
+        self, match: Match, policies: Mapping[str, Policy], seats: Sequence[tuple[str, int]],
         curve: LearningCurve | None = None, each_frame: Callable[[], object] = lambda: None,
     ) -> None:  # fmt: skip
-        super().__init__(match, minds, each_frame)
+        super().__init__(match, policies, each_frame)
         self._seats, self._curve, self._people = seats, curve, match.people
         self._show_banner(match.env.title, "start", Title)
         self._banner_seconds = _SECONDS_TO_READ

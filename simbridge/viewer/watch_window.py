@@ -25,9 +25,9 @@ class WatchWindow(Window):
     )
 
     def __init__(
-        self, match: Match, minds: Mapping[str, Policy], timeline: Timeline, news: Callable[[], str] = str
+        self, match: Match, policies: Mapping[str, Policy], timeline: Timeline, news: Callable[[], str] = str
     ) -> None:
-        super().__init__(match, minds)
+        super().__init__(match, policies)
         self._timeline, self._news = timeline, news
         self._speed, self._is_paused = _SPEEDS.index(1), False
         self._track = pygame.Rect(0, 0, 1, 1)

@@ -25,9 +25,9 @@ class Window(ABC):
     """Each of the window's own commands, with its keys. The later ones are for games that use the earlier."""
 
     def __init__(
-        self, match: Match, minds: Mapping[str, Policy], each_frame: Callable[[], object] = lambda: None
+        self, match: Match, policies: Mapping[str, Policy], each_frame: Callable[[], object] = lambda: None
     ) -> None:
-        self.match, self.overlay, self._each_frame = match, overlay.Overlay(match, minds), each_frame
+        self.match, self.overlay, self._each_frame = match, overlay.Overlay(match, policies), each_frame
 
     def run(self) -> None:
         width, height = map(max, self.match.size, _SMALLEST)

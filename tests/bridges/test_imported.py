@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import simbridge
 from simbridge import AgentEnvLoop, GameError, RandomActor, UsageError
 from simbridge.bridges.inbound.from_gymnasium import GymnasiumBatch
-from simbridge.bridges.inbound.imported_batch import Traits
+from simbridge.bridges.inbound.imported_batch import BrainProperties
 from simbridge.bridges.inbound.workers import WorkerBatch
 from simbridge.bridges.spaces import encoder_of, mapper_of
 from simbridge.core.seats import batched
@@ -214,7 +214,9 @@ def test_workers_give_the_same_steps_as_one_process():
     taxi = next(name for name in gymnasium.registry if name.startswith("Taxi-"))
 
     def make(count, first):
-        return GymnasiumBatch([gymnasium.make(taxi) for _ in range(count)], first, {"agent": Traits(masked=True)})
+        return GymnasiumBatch(
+            [gymnasium.make(taxi) for _ in range(count)], first, {"agent": BrainProperties(masked=True)}
+        )
 
     def steps_of(env):
         with env:

@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
-from simbridge.bridges.inbound.imported_batch import ImportedBatch, Traits, mask_in_info, port_for
-from simbridge.bridges.inbound.older_gym import Modernised, five_values, modernise_inside, name_of
+from simbridge.bridges.inbound.imported_batch import BrainProperties, ImportedBatch, mask_in_info, port_for
+from simbridge.bridges.inbound.legacy_gym import LegacyGymAdapter, adapt_wrapped_envs, five_values, name_of
 from simbridge.bridges.inbound.pictures import rendered
 from simbridge.core.python_batch import write_mask
 from simbridge.core.seats import AGENT
@@ -21,19 +21,19 @@ from simbridge.core.validation import EnvError, MismatchError, as_flag, as_info,
 class GymnasiumBatch(ImportedBatch):
     """Masks come from an `action_masks` method, or from an `action_mask` in the observation or the info."""
 
-    def __init__(self, envs: Sequence[Any], first: int, traits: Mapping[str, Traits]) -> None:
+    def __init__(self, envs: Sequence[Any], first: int, properties: Mapping[str, BrainProperties]) -> None:
         self._envs, self._name = envs, name_of(envs[0])
         observation_space, action_space = (_shared_space(envs, name) for name in ("observation_space", "action_space"))
         if getattr(type(getattr(envs[0], "unwrapped", envs[0])), "step", None) is gymnasium.Env.step:
             raise EnvError(f"{self._name} has no step method. Write `def step(self, action)`.")
-        own = traits.get(AGENT, Traits())
+        own = properties.get(AGENT, BrainProperties())
         self._port = port = port_for(observation_space, action_space, len(envs), own, steady=True)
         super().__init__({AGENT: port}, len(envs), first)
         self.observation_spaces = {AGENT: observation_space}
         self._actions_space = batch_space(action_space, len(envs))
         for env in envs:
-            modernise_inside(env)
-        self._resets = [Modernised(env).reset for env in envs]
+            adapt_wrapped_envs(env)
+        self._resets = [LegacyGymAdapter(env).reset for env in envs]
         self._mask_methods = list(map(_mask_method, envs))
         self._looks_for_masks = own.masked or bool(port.encoder.spec.form and port.encoder.spec.form.has_mask)
         is_plain = isinstance(port.encoder, SpaceEncoder) and port.encoder.is_plain
@@ -130,7 +130,7 @@ def _shared_space(envs: Sequence[Any], name: str) -> Any:
 def _mask_method(env: Any) -> Any:
     while not hasattr(env, "action_masks") and isinstance(env, gymnasium.Wrapper):
         env = env.env
-    if isinstance(env, Modernised):
+    if isinstance(env, LegacyGymAdapter):
         return _mask_method(env.env)
     if not hasattr(env, "action_masks"):
         return None

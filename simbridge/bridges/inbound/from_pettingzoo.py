@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from simbridge.bridges.inbound.imported_batch import ImportedBatch, Traits, mask_in_info, port_for
-from simbridge.bridges.inbound.older_gym import name_of, reset_with_seed
+from simbridge.bridges.inbound.imported_batch import BrainProperties, ImportedBatch, mask_in_info, port_for
+from simbridge.bridges.inbound.legacy_gym import name_of, reset_with_seed
 from simbridge.bridges.inbound.pictures import rendered
 from simbridge.core.errors import UsageError
 from simbridge.core.seats import Seat, SeatedBatch, Seats
@@ -25,12 +25,12 @@ class PettingZooBatch(SeatedBatch, ImportedBatch):
     An agent that has rivals wins if it ends the episode with a higher return than all of them.
     """
 
-    def __init__(self, envs: Sequence[Any], first: int, traits: Mapping[str, Traits]) -> None:
+    def __init__(self, envs: Sequence[Any], first: int, properties: Mapping[str, BrainProperties]) -> None:
         self._envs, env = envs, envs[0]
         if not getattr(env, "possible_agents", None):
             raise UsageError("The environment has no possible_agents, and simbridge must know them before it starts.")
-        groups = {name: list(own.agents) for name, own in traits.items() if own.agents} or _groups(env)
-        own = {name: traits.get(name, Traits()) for name in groups}
+        groups = {name: list(own.agents) for name, own in properties.items() if own.agents} or _groups(env)
+        own = {name: properties.get(name, BrainProperties()) for name in groups}
         self.observation_spaces = {name: _spaces(env, agents[0])[0] for name, agents in groups.items()}
         ports = {
             name: port_for(*_spaces(env, agents[0]), len(envs), own[name], seats=len(agents), steady=False)

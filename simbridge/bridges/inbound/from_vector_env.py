@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from simbridge.bridges.inbound.imported_batch import ImportedBatch, Traits, port_for
-from simbridge.bridges.inbound.older_gym import name_of
+from simbridge.bridges.inbound.imported_batch import BrainProperties, ImportedBatch, port_for
+from simbridge.bridges.inbound.legacy_gym import name_of
 from simbridge.bridges.inbound.pictures import as_picture, drawing_with, rendered
 from simbridge.core.arrays import Bools
 from simbridge.core.errors import UsageError
@@ -22,15 +22,14 @@ from simbridge.core.validation import EnvError, MismatchError, as_numbers, descr
 class VectorEnvBatch(ImportedBatch):
     """Masks come from an `action_mask` in the observation or the info, or from an `action_masks` method."""
 
-    def __init__(self, envs: VectorEnv[Any, Any, Any], traits: Mapping[str, Traits]) -> None:
+    def __init__(self, envs: VectorEnv[Any, Any, Any], properties: Mapping[str, BrainProperties]) -> None:
         self._envs, self._name = envs, name_of(envs)
         stated = getattr(envs.unwrapped, "autoreset_mode", envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._mode = AutoresetMode(stated)
         # In next-step mode the step after an end only resets, so the slot sits it out.
-        self._port = port = port_for(
-            envs.single_observation_space, envs.single_action_space, envs.num_envs, traits.get(AGENT, Traits()),
-            steady=self._mode is not AutoresetMode.NEXT_STEP,
-        )  # fmt: skip
+        steady, own = self._mode is not AutoresetMode.NEXT_STEP, properties.get(AGENT, BrainProperties())
+        port = port_for(envs.single_observation_space, envs.single_action_space, envs.num_envs, own, steady=steady)
+        self._port = port
         super().__init__({AGENT: port}, envs.num_envs)
         self.observation_spaces = {AGENT: envs.single_observation_space}
         self.tick_rate = envs.metadata.get("render_fps") or self.tick_rate

@@ -16,7 +16,7 @@ from simbridge.core.specs import SpaceSpec
 
 
 @dataclass(frozen=True)
-class Traits:
+class BrainProperties:
     """What an environment's spaces don't say about a brain. A trial finds it out, or a stored run settles it."""
 
     masked: bool = False
@@ -44,19 +44,25 @@ class ImportedBatch(PythonBatch):
 
 
 def port_for(
-    observation_space: Any, action_space: Any, num_envs: int, traits: Traits, *, seats: int = 1, steady: bool
+    observation_space: Any,
+    action_space: Any,
+    num_envs: int,
+    properties: BrainProperties,
+    *,
+    seats: int = 1,
+    steady: bool,
 ) -> BrainPort:
     encoder, mapper = spaces.encoder_of(observation_space), spaces.mapper_of(action_space)
-    return with_traits(BrainPort(encoder, mapper, 1, sides=(0,) * seats, steady=steady), traits, num_envs)
+    return with_properties(BrainPort(encoder, mapper, 1, sides=(0,) * seats, steady=steady), properties, num_envs)
 
 
-def with_traits(port: BrainPort, traits: Traits, num_envs: int) -> BrainPort:
+def with_properties(port: BrainPort, properties: BrainProperties, num_envs: int) -> BrainPort:
     """Returns a new port for the same brain. A stored form is kept if only its choice of channel axes differs."""
-    form, stored = port.encoder.spec.form, traits.form
+    form, stored = port.encoder.spec.form, properties.form
     keeps_stored = form and stored and spaces.as_in_format_1(stored) == spaces.as_in_format_1(form)
     return BrainPort(
         SpaceEncoder(stored) if stored and keeps_stored else port.encoder, port.action_mapper, num_envs,
-        sides=traits.sides or port.sides, masked=traits.masked or port.masks is not None, steady=port.steady,
+        sides=properties.sides or port.sides, masked=properties.masked or port.masks is not None, steady=port.steady,
     )  # fmt: skip
 
 

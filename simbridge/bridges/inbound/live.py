@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from simbridge.bridges.inbound.python_game import NPC, Puppets, PythonGame
+from simbridge.bridges.inbound.python_game import NPC, NpcRoster, PythonGame
 from simbridge.core.protocols import ActMode
 from simbridge.core.seats import Seat
 from simbridge.nn.config import require_trusted
@@ -40,23 +40,23 @@ class LiveBrain:
             port, np.arange(rules.capacity), self.agent, ActMode.EXPLORE if learn else ActMode.EXPLOIT
         )
         self._seats = [Seat(port, row) for row in range(rules.capacity)]
-        self._puppets: Puppets | None = None
+        self._roster: NpcRoster | None = None
 
     def drive(self, game: Any) -> None:
         """Call it once a frame, just before the game's own step. A new game object starts a new episode."""
-        puppets, is_over = self._puppets, self._rules.end(game)
-        if puppets:
-            puppets.settle()
-            if is_over or puppets.game is not game:
-                puppets.end_lives(bool(self._rules.end(puppets.game)))
+        roster, is_over = self._roster, self._rules.end(game)
+        if roster:
+            roster.collect_rewards()
+            if is_over or roster.game is not game:
+                roster.end_lives(bool(self._rules.end(roster.game)))
                 self._learn_and_decide()
-                puppets = self._puppets = None
+                roster = self._roster = None
         if not is_over:
-            puppets = self._puppets = puppets or Puppets(self._rules, game, self._seats)
-            if puppets.frames % self._rules.period == 0:
-                puppets.ask()
+            roster = self._roster = roster or NpcRoster(self._rules, game, self._seats)
+            if roster.frames % self._rules.period == 0:
+                roster.request_decisions()
                 self._learn_and_decide()
-            puppets.act()
+            roster.apply_actions()
 
     def save(self, out: str | os.PathLike[str] | None = None) -> Path:
         """Writes a new run folder, by default under runs/."""

@@ -71,7 +71,7 @@ class PythonGame:
         return BrainPort(encoder, mapper, num_envs, sides=(0,) * self.capacity, steady=False)
 
 
-class Puppets:
+class NpcRoster:
     """The NPCs of one game, each in a seat while it lives."""
 
     def __init__(self, rules: PythonGame, game: Any, seats: Iterable[Seat]) -> None:
@@ -80,7 +80,7 @@ class Puppets:
         self._actions: list[tuple[Any, Any]] | None = None
         self.frames = 0
 
-    def ask(self) -> None:
+    def request_decisions(self) -> None:
         """Seats the newcomers, and has everyone decide."""
         for npc in self._rules.npcs(self.game):
             if id(npc) not in self._seated:
@@ -90,14 +90,14 @@ class Puppets:
             self._seated[id(npc)][1].ask(self._rules.observe(self.game, npc))
         self._actions = None
 
-    def act(self) -> None:
+    def apply_actions(self) -> None:
         if self._actions is None:
             self._actions = [(npc, seat.action()) for npc, seat in self._seated.values()]
         for npc, action in self._actions:
             if id(npc) in self._seated:
                 self._rules.act(self.game, npc, action)
 
-    def settle(self) -> None:
+    def collect_rewards(self) -> None:
         """After a frame: collects the rewards, and ends the lives of those who have gone."""
         self.frames += 1
         alive = set(map(id, self._rules.npcs(self.game)))
@@ -130,7 +130,7 @@ class PythonGameBatch(SeatedBatch):
         if self.rules.draw is None:
             raise NoPictureError(f"{self.rules.title} draws nothing. Give its PythonGame a `draw` function.")
         with drawing_with(f"{self.rules.title}'s `draw`"):
-            self.rules.draw(self._games[world].puppets.game, surface)
+            self.rules.draw(self._games[world].roster.game, surface)
 
 
 class _World:
@@ -143,18 +143,18 @@ class _World:
         if seed is not None:
             self._seeds.seed(seed)
         seeded = {"seed": self._seeds.getrandbits(31)} if self._takes_seed else {}
-        self.puppets = Puppets(self._rules, self._rules.make(**self._settings, **seeded), seats[NPC])
-        self.puppets.ask()
+        self.roster = NpcRoster(self._rules, self._rules.make(**self._settings, **seeded), seats[NPC])
+        self.roster.request_decisions()
 
     def step(self, seats: Seats) -> Mapping[str, float] | None:
-        rules, puppets = self._rules, self.puppets
+        rules, roster = self._rules, self.roster
         for _ in range(self._frames_a_step):
-            puppets.act()
-            rules.step(puppets.game)
-            puppets.settle()
-            if (is_over := bool(rules.end(puppets.game))) or puppets.frames >= rules.time_limit:
-                puppets.end_lives(is_over)
+            roster.apply_actions()
+            rules.step(roster.game)
+            roster.collect_rewards()
+            if (is_over := bool(rules.end(roster.game))) or roster.frames >= rules.time_limit:
+                roster.end_lives(is_over)
                 return {}
-        if puppets.frames % rules.period == 0:
-            puppets.ask()
+        if roster.frames % rules.period == 0:
+            roster.request_decisions()
         return None

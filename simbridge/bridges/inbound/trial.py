@@ -12,15 +12,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from simbridge.bridges.inbound.from_pettingzoo import PettingZooBatch
-from simbridge.bridges.inbound.imported_batch import ImportedBatch, Traits
+from simbridge.bridges.inbound.imported_batch import BrainProperties, ImportedBatch
 from simbridge.bridges.inbound.sides import show_enough, sides_in
 from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.core.python_batch import LateMaskError
 from simbridge.core.validation import EnvError, describe
 from simbridge.runtime.actors import RandomActor
 
-MakeBatch = Callable[[Mapping[str, Traits]], BatchedEnv]
-"""Builds a batch of the same one environment each time, with the given traits."""
+MakeBatch = Callable[[Mapping[str, BrainProperties]], BatchedEnv]
+"""Builds a batch of the same one environment each time, with the given properties."""
 
 PLAYER = "player"
 """The name of a brain that rivals of different names share."""
@@ -31,8 +31,8 @@ _MOST_DECISIONS, _MOST_UNREWARDED = 5_000, 20_000  # random chess is mostly draw
 @dataclass(frozen=True)
 class Trial:
     batch: BatchedEnv
-    """A batch of the copy that was played. Its ports may lack the traits."""
-    traits: Mapping[str, Traits]
+    """A batch of the copy that was played. Its ports may lack the properties."""
+    properties: Mapping[str, BrainProperties]
     seconds_a_tick: float = 0.0
     shared: "Trial | None" = None
     """A trial in which one brain plays for all the agents, if they are rivals that can share one."""
@@ -41,18 +41,18 @@ class Trial:
 def run_trial(make: MakeBatch) -> Trial:
     masked: set[str] = set()
     while True:
-        batch = make(dict.fromkeys(masked, Traits(masked=True)))
-        traits = {name: Traits(masked=name in masked) for name in batch.brains}
+        batch = make(dict.fromkeys(masked, BrainProperties(masked=True)))
+        properties = {name: BrainProperties(masked=name in masked) for name in batch.brains}
         try:
             if isinstance(batch, PettingZooBatch) and len(batch.places) > 1:
-                return _trial_of_several(make, batch, traits)
+                return _trial_of_several(make, batch, properties)
             times = list(itertools.islice(_ticks(batch), _FEWEST_TICKS))
         except LateMaskError as error:
             if not isinstance(batch, ImportedBatch):
                 raise
             masked |= {name for name, port in batch.brains.items() if port is error.port}
         else:
-            return Trial(batch, traits, _usual(times))
+            return Trial(batch, properties, _usual(times))
 
 
 def _ticks(batch: BatchedEnv) -> Iterator[float]:
@@ -72,13 +72,13 @@ def _usual(times: list[float]) -> float:
     return float(np.quantile(times, 0.25))
 
 
-def _trial_of_several(make: MakeBatch, batch: PettingZooBatch, traits: Mapping[str, Traits]) -> Trial:
-    ports, onlooker = batch.brains.values(), _Onlooker(batch)
+def _trial_of_several(make: MakeBatch, batch: PettingZooBatch, properties: Mapping[str, BrainProperties]) -> Trial:
+    ports, sharing = batch.brains.values(), _SharedBrainCheck(batch)
     so_far, episodes, times, decisions = np.zeros(len(batch.places)), [], [], 0
     is_rewarded = False
     for seconds in _ticks(batch):
         times.append(seconds)
-        onlooker.look()
+        sharing.look()
         decisions += max(1, sum(int(port.deciding.sum()) for port in ports))
         so_far = so_far + np.concatenate([port.rewards for port in ports])
         is_rewarded |= (has_news := bool(so_far.any()))
@@ -93,14 +93,18 @@ def _trial_of_several(make: MakeBatch, batch: PettingZooBatch, traits: Mapping[s
             break
     returns = np.array(episodes if np.any(episodes) else [so_far])
     sides = sides_in(returns) if batch.stated_sides is None else _stated_sides(batch)
-    trial = Trial(batch, _with_sides(batch, traits, sides), _usual(times))
-    if not (onlooker.can_tell_agents_apart and all(own.rivals for own in trial.traits.values())):
+    trial = Trial(batch, _with_sides(batch, properties, sides), _usual(times))
+    if not (sharing.can_tell_agents_apart and all(own.rivals for own in trial.properties.values())):
         return trial
-    shared = {PLAYER: Traits(any(own.masked for own in traits.values()), tuple(sides), agents=tuple(batch.places))}
+    shared = {
+        PLAYER: BrainProperties(
+            any(own.masked for own in properties.values()), tuple(sides), agents=tuple(batch.places)
+        )
+    }
     return replace(trial, shared=Trial(make(shared), shared, trial.seconds_a_tick))
 
 
-class _Onlooker:
+class _SharedBrainCheck:
     """Finds out whether one brain could play for all in a board game, as it can for Go's black and white.
 
     They must have the same spaces, and the board must show whose turn it is: no two may ever see the same one.
@@ -118,13 +122,15 @@ class _Onlooker:
                     self.can_tell_agents_apart = False
 
 
-def _with_sides(batch: PettingZooBatch, traits: Mapping[str, Traits], sides: list[int]) -> dict[str, Traits]:
-    by_brain: dict[str, list[int]] = {name: [] for name in traits}
+def _with_sides(
+    batch: PettingZooBatch, properties: Mapping[str, BrainProperties], sides: list[int]
+) -> dict[str, BrainProperties]:
+    by_brain: dict[str, list[int]] = {name: [] for name in properties}
     for (name, _), side in zip(batch.places.values(), sides, strict=True):
         by_brain[name].append(side)
     return {
         name: replace(
-            traits[name],
+            properties[name],
             sides=_from_zero(own),
             rivals=tuple(other for other in by_brain if set(by_brain[other]).isdisjoint(own)),
         )

@@ -13,7 +13,7 @@ from simbridge.core.validation import TIME_LIMIT_KEY, EnvError, describe
 _INFOS = dict, Mapping, type(None)
 
 
-class Modernised:
+class LegacyGymAdapter:
     """Gives `reset` a seed and options only if it takes them, and fills in what `reset` and `step` leave out."""
 
     def __init__(self, env: Any) -> None:
@@ -39,14 +39,14 @@ class Modernised:
         return not (is_a_pair and set(result[1]) == set(space[1]))
 
 
-def modernise_inside(env: Any) -> None:
+def adapt_wrapped_envs(env: Any) -> None:
     """Gymnasium's wrappers call what they wrap with today's signatures, so a hand-written layer gets an adapter."""
     while isinstance(env, gymnasium.Wrapper):
         inner = env.env
-        if isinstance(inner, Modernised):
+        if isinstance(inner, LegacyGymAdapter):
             inner = inner.env
         elif not _is_gymnasiums(inner) and (_is_gymnasiums(env) or not _takes(inner.reset, "options")):
-            env.env = Modernised(inner)  # type: ignore[assignment]
+            env.env = LegacyGymAdapter(inner)  # type: ignore[assignment]
         env = inner
 
 

@@ -12,7 +12,7 @@ import gymnasium
 
 from simbridge.bridges.inbound.from_gymnasium import GymnasiumBatch
 from simbridge.bridges.inbound.from_pettingzoo import PettingZooBatch
-from simbridge.bridges.inbound.imported_batch import Traits
+from simbridge.bridges.inbound.imported_batch import BrainProperties
 from simbridge.bridges.inbound.pictures import RGB_ARRAY
 from simbridge.core import code
 from simbridge.core.env import Env
@@ -46,17 +46,17 @@ def make_copies(
     return envs
 
 
-def batch_of(envs: Sequence[Any], first: int, traits: Mapping[str, Traits]) -> PythonBatch:
+def batch_of(envs: Sequence[Any], first: int, properties: Mapping[str, BrainProperties]) -> PythonBatch:
     env = envs[0]
     if isinstance(env, Env):
         with private_random("first reset"):
             return batch_of_envs(envs, first)
     if hasattr(env, "possible_agents") or hasattr(env, "agent_iter"):
-        return PettingZooBatch(envs, first, traits)
+        return PettingZooBatch(envs, first, properties)
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise UsageError("The function made a VectorEnv. Pass the VectorEnv itself, or make a single environment.")
     if hasattr(env, "reset") and hasattr(env, "step"):
-        return GymnasiumBatch(envs, first, traits)
+        return GymnasiumBatch(envs, first, properties)
     raise UsageError(f"Expected a Gymnasium, PettingZoo or simbridge Env, but the function made {describe(env)}.")
 
 
