@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simbridge.core.arrays import NO_ACTIONS, Doubles, Floats
+from simbridge import nn
+from simbridge.core.arrays import Doubles, Floats
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.mappers import ActionMapper
 from simbridge.jit.compile import Kernel
-from simbridge.nn import mlp
 from simbridge.nn.blocks import prefetch
 from simbridge.nn.config import NetworkLike
-from simbridge.nn.mlp import Workspace
 from simbridge.nn.optimizer import Optimizer, stepping_on
+from simbridge.nn.workspace import Workspace
 from simbridge.rl import distribution
 from simbridge.rl.configs import DqnConfig
 from simbridge.rl.distribution import Head
@@ -63,7 +63,12 @@ class DqnAgent(OffPolicyAgent):
         self.critics, self.targets = policy.network, policy.frozen_copy().network
         networks = [self.critics, self.targets]
         self.optimizer = Optimizer(
-            dqn_steps, networks, self.critics.parameters, policy.threads, self.targets.parameters
+            dqn_steps,
+            networks,
+            self.critics.parameters,
+            policy.threads,
+            self.targets.parameters,
+            transform=policy.observation_normalizer.transform,
         )
 
     def episode_extras(self) -> dict[str, float]:
@@ -92,19 +97,20 @@ class Lesson(NamedTuple):
 
 
 def add_gradient(
-    networks: tuple[Workspace, ...], lesson: Lesson, start: int, stop: int, weight: np.float32, parameter_gradient: Floats,
+    networks: tuple[Workspace, ...], lesson: Lesson, start: int, stop: int, weight: np.float32,
+    parameter_gradient: Floats,
     totals: Doubles,
 ) -> None:  # fmt: skip
-    (online, target), table, transform = networks, lesson.table, lesson.transform
+    (online, target), table = networks, lesson.table
     rows, last_rows = lesson.sample.rows[start:stop], lesson.sample.last_rows[start:stop]
-    later, _ = mlp.forward(target, table.next_observations, last_rows, transform, NO_ACTIONS, False)
+    later = nn.infer(target, table.next_observations, last_rows)
     judge = later
     if lesson.double:
-        judge, _ = mlp.forward(online, table.next_observations, last_rows, transform, NO_ACTIONS, False)
+        judge = nn.infer(online, table.next_observations, last_rows)
     _set_goals(lesson, later, judge, start, stop)
-    values, gradient = mlp.forward(online, table.observations, rows, transform, NO_ACTIONS, True)
+    values, gradient = nn.forward(online, table.observations, rows)
     _huber_loss(lesson, values, gradient, start, stop, weight, totals)
-    mlp.backward(online, stop - start, weight, parameter_gradient)
+    nn.backward(online, stop - start, weight, parameter_gradient)
 
 
 @Kernel

@@ -71,7 +71,13 @@ class PpoAgent(Agent):
         self.phases = RolloutPhases(RolloutConfig())
         """All the epochs on a rollout are one call, and so count as one update."""
         self.phases.begin_rollout(self.buffer)
-        self.optimizer = Optimizer(ppo_steps, [policy.network], policy.network.parameters, policy.threads)
+        self.optimizer = Optimizer(
+            ppo_steps,
+            [policy.network],
+            policy.network.parameters,
+            policy.threads,
+            transform=new_normalizer(encoder.size).transform,
+        )
         self._memories = Memories(policy.network.memory_size)  # apart from the policy's, which unrecorded actions use
         self._unchanged = new_normalizer(encoder.size).transform
         self._shuffle_keys = np.array(seed_words(seed, "minibatches", 2), np.int64)

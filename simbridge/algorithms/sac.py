@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simbridge.core.arrays import FIRST_ROW, NO_ACTIONS, Doubles, Floats, Indices
+from simbridge import nn
+from simbridge.core.arrays import FIRST_ROW, Doubles, Floats, Indices
 from simbridge.core.checkpoint import require_same
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.mappers import ActionMapper
@@ -14,12 +15,11 @@ from simbridge.core.seeds import seed_words
 from simbridge.core.state import State
 from simbridge.jit import streams
 from simbridge.jit.compile import Kernel
-from simbridge.nn import mlp
 from simbridge.nn.config import NetworkLike
-from simbridge.nn.mlp import Workspace
 from simbridge.nn.network import NetworkSpec, Output, build_network, join
 from simbridge.nn.normalizer import has_data
 from simbridge.nn.optimizer import Optimizer, stepping_on
+from simbridge.nn.workspace import Workspace
 from simbridge.rl import squashed
 from simbridge.rl.configs import SacConfig
 from simbridge.rl.off_policy import OffPolicyAgent
@@ -64,7 +64,10 @@ class SacAgent(OffPolicyAgent):
         policy = Policy(encoder, action_mapper, network, seed, threads, algorithm="sac", device=device)
         super().__init__(policy, SacConfig.or_default(config), seed)
         blueprint = NetworkSpec(
-            encoder.spec, {"q": Output(1, 0.1)}, copies=self.config.n_critics, action_inputs=action_mapper.spec.width
+            encoder.spec,
+            {"q": Output(1, 0.1, is_critic=True)},
+            copies=self.config.n_critics,
+            action_inputs=action_mapper.spec.width,
         )
         words = seed_words(seed, "critics", 4)
         self.critics, self.targets = (build_network(blueprint, policy.config, words, policy.device) for _ in range(2))
@@ -72,7 +75,14 @@ class SacAgent(OffPolicyAgent):
         parameters[-1] = math.log(_FIRST_ENTROPY_COEF)
         policy.make_tiles()
         networks = [policy.network, self.critics, self.targets]
-        self.optimizer = Optimizer(sac_steps, networks, parameters, policy.threads, self.targets.parameters)
+        self.optimizer = Optimizer(
+            sac_steps,
+            networks,
+            parameters,
+            policy.threads,
+            self.targets.parameters,
+            transform=policy.observation_normalizer.transform,
+        )
         self._parameters = parameters
         self._keys = np.array(seed_words(seed, "updates", 2), np.int64)
         self._scratch = np.zeros((4, 0, 0), np.float32)
@@ -91,7 +101,7 @@ class SacAgent(OffPolicyAgent):
         actions = 2 * (policy.act_batch(rows, ActMode.EXPLOIT) - low) / (high - low) - 1
         lowest = _lowest_value.runner(self.critics.is_compiled)
         return (
-            lowest(self.critics.tiles(), rows, policy.observation_normalizer.transform, actions) / self._value_scale()
+            lowest(self.critics.workspace(policy.observation_normalizer.transform), rows, actions) / self._value_scale()
         )
 
     def episode_extras(self) -> dict[str, float]:
@@ -139,28 +149,29 @@ class Lesson(NamedTuple):
 
 
 def add_gradient(
-    networks: tuple[Workspace, ...], lesson: Lesson, start: int, stop: int, weight: np.float32, parameter_gradient: Floats,
+    networks: tuple[Workspace, ...], lesson: Lesson, start: int, stop: int, weight: np.float32,
+    parameter_gradient: Floats,
     totals: Doubles,
 ) -> None:  # fmt: skip
-    (actor, critics, targets), table, transform = networks, lesson.table, lesson.transform
+    (actor, critics, targets), table = networks, lesson.table
     rows, last_rows = lesson.sample.rows[start:stop], lesson.sample.last_rows[start:stop]
     actions, pulls = lesson.scratch[_ACTIONS][start:stop], lesson.scratch[_PULLS][start:stop]
 
-    outputs, _ = mlp.forward(actor, table.next_observations, last_rows, transform, NO_ACTIONS, False)
+    outputs = nn.infer(actor, table.next_observations, last_rows)
     _draw_actions(lesson, outputs, start, stop, 0)
-    values, _ = mlp.forward(targets, table.next_observations, last_rows, transform, actions, False)
+    values = nn.infer(targets, table.next_observations, last_rows, actions)
     _set_goals(lesson, values, start, stop)
-    values, gradient = mlp.forward(critics, table.observations, rows, transform, actions, True)
+    values, gradient = nn.forward(critics, table.observations, rows, actions)
     _critic_loss(lesson, values, gradient, start, stop, weight, totals)
-    mlp.backward(critics, stop - start, weight, parameter_gradient)
+    nn.backward(critics, stop - start, weight, parameter_gradient)
 
-    outputs, actor_gradient = mlp.forward(actor, table.observations, rows, transform, NO_ACTIONS, True)
+    outputs, actor_gradient = nn.forward(actor, table.observations, rows)
     _draw_actions(lesson, outputs, start, stop, 1)
-    values, gradient = mlp.forward(critics, table.observations, rows, transform, actions, True)
+    values, gradient = nn.forward(critics, table.observations, rows, actions)
     _lower_the_lowest(values, gradient, stop - start, weight, totals)
-    mlp.action_gradient(critics, pulls)
+    nn.action_gradient(critics, pulls)
     _actor_loss(lesson, outputs, actor_gradient, start, stop, weight, parameter_gradient, totals)
-    mlp.backward(actor, stop - start, weight, parameter_gradient)
+    nn.backward(actor, stop - start, weight, parameter_gradient)
 
 
 @Kernel
@@ -245,8 +256,8 @@ def _lowest(values: Floats, sample: int) -> int:
 
 
 @Kernel
-def _lowest_value(critics: Workspace, observations: Floats, transform: Floats, actions: Floats) -> float:
-    values, _ = mlp.forward(critics, observations, FIRST_ROW, transform, actions, False)
+def _lowest_value(critics: Workspace, observations: Floats, actions: Floats) -> float:
+    values = nn.infer(critics, observations, FIRST_ROW, actions)
     return float(values[_lowest(values, 0), 0])
 
 

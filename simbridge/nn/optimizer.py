@@ -16,8 +16,8 @@ from simbridge.jit.reach import CompiledStandIn
 from simbridge.jit.threads import workers_for
 from simbridge.nn.adam import Adam, apply_gradients, follow, new_adam, sum_gradients
 from simbridge.nn.blocks import LANES
-from simbridge.nn.mlp import TILE, Workspace, for_thread
 from simbridge.nn.network import Network
+from simbridge.nn.workspace import TILE, Workspace, for_thread
 
 TileLoss = Callable[[tuple[Workspace, ...], Any, int, int, np.float32, Floats, Doubles], None]
 """Takes the networks, its own data, the start and stop of some samples, and the weight of each. It adds their gradient
@@ -48,14 +48,14 @@ class Optimizer:
 
     def __init__(
         self, steps: Kernel[Any, None], networks: Sequence[Network], parameters: Floats, threads: int,
-        targets: Floats = _NO_TARGETS, metric_count: int = 64,
+        targets: Floats = _NO_TARGETS, metric_count: int = 64, *, transform: Floats,
     ) -> None:  # fmt: skip
         self.steps = 0
         self.share_gradient: Callable[[Floats], None] | None = None
         """Replaces each step's gradient with its mean over all processes."""
         self._kernel, self._is_compiled = steps, networks[0].is_compiled
         self._threads = threads if self._is_compiled else 1
-        self._tiles = tuple(network.tiles(self._threads) for network in networks)
+        self._tiles = tuple(network.workspace(transform, threads=self._threads) for network in networks)
         self.adam = new_adam(parameters, targets, self._threads)
         self._board = teamwork.new_board(self._threads)
         self._metric_count = metric_count

@@ -3,7 +3,7 @@
 The true parameters are one array on the host. On the CPU the module shares it; on another device each pass uploads it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from simbridge.core.arrays import Floats, Indices, aligned_zeros
+from simbridge.core.arrays import NO_ACTIONS, Floats, Indices, aligned_zeros
 from simbridge.core.errors import UsageError
 from simbridge.core.specs import ObservationSpec, Part
 from simbridge.nn.config import RECURRENT, NetworkConfig, factory_named
@@ -28,6 +28,7 @@ class TorchNetwork:
     """
 
     is_compiled = False
+    graph = None
 
     def __init__(
         self, blueprint: NetworkSpec, config: NetworkConfig, seed: Sequence[int], device: str, mlp: Mlp | None
@@ -70,11 +71,16 @@ class TorchNetwork:
     def own_statistics(self) -> list[NDArray[Any]]:
         return list(self._statistics.values())
 
-    def tiles(self, threads: int = 1) -> Any:
-        return self
+    def shares_layers(self, name: str, other: str) -> bool:
+        return True
 
-    def for_thread(self, thread: int) -> Any:
-        return self
+    def torch_module(self) -> nn.Module:
+        return self.module
+
+    def workspace(
+        self, transform: Floats, *, threads: int = 1, outputs: Collection[str] | None = None, samples: int | None = None
+    ) -> Any:
+        return TorchWorkspace(self, transform, max(self.most_samples, samples or 0))
 
     def forward(
         self, observations: Floats, rows: Indices, transform: Floats, actions: Floats, learning: bool
@@ -130,6 +136,23 @@ class TorchNetwork:
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self._device)
+
+
+class TorchWorkspace:
+    """Stands in for a `Workspace` where the network is a torch module."""
+
+    def __init__(self, network: TorchNetwork, transform: Floats, most_samples: int) -> None:
+        self._network, self.transform, self.most_samples, self.limit = network, transform, most_samples, network.limit
+        self.backward, self.action_gradient = network.backward, network.action_gradient
+
+    def for_thread(self, thread: int) -> Any:
+        return self
+
+    def infer(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> Floats:
+        return self._network.forward(observations, rows, self.transform, actions, False)[0]
+
+    def forward(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> tuple[Floats, Floats]:
+        return self._network.forward(observations, rows, self.transform, actions, True)
 
 
 def _build(blueprint: NetworkSpec, config: NetworkConfig) -> nn.Module:

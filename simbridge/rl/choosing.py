@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simbridge.core.arrays import NO_ACTIONS, Bools, Doubles, Floats, Indices
+from simbridge import nn
+from simbridge.core.arrays import Bools, Doubles, Floats, Indices
 from simbridge.core.errors import UsageError
 from simbridge.core.selection import SlotRows, selected
 from simbridge.core.specs import ActionSpec, ObservationSpec
 from simbridge.jit import streams
 from simbridge.jit.compile import Kernel
+from simbridge.jit.reach import CompiledStandIn
 from simbridge.jit.tasks import TaskKernel
 from simbridge.jit.threads import Shared, share_of
-from simbridge.nn import mlp
 from simbridge.nn.config import NetworkConfig
-from simbridge.nn.mlp import TILE, Workspace
 from simbridge.nn.network import NetworkSpec, Output
 from simbridge.nn.normalizer import Normalizer, absorb, normalise_row
+from simbridge.nn.workspace import TILE, Workspace
 from simbridge.rl import distribution, squashed
 from simbridge.rl.distribution import Head
 from simbridge.rl.slots import NONE_REFUSED, Decisions, copy_row, flip
@@ -74,7 +75,7 @@ class Chooser(NamedTuple):
 
 
 def _ppo_blueprint(observation: ObservationSpec, action: ActionSpec, config: NetworkConfig) -> NetworkSpec:
-    outputs = {"policy": Output(action.choices + len(action.ranges), 0.01), "value": Output(1, 1.0)}
+    outputs = {"policy": Output(action.choices + len(action.ranges), 0.01), "value": Output(1, 1.0, is_critic=True)}
     deviations = [math.log(config.initial_deviation)] * len(action.ranges)
     return NetworkSpec(observation, outputs, apart=not config.shared, constants=deviations)
 
@@ -150,6 +151,16 @@ def _choose_sac(head: Head, outputs: Floats, scratch: Floats, start: int, stop: 
             copy_row(request.record.actions, request.slots[i], request.results, request.rows[i])
 
 
+class _Scratch(CompiledStandIn):
+    function = staticmethod(lambda tiles, outputs: tiles.memory[1][: outputs.size].reshape(outputs.shape))
+
+    def __call__(self, tiles: Workspace, outputs: Floats) -> Floats:
+        return np.zeros_like(outputs)
+
+
+_scratch = _Scratch()
+
+
 def _mask(request: Request, i: int) -> Bools:
     return request.masks[min(request.rows[i], len(request.masks) - 1)]  # type: ignore[no-any-return]
 
@@ -180,10 +191,11 @@ def _deciding(choose: Kernel[Any, None], records_normalised: bool) -> TaskKernel
         observations: Floats,
         request: Request,
     ) -> int:
-        tiles, (start, stop) = mlp.for_thread(all_tiles, part), share_of(len(request.rows), part, parts, TILE)
+        tiles, (start, stop) = nn.for_thread(all_tiles, part), share_of(len(request.rows), part, parts, TILE)
         for first in range(start, stop, tiles.most_samples):
             last = min(first + tiles.most_samples, stop)
-            outputs, scratch = mlp.forward(tiles, observations, request.rows[first:last], transform, NO_ACTIONS, False)
+            outputs = nn.infer(tiles, observations, request.rows[first:last])
+            scratch = _scratch(tiles, outputs)
             choose(head, outputs, scratch, first, last, request)
             if len(request.slots):
                 _record_rows(observations, first, last, request, transform, tiles.limit, records_normalised)

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Bools, Doubles, Floats, Indices
+from simbridge import nn
+from simbridge.core.arrays import NO_ROWS, Bools, Doubles, Floats, Indices
 from simbridge.core.errors import NonFiniteError, UsageError
 from simbridge.core.experience import TimeStep
 from simbridge.jit.compile import Kernel
-from simbridge.nn import mlp
-from simbridge.nn.mlp import Workspace
 from simbridge.nn.normalizer import absorb, absorb_returns
 from simbridge.nn.optimizer import Optimizer, OptimizerSettings, stepping_on
+from simbridge.nn.workspace import Workspace
 from simbridge.rl import distribution
 from simbridge.rl.distribution import Head
 from simbridge.rl.policy import Policy
@@ -57,7 +57,9 @@ def clone(policy: Policy, steps: Sequence[TimeStep], gamma: float, seed: int) ->
         (returns - shift) * scale,
         order,
     )
-    optimizer = Optimizer(_cloning_steps, [policy.network], policy.network.parameters, policy.threads)
+    optimizer = Optimizer(
+        _cloning_steps, [policy.network], policy.network.parameters, policy.threads, transform=examples.transform
+    )
     edges = np.linspace(0, len(steps), -(-len(steps) // _BATCH_SIZE) + 1).astype(np.int64)
     epochs = max(1, min(_MOST_EPOCHS, _MOST_SAMPLES // len(steps)))
     for epoch in range(epochs):
@@ -80,9 +82,9 @@ def _add_gradient(
     parameter_gradient: Floats, totals: Doubles,
 ) -> None:  # fmt: skip
     rows = examples.order[start:stop]
-    outputs, gradient = mlp.forward(networks[0], examples.observations, rows, examples.transform, NO_ACTIONS, True)
+    outputs, gradient = nn.forward(networks[0], examples.observations, rows)
     _tile_loss(examples, rows, outputs, gradient, weight, totals)
-    mlp.backward(networks[0], len(rows), weight, parameter_gradient)
+    nn.backward(networks[0], len(rows), weight, parameter_gradient)
 
 
 @Kernel

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simbridge.core import checkpoint
-from simbridge.core.arrays import FIRST_ROW, NO_ACTIONS, Bools, Floats, Indices, shared_arange
+from simbridge.core.arrays import FIRST_ROW, Bools, Floats, Indices, shared_arange
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import NonFiniteError, RunError, UsageError, unknown
 from simbridge.core.mappers import ActionMapper
@@ -19,13 +19,12 @@ from simbridge.core.selection import SlotRows
 from simbridge.core.space_codecs import encoder_for, mapper_for
 from simbridge.core.specs import ActionSpec, ObservationSpec
 from simbridge.core.state import State, copy_arrays
-from simbridge.jit.compile import Kernel
 from simbridge.jit.tasks import Task
 from simbridge.jit.threads import thread_count, workers_for
 from simbridge.nn.config import NetworkConfig, NetworkLike, network_config, require_trusted
-from simbridge.nn.mlp import TILE, Mlp, Workspace, forward
 from simbridge.nn.network import build_network
 from simbridge.nn.normalizer import new_normalizer
+from simbridge.nn.workspace import TILE, infer
 from simbridge.rl import distribution
 from simbridge.rl.choosing import CHOOSERS, GREEDY, NO_CHOICE, NOT_FINITE, SAMPLE, SLOT_REFUSED, VALUE, Mind, Record
 from simbridge.rl.memories import Memories
@@ -256,8 +255,7 @@ class Policy:
         rows, allowed = self.checked(observation[None], None if mask is None else mask[None])
         rows = self.memories.attach(rows, np.array([slot])) if self.has_memory else rows
         edges, outputs = self.head.edges, np.empty(self.head.edges[-1], _FLOAT32)
-        run = _first_outputs.runner(self.network.is_compiled)
-        run(self._actor_tiles, rows, self.observation_normalizer.transform, outputs)
+        outputs[:] = infer(self._actor_tiles, rows, FIRST_ROW)[: len(outputs), 0]
         branches = np.split(outputs if mask is None else np.where(mask, outputs, -np.inf), edges[1:])[:-1]
         if self.algorithm == "dqn":
             return [values / self.return_normalizer.transform[1, 0] for values in branches], []
@@ -313,11 +311,11 @@ class Policy:
 
     def make_tiles(self) -> None:
         """Again, after the network has moved."""
-        self._actor_tiles = self._critic_tiles = tiles = self.network.tiles(self.threads)
-        if self.critic_is_apart and isinstance(self.network, Mlp):
-            split = self.network.depths[0]
-            self._actor_tiles = tiles._replace(layers=tiles.layers[:split])
-            self._critic_tiles = tiles._replace(layers=tiles.layers[split:])
+        transform, apart = self.observation_normalizer.transform, self.critic_is_apart
+        self._actor_tiles, self._critic_tiles = (
+            self.network.workspace(transform, threads=self.threads, outputs=[name] if apart else None)
+            for name in ("policy", "value")
+        )
 
     def _restore_habits(self, state: State) -> None:
         self.epsilon, self.has_seen_masks = state["epsilon"], state["has_seen_masks"]
@@ -362,6 +360,8 @@ class Policy:
             record = Record(True, buffer.open, buffer.is_open, self.algorithm == "ppo" and self.config.normalize)
         crew = workers_for(min(self.threads, count // mind.samples_for_a_thread or 1))
         tiles = self._critic_tiles if task == VALUE else self._actor_tiles
+        if transform is not None:
+            tiles = self.network.workspace(transform, threads=self.threads)
         return tiles, mind, record, crew, task, mind.normalizer.transform if transform is None else transform
 
 
@@ -388,10 +388,3 @@ def require_alike(origin: object, stored: About, current: About) -> None:
         checkpoint.require_same(
             origin, f"network.{name}", getattr(stored.network, name), getattr(current.network, name)
         )
-
-
-@Kernel
-def _first_outputs(tiles: Workspace, rows: Floats, transform: Floats, out: Floats) -> None:
-    outputs, _ = forward(tiles, rows, FIRST_ROW, transform, NO_ACTIONS, False)
-    for k in range(len(out)):
-        out[k] = outputs[k, 0]

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simbridge.core.arrays import NO_ACTIONS, Bools, Doubles, Floats, Indices
+from simbridge import nn
+from simbridge.core.arrays import Bools, Doubles, Floats, Indices
 from simbridge.jit import streams
 from simbridge.jit.compile import Kernel
-from simbridge.nn import mlp
 from simbridge.nn.blocks import prefetch
-from simbridge.nn.mlp import Workspace
 from simbridge.nn.normalizer import Normalizer
 from simbridge.nn.optimizer import stepping_on
+from simbridge.nn.workspace import Workspace
 from simbridge.rl import distribution
 from simbridge.rl.distribution import Head
 from simbridge.rl.rollout import Outcomes
@@ -112,11 +112,9 @@ def add_gradient(
 ) -> None:  # fmt: skip
     rows = rollout.order[start:stop]
     _fetch_ahead(rollout.decisions, rollout.targets, rows)
-    outputs, gradient = mlp.forward(
-        networks[0], rollout.decisions.observations, rows, rollout.unchanged, NO_ACTIONS, True
-    )
+    outputs, gradient = nn.forward(networks[0], rollout.decisions.observations, rows)
     _tile_loss(rollout, rows, outputs, gradient, weight, totals)
-    mlp.backward(networks[0], len(rows), weight, parameter_gradient)
+    nn.backward(networks[0], len(rows), weight, parameter_gradient)
 
 
 @Kernel

@@ -63,7 +63,9 @@ steps_with_metrics = stepping_on(add_metrics)
 @pytest.mark.parametrize(("count", "room"), [(8, {}), (20, {}), (200, {"metric_count": 200})])
 def test_a_loss_may_have_many_metrics(count, room):
     network, names = agent_for("ppo", testing.BanditProbe()).policy.network, [f"m{k}" for k in range(count)]
-    optimizer = Optimizer(steps_with_metrics, [network], network.parameters, 2, **room)
+    optimizer = Optimizer(
+        steps_with_metrics, [network], network.parameters, 2, transform=np.zeros((2, 1), np.float32), **room
+    )
     assert optimizer.take_steps(count, np.array([0, 256]), OptimizerSettings(0.0, 1.0))
     assert optimizer.means(names) == dict(zip(names, range(count), strict=True)) | {"gradient_norm": 2}
     with pytest.raises(UsageError, match="metric_count=300"):

@@ -120,7 +120,10 @@ def test_three_ppo_steps_match_torch(inputs, network, parts, monkeypatch):
     )
     mlp, decisions = agent.policy.network, agent.buffer.closed
     targets = Targets(*random.normal(size=(2, 150)).astype(np.float32))
-    ours, module = Optimizer(ppo_steps, [mlp], mlp.parameters, parts), in_torch(mlp)
+    ours, module = (
+        Optimizer(ppo_steps, [mlp], mlp.parameters, parts, transform=new_normalizer(inputs).transform),
+        in_torch(mlp),
+    )
     theirs = torch.optim.Adam(module.parameters(), lr=1e-3, eps=1e-5)
 
     monkeypatch.setattr(optimizer, "TILE", 1)  # so that even three samples are shared out
@@ -203,7 +206,8 @@ def test_sac_learns_alike_when_only_its_actor_is_large_enough_for_wide_tiles(mon
         agent.buffer.add(seen[0], random.uniform(-1, 1, (512, 17)), Experiences(seen[0, :, 0], seen[1], *ends))
         agent.opt_with_record()
         return agent.opt_with_record(), {
-            network.tiles().most_samples for network in (agent.policy.network, agent.critics)
+            network.workspace(new_normalizer(50).transform).most_samples
+            for network in (agent.policy.network, agent.critics)
         }
 
     mixed, sizes = second_record()

@@ -18,9 +18,7 @@ from simbridge.core.errors import require_extra
 from simbridge.core.files import write_atomically
 from simbridge.core.protocols import Acting
 from simbridge.core.space_codecs import SpaceEncoder
-from simbridge.nn.mlp import Mlp
 from simbridge.nn.normalizer import limit_for
-from simbridge.nn.torch_modules import MlpModule
 from simbridge.rl.policy import Policy
 from simbridge.rl.squashed import HIGHEST_LOG_DEVIATION, LOWEST_LOG_DEVIATION
 
@@ -41,7 +39,7 @@ class PolicyModule(nn.Module):
     def __init__(self, policy: Policy, acting: Acting) -> None:
         super().__init__()
         own: Any = policy.frozen_copy().network
-        self.network = copy.deepcopy(MlpModule(own) if isinstance(own, Mlp) else own.module).cpu()
+        self.network = copy.deepcopy(own.torch_module()).cpu()
         self.memory_size: int = own.memory_size
         self._limit, self._squashes = limit_for(policy.config), policy.algorithm == "sac"
         self._samples, self._has_q_values = acting == "sampled", policy.algorithm == "dqn"

@@ -1,0 +1,16 @@
+from .activations import tanh as tanh
+from .blocks import prefetch as prefetch
+from .config import NetworkConfig as NetworkConfig
+from .graph import Graph as Graph
+from .network import Network as Network
+from .network import NetworkSpec as NetworkSpec
+from .network import Output as Output
+from .network import build_network as build_network
+from .network import join as join
+from .workspace import TILE as TILE
+from .workspace import Workspace as Workspace
+from .workspace import action_gradient as action_gradient
+from .workspace import backward as backward
+from .workspace import for_thread as for_thread
+from .workspace import forward as forward
+from .workspace import infer as infer
