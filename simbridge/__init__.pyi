@@ -100,7 +100,6 @@ from .engine.worlds import World as World
 from .engine.worlds import Worlds as Worlds
 from .loops.async_loop import AsyncAgentEnvLoop as AsyncAgentEnvLoop
 from .loops.loop import AgentEnvLoop as AgentEnvLoop
-from .loops.loop import Interrupter as Interrupter
 from .loops.loop import Trajectory as Trajectory
 from .loops.phases import Phase as Phase
 from .loops.phases import RolloutConfig as RolloutConfig
@@ -119,6 +118,7 @@ from .runs.recorders import TensorBoardRecorder as TensorBoardRecorder
 from .runs.recorders import TerminalRecorder as TerminalRecorder
 from .runtime.actors import RandomActor as RandomActor
 from .runtime.evaluation import Evaluator as Evaluator
+from .runtime.interrupter import Interrupter as Interrupter
 from .training.session import TrainingSession as TrainingSession
 from .training.session import TrainResult as TrainResult
 from .viewer.assets import Assets as Assets

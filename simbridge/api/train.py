@@ -14,12 +14,12 @@ from simbridge.catalog.settings import ConfigLike, network_layer, resolve
 from simbridge.catalog.trust import given_game, remember, settings_that_remain, stored_game
 from simbridge.core.errors import UsageError
 from simbridge.core.launch import is_first_rank, take_start_time
-from simbridge.loops.loop import Interrupter
 from simbridge.nn.config import NetworkLike, network_config, require_trusted
 from simbridge.runs.config import BrainConfig, TrainConfig, convert
 from simbridge.runs.folder import Run, new_folder, refuse_used
 from simbridge.runs.players import Control
 from simbridge.runs.recorders import Recorder
+from simbridge.runtime.interrupter import Interrupter
 from simbridge.runtime.lineup import lineups_in
 from simbridge.training.jobs import THIS_JOB
 from simbridge.training.session import TrainingSession, TrainResult

@@ -125,8 +125,8 @@ class BatchedEnv(ABC):
         slots = port.closed.nonzero()[0]
         return port.experiences(slots, slots)
 
-    def bound_step(self) -> Callable[[], object]:
-        """`step`, if it can be had as a task that machine code calls."""
+    def step_task(self) -> Callable[[], object]:
+        """Returns `step` as a task for a tick's list. Compiled worlds return one that machine code can call."""
         return self.step
 
     def start(self, seed: int) -> None:

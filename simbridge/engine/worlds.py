@@ -129,7 +129,7 @@ class Worlds(BatchedEnv):
             self.before_resets()
         self._run(self._first_reset_phase if self.before_resets else 0, len(self._phases))
 
-    def bound_step(self) -> Callable[[], object]:
+    def step_task(self) -> Callable[[], object]:
         needs_python = self._python_phases or self.before_resets or self._running is not None
         is_overridden = getattr(self.step, "__func__", None) is not Worlds.step
         if isinstance(self._runner, DebugRunner) or needs_python or is_overridden:

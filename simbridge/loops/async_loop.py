@@ -6,7 +6,9 @@ from typing import Any, Self
 
 from simbridge.core.errors import UsageError
 from simbridge.core.protocols import ActMode, Actor
-from simbridge.loops.loop import AgentEnvLoop, AnyEnv, Interrupter, policy_in
+from simbridge.core.python_worlds import AnyEnv
+from simbridge.loops.loop import AgentEnvLoop, policy_in
+from simbridge.runtime.interrupter import Interrupter
 
 _SECONDS_BETWEEN_LOOKS = 0.002
 

@@ -8,36 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from simbridge.core.env import Env
 from simbridge.core.errors import GameError, NonFiniteError, UsageError, named_brain, unknown
 from simbridge.core.experience import TimeStep
 from simbridge.core.limits import int_if_whole
 from simbridge.core.protocols import ActMode, Actor, BatchedEnv
-from simbridge.core.seats import batched
+from simbridge.core.python_worlds import AnyEnv, batched
 from simbridge.core.seeds import seed_words
 from simbridge.jit.tasks import Task, TaskList
 from simbridge.rl.policy import Policy
 from simbridge.runtime.driver import Driver, StepCollector
+from simbridge.runtime.interrupter import Interrupter
 
-AnyEnv = BatchedEnv | Env | Sequence[Env]
 Players = Actor | Mapping[str, Actor] | Sequence[Driver]
 Processor = Callable[[TimeStep], TimeStep | None]
 Progress = Callable[[int, int], object]
 
 MOST_IDLE_TICKS = 100_000
-
-
-class Interrupter:
-    """Stops a loop after its present tick. Any thread may call `stop`, and it holds until `reset`."""
-
-    def __init__(self) -> None:
-        self.should_stop = False
-
-    def stop(self) -> None:
-        self.should_stop = True
-
-    def reset(self) -> None:
-        self.should_stop = False
 
 
 @dataclass
@@ -98,7 +84,7 @@ class AgentEnvLoop:
         own = [(driver, *driver.steps()) for driver in self.drivers]
         owned: list[tuple[Driver | None, Task]] = [
             *((driver, step) for driver, acting, _ in own for step in acting),
-            (None, self.env.bound_step()),
+            (None, self.env.step_task()),
             *((driver, step) for driver, _, observing in own for step in observing),
             *((None, step) for step in afterwards),
         ]

@@ -10,7 +10,8 @@ import numpy as np
 from simbridge.core.arrays import Bools, Doubles, Indices
 from simbridge.core.port import BrainPort
 from simbridge.jit.tasks import NativeTask, Task, TaskKernel
-from simbridge.loops.loop import AgentEnvLoop, Interrupter
+from simbridge.loops.loop import AgentEnvLoop
+from simbridge.runtime.interrupter import Interrupter
 from simbridge.runtime.repeats import Courses
 from simbridge.runtime.statistics import EPISODES, LENGTH, RETURN, WINS, EpisodeTotals
 
@@ -58,7 +59,7 @@ class Round:
         """Plays from the present state of the worlds. `progress` gets the episodes that are over, and the ticks."""
         env, drivers = self._env, self._loop.drivers
         counting: list[Task] = [own.adding_ticks(p, np.arange(len(p.actions))) for p, own in self._totals.items()]
-        is_native = isinstance(env.bound_step(), NativeTask)
+        is_native = isinstance(env.step_task(), NativeTask)
         ending = _any_finished.task(lambda: (self._playing, env.ended), lambda _: self._finish(), is_native)
         run_ticks = self._loop.bound_ticks([*counting, ending])
         ticks, last_tick = 0, env.time_limit or MOST_TICKS

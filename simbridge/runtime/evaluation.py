@@ -13,12 +13,13 @@ from simbridge.core.errors import UsageError
 from simbridge.core.limits import int_if_whole
 from simbridge.core.port import BrainPort
 from simbridge.core.protocols import ActMode, Actor
-from simbridge.core.seats import batched
+from simbridge.core.python_worlds import AnyEnv, batched
 from simbridge.core.seeds import seed_words
-from simbridge.loops.loop import AgentEnvLoop, AnyEnv, Interrupter
+from simbridge.loops.loop import AgentEnvLoop
 from simbridge.runtime.actors import RandomActor
 from simbridge.runtime.driver import Driver
 from simbridge.runtime.episodes import Limits, Round
+from simbridge.runtime.interrupter import Interrupter
 from simbridge.runtime.lineup import rows_by_player
 from simbridge.runtime.repeats import Checksums, are_many, distinct_episodes
 from simbridge.runtime.statistics import margin_factor

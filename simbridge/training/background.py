@@ -19,12 +19,12 @@ from simbridge.core.errors import RunError, SimbridgeError, UsageError
 from simbridge.core.protocols import BatchedEnv
 from simbridge.core.state import copy_arrays
 from simbridge.jit.threads import thread_count
-from simbridge.loops.loop import Interrupter
 from simbridge.nn.config import require_trusted
 from simbridge.rl.policy import Policy
 from simbridge.runs.config import TrainConfig
 from simbridge.runs.folder import Run, new_folder, refuse_used
 from simbridge.runs.players import policy_of
+from simbridge.runtime.interrupter import Interrupter
 from simbridge.runtime.lineup import LEARN, lineups_in
 from simbridge.training.trainer import Trainer
 from simbridge.viewer.play_window import LearningCurve

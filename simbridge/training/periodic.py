@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from simbridge.core.protocols import Acting, Actor, BatchedEnv
 from simbridge.core.state import State
-from simbridge.loops.loop import Interrupter
 from simbridge.rl.policy import Policy
 from simbridge.runs.config import TrainConfig
 from simbridge.runs.folder import Run
 from simbridge.runtime.episodes import Limits
 from simbridge.runtime.evaluation import Evaluator, Figures, Outcomes
+from simbridge.runtime.interrupter import Interrupter
 from simbridge.runtime.lineup import LEARN
 from simbridge.training.acting import greedy_is_beaten, greedy_is_safe, meets_rivals, sampling_scores_more
 from simbridge.training.best import BestBrains

@@ -8,8 +8,9 @@ from typing import Any
 from simbridge.core.seeds import seed_words
 from simbridge.core.state import State
 from simbridge.jit.tasks import Task
-from simbridge.loops.loop import MOST_IDLE_TICKS, AgentEnvLoop, Interrupter, nobody_decides
+from simbridge.loops.loop import MOST_IDLE_TICKS, AgentEnvLoop, nobody_decides
 from simbridge.rl.rollout import RolloutBuffer
+from simbridge.runtime.interrupter import Interrupter
 from simbridge.runtime.statistics import EpisodeTotals, MetricTotals
 from simbridge.training.curriculum import Curriculum
 from simbridge.training.self_play import OpponentPool

@@ -23,7 +23,8 @@ from torch.distributed.rendezvous import rendezvous
 from simbridge.core.errors import RankError
 from simbridge.core.launch import set_leader_rank
 from simbridge.core.state import State
-from simbridge.loops.loop import AgentEnvLoop, Interrupter
+from simbridge.loops.loop import AgentEnvLoop
+from simbridge.runtime.interrupter import Interrupter
 from simbridge.training.curriculum import Curriculum
 from simbridge.training.practice import Practice
 from simbridge.training.signals import noting_signals

@@ -13,13 +13,14 @@ from typing import Any, Self
 from simbridge.core.errors import RunError, UsageError, named_brain
 from simbridge.core.experience import Experience, Experiences
 from simbridge.core.protocols import LearningAgent
-from simbridge.core.seats import AGENT
+from simbridge.core.python_worlds import AGENT, AnyEnv
 from simbridge.core.text import quoted
-from simbridge.loops.loop import AgentEnvLoop, AnyEnv, Interrupter
+from simbridge.loops.loop import AgentEnvLoop
 from simbridge.runs.config import config_of_agents
 from simbridge.runs.folder import EARLY, MIDDLE, Run
 from simbridge.runs.recorders import JsonLinesRecorder, Recorder
 from simbridge.runtime.evaluation import Evaluator
+from simbridge.runtime.interrupter import Interrupter
 from simbridge.runtime.statistics import EpisodeTotals
 from simbridge.training.periodic import PeriodicEvaluation
 from simbridge.training.practice import Practice, is_at_an_update

@@ -11,7 +11,7 @@ from simbridge.catalog.games import Game
 from simbridge.core.errors import UsageError, require_extra, unknown
 from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.core.seeds import seed_words
-from simbridge.loops.loop import AgentEnvLoop, Interrupter
+from simbridge.loops.loop import AgentEnvLoop
 from simbridge.rl.algorithms import compile_kernels, new_agent
 from simbridge.runs.config import TrainConfig
 from simbridge.runs.folder import Run
@@ -19,6 +19,7 @@ from simbridge.runs.players import frozen_actor
 from simbridge.runs.recorders import Recorder, TensorBoardRecorder, TerminalRecorder
 from simbridge.runtime.driver import Driver
 from simbridge.runtime.evaluation import Evaluator, unseen_seed
+from simbridge.runtime.interrupter import Interrupter
 from simbridge.runtime.lineup import LEARN, PAST, lineups_in, rows_by_player
 from simbridge.training.curriculum import Curriculum
 from simbridge.training.periodic import worlds_to_evaluate_in

@@ -15,7 +15,7 @@ from simbridge.bridges.inbound.from_gymnasium import GymnasiumBatch
 from simbridge.bridges.inbound.imported_batch import BrainProperties
 from simbridge.bridges.inbound.workers import WorkerBatch
 from simbridge.bridges.spaces import encoder_of, mapper_of
-from simbridge.core.seats import batched
+from simbridge.core.python_worlds import batched
 from simbridge.testing import TestAgent, TestEnv
 
 QUICK = {"num_envs": 8, "ppo.n_steps": 16, "ppo.batch_size": 64, "eval.episodes": 0}

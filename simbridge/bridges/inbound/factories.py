@@ -19,7 +19,7 @@ from simbridge.core.env import Env
 from simbridge.core.errors import UsageError, require_extra
 from simbridge.core.global_random import private_random
 from simbridge.core.python_batch import PythonBatch
-from simbridge.core.seats import batch_of_envs
+from simbridge.core.python_worlds import batch_of_envs
 from simbridge.core.validation import describe
 
 Factory = Callable[..., Any]

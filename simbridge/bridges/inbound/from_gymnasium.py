@@ -12,7 +12,7 @@ from simbridge.bridges.inbound.imported_batch import BrainProperties, ImportedBa
 from simbridge.bridges.inbound.legacy_gym import LegacyGymAdapter, adapt_wrapped_envs, five_values, name_of
 from simbridge.bridges.inbound.pictures import rendered
 from simbridge.core.python_batch import write_mask
-from simbridge.core.seats import AGENT
+from simbridge.core.python_worlds import AGENT
 from simbridge.core.seeds import IMPORTED_SEEDS
 from simbridge.core.space_codecs import MASK_KEY, SpaceEncoder, SpaceMapper, flat_mask
 from simbridge.core.validation import EnvError, MismatchError, as_flag, as_info, as_reward, metrics_in

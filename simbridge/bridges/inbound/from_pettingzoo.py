@@ -9,7 +9,7 @@ from simbridge.bridges.inbound.imported_batch import BrainProperties, ImportedBa
 from simbridge.bridges.inbound.legacy_gym import name_of, reset_with_seed
 from simbridge.bridges.inbound.pictures import rendered
 from simbridge.core.errors import UsageError
-from simbridge.core.seats import Seat, SeatedBatch, Seats
+from simbridge.core.python_worlds import PythonWorlds, Slot, SlotsByBrain
 from simbridge.core.seeds import IMPORTED_SEEDS
 from simbridge.core.validation import EnvError, MismatchError, as_flag, as_info, as_reward, describe, metrics_in
 
@@ -19,7 +19,7 @@ Rivals = Mapping[Any, Sequence[Any]]
 """For each agent that has rivals, the agents that it plays against."""
 
 
-class PettingZooBatch(SeatedBatch, ImportedBatch):
+class PettingZooBatch(PythonWorlds, ImportedBatch):
     """Agents that have the same spaces, and the same name but for a number, share a brain.
 
     An agent that has rivals wins if it ends the episode with a higher return than all of them.
@@ -63,7 +63,7 @@ class _World:
     def __init__(self, env: Any, places: Places, rivals: Rivals) -> None:
         self._env, self._places, self._rivals, self._name = env, places, rivals, name_of(env)
 
-    def _start(self, seats: Seats, seed: int | None) -> Any:
+    def _start(self, seats: SlotsByBrain, seed: int | None) -> Any:
         self._seats = {agent: seats[brain][seat] for agent, (brain, seat) in self._places.items()}
         self._returns = dict.fromkeys(self._places, 0.0)
         self._infos: dict[Any, dict[Any, Any]] = {}
@@ -74,7 +74,7 @@ class _World:
             raise EnvError(f"{self._name}.reset must set self.agents to a list of the agents that are in play.")
         return agents
 
-    def _seat_of(self, agent: Any) -> Seat:
+    def _seat_of(self, agent: Any) -> Slot:
         if agent not in self._seats:
             raise EnvError(f"{self._name} has the agent {agent!r}, which is not in its possible_agents.")
         return self._seats[agent]
@@ -102,7 +102,7 @@ class _World:
 
 
 class _ParallelWorld(_World):
-    def reset(self, seats: Seats, seed: int | None) -> None:
+    def reset(self, seats: SlotsByBrain, seed: int | None) -> None:
         result = self._start(seats, seed)
         observations, infos = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
         if not (isinstance(observations, Mapping) and isinstance(infos, Mapping | None)):
@@ -113,8 +113,8 @@ class _ParallelWorld(_World):
             except MismatchError as error:
                 raise error.from_method(f"For {agent!r}, {self._name}.reset") from None
 
-    def step(self, seats: Seats) -> Mapping[str, float] | None:
-        actions = {agent: seat.action() for agent, seat in self._seats.items() if seat.is_open}
+    def step(self, seats: SlotsByBrain) -> Mapping[str, float] | None:
+        actions = {agent: seat.action() for agent, seat in self._seats.items() if seat.open}
         observations, rewards, terminations, truncations, infos = self._five_dicts(self._env.step(actions))
         live = set(self._agents())
         for agent, seat in self._seats.items():
@@ -124,12 +124,12 @@ class _ParallelWorld(_World):
                 truncated = as_flag(truncations.get(agent), "truncated")
                 if agent in live and not (terminated or truncated):
                     seat.ask(_of(agent, observations), mask)
-                elif seat.is_open:
+                elif seat.open:
                     has_future = truncated and not terminated and agent in observations
                     seat.end(observations.get(agent), not has_future, mask=mask)
             except MismatchError as error:
                 raise error.from_method(f"For {agent!r}, {self._name}.step") from None
-        return None if any(seat.is_open for seat in self._seats.values()) else self._finish()
+        return None if any(seat.open for seat in self._seats.values()) else self._finish()
 
     def _five_dicts(self, result: Any) -> Any:
         parts = list(result) if isinstance(result, tuple | list) else []
@@ -144,11 +144,11 @@ class _ParallelWorld(_World):
 
 
 class _TurnWorld(_World):
-    def reset(self, seats: Seats, seed: int | None) -> None:
+    def reset(self, seats: SlotsByBrain, seed: int | None) -> None:
         self._start(seats, seed)
         self._ask_the_next()
 
-    def step(self, seats: Seats) -> Mapping[str, float] | None:
+    def step(self, seats: SlotsByBrain) -> Mapping[str, float] | None:
         if self._env.agents:
             self._env.step(self._seats[self._env.agent_selection].action())
         return None if self._ask_the_next() else self._finish()

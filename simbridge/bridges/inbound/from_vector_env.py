@@ -13,7 +13,7 @@ from simbridge.core.arrays import Bools
 from simbridge.core.errors import UsageError
 from simbridge.core.global_random import GlobalRandom
 from simbridge.core.python_batch import LateMaskError, write_mask
-from simbridge.core.seats import AGENT
+from simbridge.core.python_worlds import AGENT
 from simbridge.core.seeds import IMPORTED_SEEDS
 from simbridge.core.space_codecs import MASK_KEY, SpaceMapper, flat_mask
 from simbridge.core.validation import EnvError, MismatchError, as_numbers, describe, metrics_in

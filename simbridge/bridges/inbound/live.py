@@ -9,7 +9,7 @@ import numpy as np
 
 from simbridge.bridges.inbound.python_game import NPC, NpcRoster, PythonGame
 from simbridge.core.protocols import ActMode
-from simbridge.core.seats import Seat
+from simbridge.core.python_worlds import Slot
 from simbridge.nn.config import require_trusted
 from simbridge.rl.algorithms import compile_kernels, new_agent
 from simbridge.rl.configs import PpoConfig
@@ -39,7 +39,7 @@ class LiveBrain:
         self._driver = Driver(
             port, np.arange(rules.capacity), self.agent, ActMode.EXPLORE if learn else ActMode.EXPLOIT
         )
-        self._seats = [Seat(port, row) for row in range(rules.capacity)]
+        self._seats = [Slot(port, row) for row in range(rules.capacity)]
         self._roster: NpcRoster | None = None
 
     def drive(self, game: Any) -> None:

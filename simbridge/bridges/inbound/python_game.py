@@ -12,7 +12,7 @@ from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import GameError, UsageError
 from simbridge.core.mappers import ActionMapper, Choices, DiscreteActionMapper
 from simbridge.core.port import BrainPort
-from simbridge.core.seats import Seat, SeatedBatch, Seats
+from simbridge.core.python_worlds import PythonWorlds, Slot, SlotsByBrain
 from simbridge.core.validation import MismatchError, as_reward
 
 if TYPE_CHECKING:
@@ -74,9 +74,9 @@ class PythonGame:
 class NpcRoster:
     """The NPCs of one game, each in a seat while it lives."""
 
-    def __init__(self, rules: PythonGame, game: Any, seats: Iterable[Seat]) -> None:
+    def __init__(self, rules: PythonGame, game: Any, seats: Iterable[Slot]) -> None:
         self._rules, self.game, self._free = rules, game, list(seats)[::-1]
-        self._seated: dict[int, tuple[Any, Seat]] = {}  # holding an NPC keeps its id from being used again
+        self._seated: dict[int, tuple[Any, Slot]] = {}  # holding an NPC keeps its id from being used again
         self._actions: list[tuple[Any, Any]] | None = None
         self.frames = 0
 
@@ -117,7 +117,7 @@ class NpcRoster:
         self._seated.clear()
 
 
-class PythonGameBatch(SeatedBatch):
+class PythonGameBatch(PythonWorlds):
     """A tick is a whole decision period, or one frame if it is to be watched."""
 
     def __init__(self, rules: PythonGame, count: int, first: int, settings: Mapping[str, Any], drawing: bool) -> None:
@@ -139,14 +139,14 @@ class _World:
         self._takes_seed = "seed" in inspect.signature(rules.make).parameters
         self._seeds = random.Random()
 
-    def reset(self, seats: Seats, seed: int | None) -> None:
+    def reset(self, seats: SlotsByBrain, seed: int | None) -> None:
         if seed is not None:
             self._seeds.seed(seed)
         seeded = {"seed": self._seeds.getrandbits(31)} if self._takes_seed else {}
         self.roster = NpcRoster(self._rules, self._rules.make(**self._settings, **seeded), seats[NPC])
         self.roster.request_decisions()
 
-    def step(self, seats: Seats) -> Mapping[str, float] | None:
+    def step(self, seats: SlotsByBrain) -> Mapping[str, float] | None:
         rules, roster = self._rules, self.roster
         for _ in range(self._frames_a_step):
             roster.apply_actions()

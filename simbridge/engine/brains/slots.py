@@ -1,7 +1,4 @@
-"""The stages that join one brain's entities to its port. Each row of the kind's table is a slot.
-
-A slot holds at most one open decision, which collects rewards until the slot's next decision or its end.
-"""
+"""Builds the stages that join one brain's entities to its port. Each row of the kind's table is a slot."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simbridge.core import decisions
 from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import GameError, unknown
 from simbridge.core.mappers import EncodedActionMapper
@@ -224,22 +222,15 @@ def _plan(slot: Any, episode: Episode) -> None:
 
 
 def _settle(slot: Any, episode: Episode) -> None:
-    if slot.open or episode.terminated or episode.truncated:
-        _close(slot, episode.terminated, episode.truncated)
-    slot.open, slot.wait, slot.wants = True, slot.period, False
+    if decisions.settle(slot, episode.terminated, episode.truncated):
+        slot.won = slot.has_won & (episode.terminated | episode.truncated)
+    slot.wait, slot.wants = slot.period, False
 
 
 def _close_if_dying(slot: Any) -> None:
     if slot.state == DYING:
-        _close(slot, True, False)
-        slot.open, slot.wait = False, 0
-
-
-def _close(slot: Any, terminated: bool, truncated: bool) -> None:
-    """A life that ends before its first decision closes nothing, but its end and its reward are still reported."""
-    slot.closed, slot.terminated, slot.truncated = slot.open, terminated, truncated
-    slot.won = slot.has_won & (terminated | truncated)
-    slot.rewards, slot.earned = slot.earned, 0.0
+        decisions.settle(slot, True, False)
+        slot.won, slot.wait = slot.has_won, 0
 
 
 def _is_scripted(slot: Any) -> Any:
