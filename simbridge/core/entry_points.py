@@ -1,10 +1,10 @@
 """Finds what installed packages offer to simbridge: games, algorithms and back ends."""
 
 import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint, EntryPoints
+    from importlib.metadata import EntryPoint
 
 
 def installed(group: str) -> "dict[str, EntryPoint]":
@@ -13,7 +13,7 @@ def installed(group: str) -> "dict[str, EntryPoint]":
 
 
 @functools.cache
-def _all_entry_points() -> "EntryPoints":
+def _all_entry_points() -> Any:
     from importlib.metadata import entry_points  # slow to import, and `import simbridge` loads this module
 
     return entry_points()

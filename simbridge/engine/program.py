@@ -7,6 +7,7 @@ from typing import NamedTuple
 from simbridge.engine.brains.slots import Slots
 from simbridge.engine.ecs.binding import stages_of
 from simbridge.engine.ecs.columns import Column
+from simbridge.engine.ecs.fields import Field
 from simbridge.engine.ecs.layout import Layout
 from simbridge.engine.ecs.schedule import Reset, Update
 from simbridge.engine.ecs.stages import Stage, StageGroup, in_groups
@@ -14,8 +15,13 @@ from simbridge.engine.ecs.upkeep import Upkeep
 
 
 class Program(NamedTuple):
-    phases: list[StageGroup]
-    first_reset_phase: int
+    """Everything that one tick of a game does, in order. This is what a back end runs."""
+
+    groups: list[StageGroup]
+    first_reset_group: int
+    """The groups from this one on start new episodes in the worlds that have ended."""
+    errors: Column
+    """A 64-bit word for each world, in which a back end may note that world's failure. It is 0 between ticks."""
 
 
 def tick_program(layout: Layout, upkeep: Upkeep, brains: Sequence[Slots], running: Column | None) -> Program:
@@ -25,7 +31,7 @@ def tick_program(layout: Layout, upkeep: Upkeep, brains: Sequence[Slots], runnin
         return [stage for brain in brains for stage in stages(brain)]
 
     measure, report = upkeep.measure()
-    scripts = [replace(phase, where=running or phase.where) for brain in brains for phase in brain.script_phase()]
+    scripts = [replace(group, where=running or group.where) for brain in brains for group in brain.script_groups()]
     tick = [
         *upkeep.begin_tick(),
         *all_brains(Slots.apply_actions),
@@ -42,5 +48,6 @@ def tick_program(layout: Layout, upkeep: Upkeep, brains: Sequence[Slots], runnin
         *upkeep.apply_commands(),
         *all_brains(lambda brain: brain.close_and_observe(starting=True)),
     ]
-    phases = [*scripts, *in_groups(tick, running), StageGroup(tuple(ending), upkeep.ended)]
-    return Program(phases + in_groups([*upkeep.restart(), *starting], upkeep.ended), len(phases))
+    groups = [*scripts, *in_groups(tick, running), StageGroup(tuple(ending), upkeep.ended)]
+    resets = in_groups([*upkeep.restart(), *starting], upkeep.ended)
+    return Program(groups + resets, len(groups), layout.store_outside(1, Field(int, stored_as="int64")))

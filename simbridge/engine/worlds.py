@@ -10,16 +10,13 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from simbridge.backends.cpu.kernel import all_stages
-from simbridge.backends.cpu.reached import game_functions
-from simbridge.backends.cpu.runners import CompiledRunner, DebugRunner
-from simbridge.backends.cpu.unseeded import refuse_unseeded
 from simbridge.core.arrays import Bools, Doubles, Floats, Indices, require_memory
 from simbridge.core.errors import GameError, UsageError
 from simbridge.core.limits import int_if_whole
 from simbridge.core.protocols import Actions, BatchedEnv
 from simbridge.core.seeds import seed_words
 from simbridge.core.state import State, copy_arrays
+from simbridge.engine.backend import Backend, find_backend
 from simbridge.engine.brains.brain import brains_of
 from simbridge.engine.brains.slots import Slots
 from simbridge.engine.ecs.app import App, Plugin
@@ -30,10 +27,12 @@ from simbridge.engine.ecs.fields import Field
 from simbridge.engine.ecs.layout import Layout
 from simbridge.engine.ecs.memory import Memory
 from simbridge.engine.ecs.settings import span_of
-from simbridge.engine.ecs.stages import One, StageGroup
+from simbridge.engine.ecs.stages import One, StageGroup, all_stages
 from simbridge.engine.ecs.upkeep import Upkeep
 from simbridge.engine.ecs.views import Host
 from simbridge.engine.program import tick_program
+from simbridge.engine.reached import game_functions
+from simbridge.engine.unseeded import refuse_unseeded
 from simbridge.jit import reach
 from simbridge.jit.threads import thread_count
 
@@ -71,12 +70,16 @@ class Worlds(BatchedEnv):
         settings: Mapping[str, Any] | None = None,
         threads: int | None = None,
         debug: bool = False,
+        backend: str | type[Backend] = "cpu",
         pausable: bool = False,
     ) -> None:
         if not isinstance(num_envs := int_if_whole(num_envs), int | np.integer) or not 1 <= num_envs <= MAX_WORLDS:
             raise UsageError(f"The number of worlds must be from 1 to {MAX_WORLDS}, not {num_envs!r}.")
         if isinstance(game, App) and settings:
             raise UsageError("An App has its settings already. Give them to App.of(game, settings).")
+        if debug and backend not in ("cpu", "debug"):
+            raise UsageError('debug=True is short for backend="debug", so it cannot go with another back end.')
+        backend_class = find_backend("debug" if debug else backend)
         self.app = game if isinstance(game, App) else App.of(game, settings)
         self.num_envs = num_envs = int(num_envs)
         self.title, self.time_limit, self.tick_rate = self.app.title, self.app.time_limit, self.app.tick_rate
@@ -86,13 +89,12 @@ class Worlds(BatchedEnv):
         self.slots = {name: Slots(brain, layout, num_envs) for name, brain in brains_of(self.app).items()}
         self.brains = {name: slots.port for name, slots in self.slots.items()}
         running = layout.store_outside(1, Field(bool, stored_as="bool")) if pausable else None
-        phases, self._first_reset_phase = tick_program(layout, self._upkeep, list(self.slots.values()), running)
-        for stage in all_stages(phases):
+        self._program = program = tick_program(layout, self._upkeep, list(self.slots.values()), running)
+        for stage in all_stages(program.groups):
             refuse_unseeded(stage)
-        if _mention_winning(phases):
+        if _mention_winning(program.groups):
             for port in self.brains.values():
                 port.has_winners = True
-        failures = layout.store_outside(1, Field(int, stored_as="int64"))
 
         self.memory = memory = Memory(
             layout, num_envs, {c: a for s in self.slots.values() for c, a in s.arrays.items()}
@@ -106,11 +108,9 @@ class Worlds(BatchedEnv):
         """Called in every step, while the worlds that have ended are still as they ended."""
         self._running: Bools | None = running and memory.arrays[running.array]  # type: ignore[assignment]
         self._settings = dict(self.app.settings)
-        self._phases = phases
-        self._python_phases = [number for number, phase in enumerate(phases) if phase.then]
-        self._runner = (
-            DebugRunner(memory, phases) if debug else CompiledRunner(memory, phases, failures, thread_count(threads))
-        )
+        self._group_count = len(program.groups)
+        self._python_groups = [number for number, group in enumerate(program.groups) if group.then]
+        self.backend = backend_class(program, memory, thread_count(threads))
         self.reset(seed)
 
     def step(self, actions: Actions | None = None, *, running: Bools | None = None) -> None:
@@ -125,16 +125,14 @@ class Worlds(BatchedEnv):
         elif running is not None:
             raise UsageError("Only worlds that were made with pausable=True can be left out of a step.")
         if self.before_resets:
-            self._run(0, self._first_reset_phase)
+            self._run(0, self._program.first_reset_group)
             self.before_resets()
-        self._run(self._first_reset_phase if self.before_resets else 0, len(self._phases))
+        self._run(self._program.first_reset_group if self.before_resets else 0, self._group_count)
 
     def step_task(self) -> Callable[[], object]:
-        needs_python = self._python_phases or self.before_resets or self._running is not None
+        needs_python = self._python_groups or self.before_resets or self._running is not None
         is_overridden = getattr(self.step, "__func__", None) is not Worlds.step
-        if isinstance(self._runner, DebugRunner) or needs_python or is_overridden:
-            return self.step
-        return self._runner.task(len(self._phases), self.step)
+        return self.step if needs_python or is_overridden else self.backend.step_task(self.step)
 
     def reset(self, seed: int | None = None, worlds: Iterable[int] | None = None) -> None:
         """Starts new episodes in the chosen worlds, by default in all. With a seed, their first of that seed."""
@@ -162,7 +160,7 @@ class Worlds(BatchedEnv):
         """Starts the flagged worlds' next episodes. Unlike `reset`, it leaves the last outcomes in the ports."""
         self.ended[:] = chosen
         try:
-            self._run(self._first_reset_phase, len(self._phases))
+            self._run(self._program.first_reset_group, self._group_count)
         finally:
             self.ended.fill(False)
 
@@ -233,27 +231,27 @@ class Worlds(BatchedEnv):
         )
         return hashlib.sha256(described.encode()).hexdigest()
 
-    def _run(self, first: int, last: int) -> None:
-        for number in self._python_phases:
-            if first <= number < last:
-                self._runner.run(first, number + 1)
-                phase, first = self._phases[number], number + 1
-                worlds = (
-                    np.arange(self.num_envs)
-                    if phase.where is None
-                    else self.memory.arrays[phase.where.array].nonzero()[0]
-                )
-                if len(worlds) and phase.then:
-                    run_python_stage(phase.then, self.memory, worlds)
-        self._runner.run(first, last)
-        if self._runner.failed and last == len(self._phases):
-            raise self._runner.take_error()
+    def _run(self, start: int, stop: int) -> None:
+        """Has the back end run some of the stage groups, and runs the Python systems between them.
+
+        A failure is raised only at the end of the program, so that the other worlds finish their tick.
+        """
+        for number in self._python_groups:
+            if start <= number < stop:
+                self.backend.run(start, number + 1)
+                group, start = self._program.groups[number], number + 1
+                where = group.where
+                worlds = np.arange(self.num_envs) if where is None else self.memory.arrays[where.array].nonzero()[0]
+                if len(worlds) and group.then:
+                    run_python_stage(group.then, self.memory, worlds)
+        if self.backend.run(start, stop) and stop == self._group_count:
+            raise self.backend.take_error()
 
 
-def _mention_winning(phases: Sequence[StageGroup]) -> bool:
+def _mention_winning(groups: Sequence[StageGroup]) -> bool:
     """Says whether any of the game's code uses the name `won`, so that a win rate of 0 means something."""
-    functions: list[Any] = [function for stage in all_stages(phases) for function in game_functions(stage)]
-    functions += [phase.then.function for phase in phases if phase.then]
+    functions: list[Any] = [function for stage in all_stages(groups) for function in game_functions(stage)]
+    functions += [group.then.function for group in groups if group.then]
     return any("won" in reach.names_used(function.__code__) for function in functions)
 
 

@@ -57,11 +57,11 @@ def test_an_error_in_one_part_reaches_the_caller_after_all_finish():
     assert counts.tolist() == [1] * 9
 
 
-def test_a_routine_ends_with_the_first_round_that_needs_python():
+def test_a_task_list_ends_with_the_first_round_that_needs_python():
     first, second, heard = np.zeros(1, np.int64), np.zeros(1, np.int64), []
     tasks = [
-        count_to.bind((first, 5), lambda status: heard.append((status, first.item(), second.item()))),
-        count_to.bind((second, 0), heard.append),
+        count_to.task(lambda: (first, 5), lambda status: heard.append((status, first.item(), second.item()))),
+        count_to.task(lambda: (second, 0), heard.append),
     ]
     assert [TaskList(tasks).run(rounds) for rounds in (3, 100, 100)] == [3, 2, 100]
     assert (heard, first.item(), second.item()) == ([(7, 5, 4)], 105, 105)

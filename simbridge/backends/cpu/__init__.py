@@ -1,1 +1,1 @@
-"""Compiles a program of systems into one kernel over tiles of worlds."""
+"""Compiles a game's program into one kernel, and runs it over tiles of worlds on the processor's cores."""

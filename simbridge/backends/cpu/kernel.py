@@ -17,13 +17,13 @@ from simbridge.backends.cpu.handles import INT, EntityType, EventsType, Place, Q
 from simbridge.backends.cpu.mistakes import explaining_mistakes, vet_result
 from simbridge.engine.ecs.columns import TILE, Column, Selection, Span, View
 from simbridge.engine.ecs.resources import Commands, Rng
-from simbridge.engine.ecs.stages import Cells, One, Parameter, Ring, Stage, StageGroup
+from simbridge.engine.ecs.stages import Cells, One, Parameter, Ring, Stage, StageGroup, all_stages
 from simbridge.jit import interrupts
 from simbridge.jit.compile import GAME, Inlinable, entry_point, inlinable
 from simbridge.jit.reach import fingerprint
 
-Kernel = Callable[[int, int, int, int, int], int]
-"""Takes the address of `Memory.addresses`, then start and stop for worlds and for phases. Returns 1 if any failed."""
+ProgramKernel = Callable[[int, int, int, int, int], int]
+"""Takes the address of `Memory.addresses`, then start and stop for worlds and for groups. Returns 1 if any failed."""
 
 # So that the observations of neighbouring worlds, up to this many numbers each, are stored as whole vectors.
 llvmlite.binding.set_option("simbridge", "--max-interleave-group-factor=16")
@@ -31,7 +31,7 @@ llvmlite.binding.set_option("simbridge", "--max-interleave-group-factor=16")
 STAGE_BITS = 16
 
 
-class Failures(NamedTuple):
+class FailureColumns(NamedTuple):
     """The columns in which the kernel notes each world's first failure."""
 
     errors: Column
@@ -40,18 +40,9 @@ class Failures(NamedTuple):
     """The stage's return code, which tells the line."""
 
 
-def all_stages(phases: Sequence[StageGroup]) -> list[Stage]:
-    """Conditions too."""
-
-    def with_conditions(stage: Stage) -> list[Stage]:
-        return [inner for condition in stage.when for inner in with_conditions(condition)] + [stage]
-
-    return [inner for phase in phases for stage in phase.stages for inner in with_conditions(stage)]
-
-
-def compile_kernel(name: str, schema: Schema, phases: Sequence[StageGroup], failures: Failures) -> Kernel:
-    stages = all_stages(phases)
-    shape = [(len(phase.stages), phase.where) for phase in phases], failures, schema.layout.tile_size
+def compile_program(schema: Schema, groups: Sequence[StageGroup], failures: FailureColumns) -> ProgramKernel:
+    stages = all_stages(groups)
+    shape = [(len(group.stages), group.where) for group in groups], failures, schema.layout.tile_size
     wiring = [(stage.parameters, stage.each and stage.each.first_id, len(stage.when), stage.into) for stage in stages]
     key = fingerprint(schema.digest, repr((shape, wiring)), [stage.function for stage in stages])
 
@@ -65,20 +56,20 @@ def compile_kernel(name: str, schema: Schema, phases: Sequence[StageGroup], fail
             vet_result(stage, compiled[id(stage)][0].return_type, id(stage) in conditions)
 
         @intrinsic
-        def emit(_: Any, addresses: Any, start: Any, stop: Any, first_phase: Any, last_phase: Any) -> Any:
+        def emit(_: Any, addresses: Any, start: Any, stop: Any, start_group: Any, stop_group: Any) -> Any:
             def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-                return _Writer(context, builder, stages, compiled, failures).kernel(schema, phases, *arguments)
+                return _Writer(context, builder, stages, compiled, failures).kernel(schema, groups, *arguments)
 
             return types.int64(*[types.int64] * 5), write
 
-        return lambda addresses, start, stop, first_phase, last_phase: emit(
-            addresses, start, stop, first_phase, last_phase
+        return lambda addresses, start, stop, start_group, stop_group: emit(
+            addresses, start, stop, start_group, stop_group
         )
 
     def rewrite(llvm_text: str) -> str:
         return limit_allocations(blend_masked_accesses(llvm_text))
 
-    kernel: Kernel = entry_point(name, key, GAME, (types.int64,) * 5, build, rewrite)
+    kernel: ProgramKernel = entry_point(schema.layout.app.title, key, GAME, (types.int64,) * 5, build, rewrite)
     return kernel
 
 
@@ -137,7 +128,7 @@ class _Writer:
         builder: Any,
         stages: list[Stage],
         compiled: dict[int, tuple[Inlinable, Any]],
-        failures: Failures,
+        failures: FailureColumns,
     ) -> None:
         self._context = context
         self._builder = builder
@@ -147,7 +138,7 @@ class _Writer:
         context.add_linking_libs({function.symbol: function.library for function, _ in compiled.values()}.values())
 
     def kernel(
-        self, schema: Schema, phases: Sequence[StageGroup], addresses: Any, start: Any, stop: Any, *chosen: Any
+        self, schema: Schema, groups: Sequence[StageGroup], addresses: Any, start: Any, stop: Any, *chosen: Any
     ) -> Any:
         builder = self._builder
         arrays = builder.inttoptr(addresses, cgutils.voidptr_t.as_pointer())
@@ -158,17 +149,17 @@ class _Writer:
             tile = Place(builder.gep(builder.load(arrays), [offset]), arrays, first_world, INT(0), INT(0))
             left = builder.sub(stop, first_world)
             lanes = builder.select(builder.icmp_signed("<", left, INT(TILE)), left, INT(TILE))
-            for number, phase in enumerate(phases):
+            for number, group in enumerate(groups):
                 wanted = builder.and_(*map(builder.icmp_signed, ("<=", ">"), chosen, [INT(number)] * 2))
                 with builder.if_then(wanted):
-                    self._phase(phase, tile, lanes)
+                    self._group(group, tile, lanes)
             with self._lanes(tile, lanes) as world:
                 builder.store(builder.or_(builder.load(failed), self._load(self._failures.errors, world)), failed)
         return builder.zext(builder.icmp_signed("!=", builder.load(failed), INT(0)), INT)
 
-    def _phase(self, phase: StageGroup, tile: Place, lanes: Any) -> None:
-        if phase.where is None:
-            for stage in phase.stages:
+    def _group(self, group: StageGroup, tile: Place, lanes: Any) -> None:
+        if group.where is None:
+            for stage in group.stages:
                 is_one_chain = not any(isinstance(parameter, Selection) for parameter in stage.parameters)
                 with (
                     self._own_function(stage.function.__name__, tile, lanes) as own,
@@ -177,9 +168,9 @@ class _Writer:
                     if _is_scalar(stage):
                         self._builder.function.attributes.add("noimplicitfloat")  # turns the vectoriser off
                     self._stage(stage, world)
-        elif phase.stages:
-            with self._own_function("where", tile, lanes) as own, self._lanes_where(phase.where, *own) as world:
-                for stage in phase.stages:
+        elif group.stages:
+            with self._own_function("where", tile, lanes) as own, self._lanes_where(group.where, *own) as world:
+                for stage in group.stages:
                     self._stage(stage, world)
 
     @contextmanager

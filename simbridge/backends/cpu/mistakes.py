@@ -1,6 +1,5 @@
 """Says why a system does not compile, in the user's terms and at the user's line."""
 
-import linecache
 import re
 import tomllib
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from numba.core import types
 from simbridge.core.errors import GameError
 from simbridge.engine.ecs.binding import place_of
 from simbridge.engine.ecs.stages import Stage
+from simbridge.engine.failures import compile_message
 from simbridge.jit import pipeline
 from simbridge.jit.sites import ENGINE
 
@@ -66,13 +66,3 @@ def _cause_and_fix(text: str) -> tuple[str, str]:
 def _readable(text: str) -> str:
     text = re.sub(r"Literal\[(\w+)\]\(.*?\)", r"\1", re.sub(r"_[0-9a-f]{16,24}\b", "", text))
     return re.sub(r"\b(float|int)64\b", r"\1", text).replace("unicode_type", "str")[:200]
-
-
-def compile_message(stage: Stage, function: Any, line: int, cause: str, fix: str) -> str:
-    file = function.__code__.co_filename
-    rows = [
-        f"The system `{stage.name}` does not compile.",
-        f'  File "{file}", line {line}, in {function.__code__.co_name}',
-    ]
-    rows += [f"    {linecache.getline(file, line).strip()}", f"Cause: {cause}", f"Fix: {fix}"]
-    return "\n".join(rows)

@@ -69,7 +69,7 @@ class Slots:
         }  # fmt: skip
         self._episode = One(layout.view(Episode))
 
-    def script_phase(self) -> list[StageGroup]:
+    def script_groups(self) -> list[StageGroup]:
         if self.brain.script is None:
             return []
         layout, rng = self._layout, self._layout.tables[Rng]

@@ -1,9 +1,9 @@
-"""A program is phases of stages. A stage is a function, with each parameter tied to a place in the layout.
+"""A program is groups of stages. A stage is a function, with each parameter tied to a place in the layout.
 
 The compiler and the interpreter both run programs, and know nothing else of games or brains.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,16 +87,25 @@ class StageGroup:
 
 
 def in_groups(stages: list[Stage | PythonStage], where: Column | None = None) -> list[StageGroup]:
-    """Each Python system ends a phase."""
-    phases: list[StageGroup] = []
+    """Each Python system ends a group."""
+    groups: list[StageGroup] = []
     compiled: list[Stage] = []
     for stage in stages:
         if isinstance(stage, Stage):
             compiled.append(stage)
         else:
-            phases.append(StageGroup(tuple(compiled), where, stage))
+            groups.append(StageGroup(tuple(compiled), where, stage))
             compiled = []
-    return [*phases, StageGroup(tuple(compiled), where)]
+    return [*groups, StageGroup(tuple(compiled), where)]
+
+
+def all_stages(groups: Sequence[StageGroup]) -> list[Stage]:
+    """Lists every stage of the groups in the order in which they run, each after the conditions that guard it."""
+
+    def with_conditions(stage: Stage) -> list[Stage]:
+        return [inner for condition in stage.when for inner in with_conditions(condition)] + [stage]
+
+    return [inner for group in groups for stage in group.stages for inner in with_conditions(stage)]
 
 
 def for_each(table: Table, function: System, *others: Parameter, **columns: Column) -> Stage:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from simbridge.backends.cpu.mistakes import compile_message
-from simbridge.backends.cpu.reached import game_functions
 from simbridge.core.errors import GameError
 from simbridge.engine.ecs.stages import Stage
+from simbridge.engine.failures import compile_message
+from simbridge.engine.reached import game_functions
 from simbridge.jit import reach, sites
 
 _UNSEEDED = ("random", "numpy.random", "secrets", "time", "datetime")

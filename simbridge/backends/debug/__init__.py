@@ -1,0 +1,1 @@
+"""Runs a game's systems as ordinary Python, for `--debug`."""
