@@ -7,14 +7,16 @@ from numba.core import callconv, cgutils, types
 from numba.extending import intrinsic
 
 FAULT = -1
-"""What such a call gives if it raised. Its own results are from 0 up."""
+"""The result of a call that raised an exception. A function's own results must be 0 or more."""
 MOST_WORDS = 1024
+"""The most 64-bit words that a call's stored arguments can take."""
 
 _WORD = ir.IntType(64)
 _CALL = ir.FunctionType(_WORD, [_WORD, _WORD])
 
 
 def checked(result: int) -> int:
+    """Returns the result of a call by address, or raises if the call did."""
     if result == FAULT:
         raise RuntimeError("A compiled task raised an exception.")
     return result
@@ -22,7 +24,7 @@ def checked(result: int) -> int:
 
 @intrinsic
 def code_of(typing: Any, function: Any, arguments: Any) -> Any:
-    """Of `function(part, arguments)`, for `call_at`."""
+    """Compiles `function(part, arguments)` for arguments of this type, and returns an address for `call_at`."""
     inner = function.get_call_type(typing, (types.int64, arguments), {})
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -42,7 +44,7 @@ def code_of(typing: Any, function: Any, arguments: Any) -> Any:
 
 @intrinsic
 def on_stack(_: Any, arguments: Any) -> Any:
-    """The address of a copy, which lasts until the caller returns."""
+    """Copies a value to the stack and returns the copy's address, which is valid until the caller returns."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.ptrtoint(cgutils.alloca_once_value(builder, values[0]), _WORD)
@@ -52,7 +54,7 @@ def on_stack(_: Any, arguments: Any) -> Any:
 
 @intrinsic
 def store_at(_: Any, address: Any, value: Any) -> Any:
-    """It takes at most MOST_WORDS."""
+    """Writes a value to an address that has room for `MOST_WORDS`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         assert context.get_abi_sizeof(values[1].type) <= 8 * MOST_WORDS
@@ -64,6 +66,8 @@ def store_at(_: Any, address: Any, value: Any) -> Any:
 
 @intrinsic
 def call_at(_: Any, code: Any, arguments: Any, part: Any) -> Any:
+    """Calls the code that `code_of` gave, with the arguments at an address. Returns its result, or `FAULT`."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.call(builder.inttoptr(values[0], _CALL.as_pointer()), values[1:])
 
@@ -72,7 +76,7 @@ def call_at(_: Any, code: Any, arguments: Any, part: Any) -> Any:
 
 @intrinsic
 def call_entry_point(_: Any, code: Any, numbers: Any) -> Any:
-    """Calls the `address_of` an entry point that takes and gives whole numbers."""
+    """Calls an entry point at its `address_of`, with a tuple of whole numbers. Returns its result, or `FAULT`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = context.call_conv.get_function_type(types.int64, numbers)

@@ -1,4 +1,4 @@
-"""Python's rules for numbers, in the places where numba follows the processor's.
+"""Makes compiled arithmetic follow Python's rules, in the places where numba follows the processor's.
 
 Each rule emits one operation, with a check that raises wherever Python's answer cannot be given. LLVM drops most checks
 on whole numbers, since it sees that fields have only 32 bits.
@@ -29,66 +29,77 @@ Typed = tuple[Any, Any]
 
 @dataclass
 class Operation:
-    """One use of an operator or a function, on numbers."""
+    """One use of an operator or a function on numbers, with the means to emit LLVM IR for it."""
 
     context: Any
     builder: Any
     function: Any
     operands: list[Typed]
     usual: Callable[[], Typed]
-    """Emits numba's own code for it."""
+    """Emits numba's own code for the operation."""
     may_wrap: bool = False
+    """Whether the result's high bits are masked away later, so that an overflow does no harm."""
 
     @property
     def is_whole(self) -> bool:
+        """Whether no operand is a float."""
         return not any(self.is_float(index) for index in range(len(self.operands)))
 
     def is_float(self, index: int) -> bool:
+        """Returns whether an operand is a float."""
         return isinstance(plain_type(self.operands[index][1]), types.Float)
 
     def whole(self, index: int) -> Any:
+        """Returns an operand as a signed 64-bit number, with a check that it fits."""
         value = self.context.cast(self.builder, *self.operands[index], types.int64)
         if plain_type(self.operands[index][1]) == types.uint64:
             self.overflow_if(self.builder.icmp_signed("<", value, INT(0)))
         return value
 
     def real(self, index: int) -> Any:
+        """Returns an operand as a 64-bit float."""
         if self.is_float(index) or plain_type(self.operands[index][1]) == types.uint64:
             return self.context.cast(self.builder, *self.operands[index], types.float64)
         return self.builder.sitofp(self.whole(index), FLOAT)
 
     def raise_if(self, condition: Any, error: type[Exception], message: str) -> None:
-        """For an error that Python raises too."""
+        """Emits an error that Python raises too, and that the game's code may therefore catch."""
         with cgutils.if_unlikely(self.builder, condition):
             self.context.call_conv.return_user_exc(self.builder, error, (message,))
 
     def give_up_if(self, condition: Any, error: type[Exception], message: str) -> None:
-        """For a case where Python has an answer, and compiled code has none."""
+        """Emits an error that cannot be caught, for a case where Python has an answer and compiled code has none."""
         self.context.call_conv.give_up_if(self.builder, condition, error, message)
 
     def overflow_if(self, condition: Any) -> None:
+        """Emits the error for a whole number that passes 64 bits, unless this result is allowed to wrap."""
         if not self.may_wrap:
             self.give_up_if(condition, OverflowError, TOO_LARGE)
 
     def checked(self, name: str, left: Any, right: Any) -> Any:
+        """Emits "add", "sub" or "mul" of two whole numbers, with a check for overflow."""
         result = getattr(self.builder, f"s{name}_with_overflow")(left, right)
         self.overflow_if(self.builder.extract_value(result, 1))
         return self.builder.extract_value(result, 0)
 
     def llvm(self, name: str, *numbers: Any) -> Any:
+        """Calls one of LLVM's own functions on 64-bit floats, such as "fabs"."""
         signature = ir.FunctionType(FLOAT, [FLOAT] * len(numbers))
         function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.{name}.f64")
         return self.builder.call(function, numbers)
 
     def is_finite(self, number: Any) -> Any:
+        """Emits the test that a float is neither infinite nor NaN."""
         return self.builder.fcmp_ordered("<", self.llvm("fabs", number), FLOAT(math.inf))
 
 
 def is_outside(builder: Any, number: Any, low: int, high: int) -> Any:
+    """Emits the test that a whole number is below `low` or above `high`."""
     return builder.icmp_unsigned(">", builder.sub(number, INT(low)), INT(high - low))
 
 
 def require_exact_as_float(context: Any, builder: Any, number: Any, when: Any = cgutils.true_bit) -> None:
+    """Emits an error for a whole number that is too large to become a float without rounding."""
     too_large = builder.and_(is_outside(builder, number, -(2**53), 2**53), when)
     context.call_conv.give_up_if(builder, too_large, OverflowError, _INEXACT)
 
@@ -146,7 +157,7 @@ def _compare(op: Operation) -> Typed:
 
 
 def _identical(op: Operation) -> Typed:
-    """Only bools and members of one enum get here. refusals.py stops `is` on other numbers."""
+    """Emits `is` or `is not` for bools and members of one enum. refusals.py stops them on other numbers."""
     test = "==" if op.function is operator.is_ else "!="
     return op.builder.icmp_signed(test, op.whole(0), op.whole(1)), types.boolean
 
@@ -195,7 +206,7 @@ def _whole_power(op: Operation) -> Any:
 
 
 def _extreme(op: Operation) -> Typed:
-    """Keeps the first of equals, and so treats NaN and -0.0 as Python does."""
+    """Emits `min` or `max`. It keeps the first of equals, and so treats NaN and -0.0 as Python does."""
     if op.is_whole:
         return op.usual()
     for index in range(len(op.operands)):
@@ -216,7 +227,7 @@ def _to_whole(op: Operation) -> Typed:
 
 
 def _round(op: Operation) -> Typed:
-    """Rounds the number's exact value, where numba rounds its product with a power of ten."""
+    """Emits `round`. It rounds the number's exact value, where numba rounds its product with a power of ten."""
     if len(op.operands) == 1:
         return _to_whole(op)
     builder, number, digits = op.builder, op.real(0), op.whole(1)
@@ -255,7 +266,7 @@ def _square_root(op: Operation) -> Typed:
 
 
 def _within_domain(op: Operation) -> Typed:
-    """Python raises when the C library makes NaN out of numbers, or infinity out of finite ones."""
+    """Raises as Python does when a maths function makes NaN out of numbers, or infinity out of finite ones."""
     builder, (value, kind) = op.builder, op.usual()
     result = op.context.cast(builder, value, kind, types.float64)
     is_new_nan = builder.fcmp_unordered("uno", result, result)

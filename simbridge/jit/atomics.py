@@ -1,4 +1,7 @@
-"""What threads in compiled code signal with. Each works on the first number of a cache line."""
+"""Atomic operations and locks, with which threads in compiled code signal to each other.
+
+A `line` is an array that fills one cache line, so that no two counters contend. Operations use its first number.
+"""
 
 import ctypes
 import sys
@@ -26,16 +29,19 @@ for _name, _function in _FUNCTIONS.items():
 
 
 def new_lines(count: int) -> Indices:
+    """Returns `count` cache lines of zeros, one in each row."""
     return aligned_zeros((count, CACHE_LINE // 8), np.int64)
 
 
 def new_held_lock() -> int:
+    """Returns the address of a new lock that is already held, so that the next `acquire` of it sleeps."""
     lock: int = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", _python))()
     _python.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
     return lock
 
 
 def wait_for(line: Indices, least: int) -> None:
+    """Spins until a line's number is at least `least`."""
     spins = 0
     while read(line) < least:
         spins += 1
@@ -45,6 +51,8 @@ def wait_for(line: Indices, least: int) -> None:
 
 @intrinsic
 def read(_: Any, line: Any) -> Any:
+    """Returns a line's number. Whatever the thread that wrote it had written before is then visible too."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load_atomic(_first(context, builder, signature, arguments), "acquire", 8)
 
@@ -53,6 +61,8 @@ def read(_: Any, line: Any) -> Any:
 
 @intrinsic
 def increment(_: Any, line: Any) -> Any:
+    """Adds one to a line's number, and returns what it was."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.atomic_rmw("add", _first(context, builder, signature, arguments), ir.IntType(64)(1), "acq_rel")
 
@@ -61,7 +71,7 @@ def increment(_: Any, line: Any) -> Any:
 
 @intrinsic
 def swap(_: Any, line: Any, expected: Any, new: Any) -> Any:
-    """Whether it was as expected, and so has changed."""
+    """Compares and swaps: sets a line's number to `new` if it is `expected`, and returns whether it was."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer = _first(context, builder, signature, arguments)
@@ -72,17 +82,20 @@ def swap(_: Any, line: Any, expected: Any, new: Any) -> Any:
 
 @intrinsic
 def let_others_run(_: Any) -> Any:
+    """Yields this core to any thread that is waiting for one."""
     return types.void(), lambda context, builder, *_: _call(context, builder, "yield")
 
 
 @intrinsic
 def acquire(_: Any, lock: Any) -> Any:
+    """Sleeps until a lock is free, and takes it."""
     wait = cgutils.int32_t(1)
     return types.void(types.int64), lambda context, builder, _, given: _call(context, builder, "acquire", *given, wait)
 
 
 @intrinsic
 def release(_: Any, lock: Any) -> Any:
+    """Frees a lock, which wakes a thread that sleeps on it."""
     return types.void(types.int64), lambda context, builder, _, given: _call(context, builder, "release", *given)
 
 

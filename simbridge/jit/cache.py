@@ -29,11 +29,12 @@ _bytes_until_pruning = 0
 
 
 def cache_folder() -> Path:
+    """Returns the folder of the compile cache: `SIMBRIDGE_CACHE` if that is set, or else the user's cache folder."""
     return Path(os.environ.get("SIMBRIDGE_CACHE") or platformdirs.user_cache_dir("simbridge"))
 
 
 def load(key: str) -> Any:
-    """What `store` kept under this key, or None if it is absent or damaged."""
+    """Returns what `store` kept under a key, or None if that is absent or damaged."""
     file = _file(key)
     try:
         stored = file.read_bytes()
@@ -47,6 +48,7 @@ def load(key: str) -> Any:
 
 
 def store(key: str, compiled: object) -> None:
+    """Keeps compiled code under a key. If the folder cannot be written to, it logs a warning and goes on."""
     global _bytes_until_pruning
     file, payload = _file(key), serialize.dumps(compiled)
     try:
@@ -88,6 +90,7 @@ def _file(key: str) -> Path:
 
 @functools.cache
 def _toolchain() -> str:
+    """Describes all that machine code depends on besides its own source: Python, numba, the processor and jit/."""
     processor = registry.cpu_target.target_context.codegen().magic_tuple()
     own_source = source_hash(*sorted(Path(__file__).parent.glob("*.py")))
     return repr((sys.version, numba.__version__, numba.config.OPT, numba.config.BOUNDSCHECK, processor, own_source))

@@ -16,12 +16,12 @@ _KEEPING_WHOLE = MODULAR | {operator.floordiv, operator.mod, operator.pow, pow, 
 
 
 def plain_type(numba_type: Any) -> Any:
-    """The type of a value that is known not to be None, and whose being a constant doesn't matter."""
+    """Returns a numba type without its notes that the value may be None, or is a certain constant."""
     return types.unliteral(numba_type.type if isinstance(numba_type, types.Optional) else numba_type)
 
 
 def operation_of(value: Any) -> tuple[Any, list[Any]]:
-    """The operator and the operands of an expression such as `a + b` or `-a`. For anything else, None and none."""
+    """Returns the operator and operands of an expression such as `a + b` or `-a`, or `(None, [])` for any other."""
     kind = value.op if isinstance(value, ir.Expr) else None
     if kind in ("binop", "inplace_binop"):
         return value.fn if kind == "binop" else value.immutable_fn, [value.lhs, value.rhs]
@@ -29,19 +29,23 @@ def operation_of(value: Any) -> tuple[Any, list[Any]]:
 
 
 class Flow:
+    """Answers questions about where the values in one typed function come from, and where they go."""
+
     def __init__(self, function_ir: Any, typemap: Any) -> None:
-        self.steps = [step for block in function_ir.blocks.values() for step in block.body]
+        self.statements = [stmt for block in function_ir.blocks.values() for stmt in block.body]
         self._definitions = ir_utils.build_definitions(function_ir.blocks)
         self._typemap = typemap
 
     def type_of(self, variable: Any) -> Any:
+        """Returns a variable's plain type."""
         return plain_type(self._typemap[variable.name])
 
     def may_be_none(self, variable: Any) -> bool:
+        """Returns whether a variable is None on some paths."""
         return isinstance(self._typemap[variable.name], types.Optional)
 
     def callee(self, call: Any) -> Any:
-        """The builtin or library function that a call is to."""
+        """Returns the builtin or library function that a call is to."""
         return getattr(self._typemap[call.func.name], "typing_key", None)
 
     def origins(self, variable: Any, *, through_operators: bool = False) -> Iterator[tuple[Any, Any]]:
@@ -56,17 +60,17 @@ class Flow:
                 seen.update(source.name for source in sources)
 
     def only_origin(self, variable: Any, kind: str) -> Any:
-        """The expression that a variable's value comes from, if there is just one and it is of this kind."""
+        """Returns the expression that a variable's value comes from, if there is just one and it is of this kind."""
         values = [value for value, _ in self.origins(variable)]
         return values[0] if len(values) == 1 and getattr(values[0], "op", None) == kind else None
 
     def constant(self, variable: Any) -> Any:
-        """The value of a variable that only ever holds one constant, or else None."""
+        """Returns the value of a variable that only ever holds one constant, or else None."""
         values = [value for value, _ in self.origins(variable)]
         return self.constant_in(values[0]) if len(values) == 1 else None
 
     def field_behind(self, value: Any) -> Any:
-        """The field that an expression reads, or else None."""
+        """Returns the entity's or resource's field that an expression reads, or else None."""
         if getattr(value, "op", None) not in ("getattr", "getitem", "static_getitem"):
             return None
         owner = self.type_of(value.value)
@@ -74,14 +78,17 @@ class Flow:
         return owner.field_behind(name) if hasattr(owner, "field_behind") else None
 
     def is_only_a_bound(self, variable: Any) -> bool:
-        """Whether this is a constant that no whole number is calculated from, as in `best = 10**18` before a search."""
+        """Returns whether a variable is a constant that no whole number is calculated from.
+
+        An example is `best = 10**18` before a search.
+        """
         if self.constant(variable) is None:
             return False
         source = next(self.origins(variable))[0]
-        for step in self.steps:
-            function, operands = operation_of(getattr(step, "value", None))
-            if getattr(getattr(step, "value", None), "op", None) == "call":
-                function, operands = self.callee(step.value), step.value.args
+        for stmt in self.statements:
+            function, operands = operation_of(getattr(stmt, "value", None))
+            if getattr(getattr(stmt, "value", None), "op", None) == "call":
+                function, operands = self.callee(stmt.value), stmt.value.args
             if function in _KEEPING_WHOLE and any(
                 value is source for one in operands for value, _ in self.origins(one)
             ):
@@ -89,14 +96,14 @@ class Flow:
         return True
 
     def narrow_types(self, variable: Any) -> set[Any]:
-        """The types of the NumPy integers, other than int64, that a number was calculated from."""
+        """Returns the types of the NumPy integers, other than int64, that a number was calculated from."""
         if not self._has_narrow_types:
             return set()
         found = self.origins(variable, through_operators=True)
-        return {kind for value, kind in found if _is_narrow(kind) and not self._is_pythons(value)}
+        return {kind for value, kind in found if _is_narrow(kind) and not self._is_python_number(value)}
 
-    def _is_pythons(self, value: Any) -> bool:
-        """Whether this is a plain int in Python, though numba gives it a narrow type, as it does `abs(True)`."""
+    def _is_python_number(self, value: Any) -> bool:
+        """Returns whether a value is a plain int in Python, though numba makes it narrow, as with `abs(True)`."""
         is_call = getattr(value, "op", None) == "call"
         return self.callee(value) is abs if is_call else isinstance(self.constant_in(value), int)
 
@@ -108,27 +115,28 @@ class Flow:
         """
         needed: list[str] = []
         sources = defaultdict(list)
-        for step in self.steps:
-            if not isinstance(step, ir.Assign):
-                needed += [variable.name for variable in step.list_vars()]
+        for stmt in self.statements:
+            if not isinstance(stmt, ir.Assign):
+                needed += [variable.name for variable in stmt.list_vars()]
                 continue
-            function, operands = operation_of(step.value)
-            read = _copied(step.value) or (step.value.list_vars() if isinstance(step.value, ir.Inst) else [])
-            if not all(isinstance(self.type_of(one), types.Integer) for one in (step.target, *read)):
+            function, operands = operation_of(stmt.value)
+            read = _copied(stmt.value) or (stmt.value.list_vars() if isinstance(stmt.value, ir.Inst) else [])
+            if not all(isinstance(self.type_of(one), types.Integer) for one in (stmt.target, *read)):
                 needed += [variable.name for variable in read]
             elif self._masks(function, operands):
                 continue
             elif function is operator.lshift:
-                sources[step.target.name].append(operands[0].name)
+                sources[stmt.target.name].append(operands[0].name)
                 needed.append(operands[1].name)
             else:
-                keeps_low_bits = function in MODULAR or _copied(step.value)
-                (sources[step.target.name] if keeps_low_bits else needed).extend(variable.name for variable in read)
+                keeps_low_bits = function in MODULAR or _copied(stmt.value)
+                (sources[stmt.target.name] if keeps_low_bits else needed).extend(variable.name for variable in read)
         for name in needed:
             needed += sources.pop(name, [])
         return self._typemap.keys() - set(needed)  # type: ignore[no-any-return]
 
     def _masks(self, function: Any, operands: list[Any]) -> bool:
+        """Returns whether an operation keeps only low bits, as `x & 0xFF` and `x % 256` do."""
         numbers = [self.constant(operand) for operand in operands] if function in (operator.and_, operator.mod) else []
         fitting = [number if isinstance(number, int) and 0 <= number < 2**63 else None for number in numbers]
         if function is operator.mod:
@@ -140,6 +148,7 @@ class Flow:
         return any(_is_narrow(plain_type(kind)) for kind in self._typemap.values())
 
     def constant_in(self, value: Any) -> Any:
+        """Returns the value of an expression that is a constant, a global or a module's attribute, or else None."""
         if isinstance(value, ir.Expr) and value.op == "getattr":
             owner = self.type_of(value.value)
             return getattr(owner.pymod, value.attr) if isinstance(owner, types.Module) else None

@@ -1,4 +1,4 @@
-"""Edits to a function's numba IR before its types are known, in places where numba would crash or lose precision."""
+"""Edits a function's numba IR before its types are known, in places where numba would crash or lose precision."""
 
 import dis
 from typing import Any
@@ -8,20 +8,20 @@ from numba.extending import intrinsic, register_jitable
 
 
 def check_unset_variables(function_ir: Any) -> None:
-    """Adds an error for a variable that is read before it is set."""
+    """Adds checks that raise `UnboundLocalError`, as Python does, if a variable is read before it is set."""
     blocks = function_ir.blocks
     entry, doubtful = blocks[min(blocks)], _possibly_unset(function_ir)
     flags = {name: entry.scope.make_temp(entry.loc) for name in doubtful}
     for block in blocks.values():
         body = [ir.Assign(ir.Const(False, block.loc), flag, block.loc) for flag in flags.values() if block is entry]
-        for step in block.body:
-            for name in sorted(doubtful & _read_by(step)):
-                label = block.scope.make_temp(step.loc)
-                body.append(ir.Assign(ir.Const(name.partition(".")[0], step.loc), label, step.loc))
-                body += call_steps(_require_set, [flags[name], label], block.scope, step.loc)
-            body.append(step)
-            if isinstance(step, ir.Assign) and step.target.name in doubtful:
-                body.append(ir.Assign(ir.Const(True, step.loc), flags[step.target.name], step.loc))
+        for stmt in block.body:
+            for name in sorted(doubtful & _read_by(stmt)):
+                label = block.scope.make_temp(stmt.loc)
+                body.append(ir.Assign(ir.Const(name.partition(".")[0], stmt.loc), label, stmt.loc))
+                body += call_statements(_require_set, [flags[name], label], block.scope, stmt.loc)
+            body.append(stmt)
+            if isinstance(stmt, ir.Assign) and stmt.target.name in doubtful:
+                body.append(ir.Assign(ir.Const(True, stmt.loc), flags[stmt.target.name], stmt.loc))
         block.body = body
     function_ir._definitions = ir_utils.build_definitions(blocks)
 
@@ -30,18 +30,18 @@ def guard_builtins(function_ir: Any) -> None:
     """Makes `float(x)` and `int(x)` give 64 bits, as numba does not, and marks what `isinstance` is asked of."""
     for block in function_ir.blocks.values():
         body = []
-        for step in block.body:
-            body.append(step)
-            is_call = isinstance(step, ir.Assign) and getattr(step.value, "op", None) == "call"
-            callee = ir_utils.guard(ir_utils.get_definition, function_ir, step.value.func) if is_call else None
+        for stmt in block.body:
+            body.append(stmt)
+            is_call = isinstance(stmt, ir.Assign) and getattr(stmt.value, "op", None) == "call"
+            callee = ir_utils.guard(ir_utils.get_definition, function_ir, stmt.value.func) if is_call else None
             if isinstance(callee, ir.Global) and (callee.value is float or callee.value is int):
-                result, step.target = step.target, block.scope.make_temp(step.loc)
-                body += call_steps(
-                    as_float64 if callee.value is float else as_int64, [step.target], block.scope, step.loc
+                result, stmt.target = stmt.target, block.scope.make_temp(stmt.loc)
+                body += call_statements(
+                    as_float64 if callee.value is float else as_int64, [stmt.target], block.scope, stmt.loc
                 )
                 body[-1].target = result
             elif isinstance(callee, ir.Global) and callee.value is isinstance:
-                body[-1:-1] = call_steps(type_is_tested, step.value.args[:1], block.scope, step.loc)
+                body[-1:-1] = call_statements(type_is_tested, stmt.value.args[:1], block.scope, stmt.loc)
         block.body = body
     function_ir._definitions = ir_utils.build_definitions(function_ir.blocks)
 
@@ -52,6 +52,7 @@ def type_is_tested(_: Any) -> None:
 
 
 def _possibly_unset(function_ir: Any) -> set[str]:
+    """Returns the variables that some path through the function reads before it sets them."""
     blocks, code = function_ir.blocks, function_ir.func_id.code
     uses = analysis.compute_use_defs(blocks)
     # The variables that some path from each block reads before it sets them.
@@ -64,19 +65,20 @@ def _possibly_unset(function_ir: Any) -> set[str]:
             growing |= not later <= needed[label]
             needed[label] |= later
     # Closures and comprehensions take hold of a variable without needing its value.
-    held = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_FAST_AND_CLEAR"}
+    held = {inst.argval for inst in dis.get_instructions(code) if inst.opname == "LOAD_FAST_AND_CLEAR"}
     own = set(code.co_varnames) - set(code.co_cellvars) - held
     return {name for name in needed[min(blocks)] if name.partition(".")[0] in own}
 
 
-def _read_by(step: Any) -> set[str]:
-    if not isinstance(step, ir.Assign):
-        return {variable.name for variable in step.list_vars()}
-    sources = step.value.list_vars() if isinstance(step.value, ir.Inst) else [step.value]
+def _read_by(stmt: Any) -> set[str]:
+    if not isinstance(stmt, ir.Assign):
+        return {variable.name for variable in stmt.list_vars()}
+    sources = stmt.value.list_vars() if isinstance(stmt.value, ir.Inst) else [stmt.value]
     return {source.name for source in sources if isinstance(source, ir.Var)}
 
 
-def call_steps(function: Any, arguments: list[Any], scope: Any, location: Any) -> list[Any]:
+def call_statements(function: Any, arguments: list[Any], scope: Any, location: Any) -> list[Any]:
+    """Returns the numba IR statements that call a function. The last one's target holds the result."""
     callee = scope.make_temp(location)
     return [
         ir.Assign(ir.Global("guard", function, location), callee, location),
@@ -86,11 +88,13 @@ def call_steps(function: Any, arguments: list[Any], scope: Any, location: Any) -
 
 @intrinsic
 def as_float64(_: Any, number: Any) -> Any:
+    """Converts a number to a 64-bit float."""
     return types.float64(types.float64), lambda context, builder, signature, arguments: arguments[0]
 
 
 @intrinsic
 def as_int64(_: Any, number: Any) -> Any:
+    """Converts a number to a 64-bit whole number."""
     return types.int64(types.int64), lambda context, builder, signature, arguments: arguments[0]
 
 

@@ -57,12 +57,12 @@ for _name, _target in _SYMBOLS.items():
 
 
 def ask_to_stop(asking: bool = True) -> None:
-    """Makes any tick fail that goes on for more than PATIENCE seconds from now."""
+    """Makes any tick fail that goes on for more than `PATIENCE` seconds from now. False takes that back."""
     _state[_ASKED], _state[_STOP] = asking, bool(_state[_EXCEPTION])
 
 
 def is_pending() -> bool:
-    """Whether compiled code has been told to stop."""
+    """Returns whether compiled code has been told to stop."""
     return bool(_state[_STOP])
 
 
@@ -114,6 +114,7 @@ def recursing(builder: Any) -> Iterator[Any]:
 
 
 def _write_poll(builder: Any) -> None:
+    """Emits the body of the poll, which runs Python's signal handlers at most once a second in each thread."""
     now, key = _call(builder, "time", _WORD, _WORD(0)), _address(builder, "latest_poll")
     with builder.if_then(builder.icmp_signed("!=", now, _call(builder, "get_local", _WORD, key))):
         _call(builder, "set_local", _C_INT, key, now)

@@ -1,6 +1,7 @@
-"""Large engine routines, which are compiled once for all games and which games' kernels call by name.
+"""Compiles a large engine routine, such as the physics, once for all games, whose kernels then call it by name.
 
 Such a routine takes whole numbers, some of which are addresses. It checks no bounds and reorders no arithmetic.
+The rest of this module lets it reach the memory at those addresses.
 """
 
 import ctypes
@@ -19,13 +20,13 @@ from simbridge.jit.addresses import call_entry_point
 from simbridge.jit.compile import CompileOptions, address_of, entry_point
 
 
-class _InOrder(CompileOptions):
+class _NoFastMath(CompileOptions):
     def options(self) -> dict[str, object]:
         return {**super().options(), "fastmath": False}
 
 
 class LinkedRoutine(reach.CompiledStandIn):
-    """Decorates such a routine. Python and compiled code both call it with its arguments in one tuple."""
+    """Decorates a routine to be compiled once. Python and compiled code both give it its arguments in one tuple."""
 
     def __init__(self, routine: Callable[..., int]) -> None:
         self._routine = routine
@@ -45,7 +46,7 @@ class LinkedRoutine(reach.CompiledStandIn):
         routine, key = self._routine, reach.fingerprint(self._routine)
         argument_types = (types.int64,) * routine.__code__.co_argcount
         name = routine.__name__.replace("_", " ")
-        return f"simbridge_routine_{key}", entry_point(name, key, _InOrder(False), argument_types, lambda: routine)
+        return f"simbridge_routine_{key}", entry_point(name, key, _NoFastMath(False), argument_types, lambda: routine)
 
 
 @intrinsic(prefer_literal=True)
@@ -75,8 +76,8 @@ def _cast_address(result: Any, *others: Any) -> Any:
     return result(types.int64, *others), emit
 
 
-class _InPython(reach.CompiledStandIn):
-    """A compiled function, with another that does the same when Python calls it."""
+class _WithPythonVersion(reach.CompiledStandIn):
+    """Pairs a function that works only when compiled with another that does the same when Python calls it."""
 
     def __init__(self, compiled: Callable[..., Any], uncompiled: Callable[..., Any]) -> None:
         self.function, self._uncompiled = compiled, uncompiled
@@ -85,13 +86,13 @@ class _InPython(reach.CompiledStandIn):
         return self._uncompiled(*arguments)
 
 
-record_at = _InPython(
+record_at = _WithPythonVersion(
     lambda address, dtype: _record_at(address, dtype),
     lambda address, dtype: np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)[0],
 )
 """Gives the record of a structured NumPy dtype that lies at an address."""
 
-ints_at = _InPython(
+ints_at = _WithPythonVersion(
     lambda address: _ints_at(address), lambda address: ctypes.cast(address, ctypes.POINTER(ctypes.c_int32))
 )
 """Gives a pointer to 32-bit whole numbers, which can be indexed."""
@@ -121,7 +122,7 @@ def _lower_stack_block(context: Any, builder: Any, signature: Any, _: Any) -> An
 
 @intrinsic
 def all_at_most(_: Any, address: Any, limits: Any) -> Any:
-    """Compares the doubles at an address with a tuple of limits, all in one instruction."""
+    """Returns whether each of the doubles at an address is at most its limit in a tuple, by one vector comparison."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = ir.VectorType(ir.DoubleType(), len(limits))(ir.Undefined)

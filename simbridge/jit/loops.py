@@ -47,6 +47,7 @@ def _dispatcher_of(call: Any, flow: Flow) -> Any:
 
 
 def _work_of(expression: Any, flow: Flow, call_types: Any) -> int:
+    """Estimates the work of one expression. Only calls and operations on whole sequences count."""
     if expression.op not in ("call", "binop", "inplace_binop", "arrayexpr"):
         return 0
     signature, kinds = call_types.get(expression), [flow.type_of(variable) for variable in expression.list_vars()]
@@ -62,12 +63,13 @@ def _work_of(expression: Any, flow: Flow, call_types: Any) -> int:
 
 
 def _most_turns(header: Any, flow: Flow) -> int | None:
-    for step in header.find_exprs("iternext"):
-        cursor = flow.type_of(step.value)
+    """Returns the most turns that a loop can take, or None if that is not known at compile time."""
+    for advance in header.find_exprs("iternext"):
+        cursor = flow.type_of(advance.value)
         if isinstance(cursor, types.UniTupleIter):
             return len(cursor.container)
         if isinstance(cursor, types.RangeIteratorType):
-            start = flow.only_origin(step.value, "getiter")
+            start = flow.only_origin(advance.value, "getiter")
             call = start and flow.only_origin(start.value, "call")
             ends = list(map(flow.constant, call.args)) if call and flow.callee(call) is range else []
             return 2 * max(map(abs, ends)) if ends and all(isinstance(end, int) for end in ends) else None

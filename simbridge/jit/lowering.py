@@ -21,16 +21,22 @@ _BITWISE = operator.and_, operator.or_, operator.xor
 
 
 class GameBuilder(llvm.IRBuilder):
-    """Returns the present line's number in place of numba's code for an exception. Callers pass that on."""
+    """An IR builder whose functions return the failing line's site in place of numba's code for an exception.
+
+    Callers pass that code on, so the kernel learns the innermost line. See sites.py.
+    """
 
     site = 1
 
     def ret(self, value: Any) -> Any:
+        """Emits a return, with the present line's site as its code if it reports a new exception."""
         has_no_line = self.icmp_signed("==", value, callconv.RETCODE_USEREXC)
         return super().ret(self.select(has_no_line, value.type(self.site), value))
 
 
 class _Convention(callconv.CPUCallConv):
+    """numba's calling convention, with errors that `except` cannot catch."""
+
     def give_up_if(self, builder: Any, condition: Any, error: type[Exception], message: str) -> None:
         """Raises an error that no `except` catches, since that would lead to another answer than Python's."""
         with cgutils.if_unlikely(builder, condition):
@@ -50,7 +56,10 @@ class _Context(cpu.CPUContext):
         return _Convention(self)
 
     def get_env_manager(self, builder: Any, return_pyobject: bool = False) -> Any:
-        """Inlined code has no numba environment. On finding that out, numba's `print` would never release the GIL."""
+        """Refuses whatever needs numba's environment, which inlined code does not have.
+
+        On finding that out at run time, numba's `print` would never release the GIL.
+        """
         return _NoEnvironment()
 
 
@@ -62,6 +71,8 @@ class _NoEnvironment:
 
 
 class GameLower(lowering.Lower):
+    """Lowers one of a game's functions as numba does, but with checked arithmetic, line numbers and polls."""
+
     builder: Any
 
     def init(self) -> None:
@@ -81,6 +92,7 @@ class GameLower(lowering.Lower):
         self._work = cgutils.alloca_once_value(self.builder, INT(0))
 
     def pre_block(self, block: Any) -> None:
+        """Starts a block. At the top of a long loop it counts the work done, and polls for Ctrl-C now and then."""
         super().pre_block(block)
         if work := self._polled_loops.get(id(block)):
             builder = self.builder
@@ -91,16 +103,18 @@ class GameLower(lowering.Lower):
                 builder.store(INT(0), self._work)
                 self.call_conv.give_up_if(builder, interrupts.poll(builder), TimeoutError, _STOPPED)
 
-    def lower_inst(self, step: Any) -> None:
-        self._move_to(step.loc)
-        self._is_masked = isinstance(step, ir.Assign) and step.target.name in self._flow.masked
-        if isinstance(step, ir.Assign) and isinstance(step.value, ir.Var):
-            self._check_conversion(step.value, self._flow.type_of(step.target), is_variable=True)
-        elif isinstance(step, ir.SetItem | ir.StaticSetItem):
-            self._check_conversion(step.value, getattr(self._flow.type_of(step.target), "dtype", None))
-        super().lower_inst(step)
+    def lower_inst(self, stmt: Any) -> None:
+        """Emits a statement, after checking that any number that it stores keeps its value."""
+        self._move_to(stmt.loc)
+        self._is_masked = isinstance(stmt, ir.Assign) and stmt.target.name in self._flow.masked
+        if isinstance(stmt, ir.Assign) and isinstance(stmt.value, ir.Var):
+            self._check_conversion(stmt.value, self._flow.type_of(stmt.target), is_variable=True)
+        elif isinstance(stmt, ir.SetItem | ir.StaticSetItem):
+            self._check_conversion(stmt.value, getattr(self._flow.type_of(stmt.target), "dtype", None))
+        super().lower_inst(stmt)
 
     def lower_expr(self, result_type: Any, expression: Any) -> Any:
+        """Emits an expression, by Python's rules wherever those differ from numba's."""
         function, operands = operation_of(expression)
         if expression.op == "call" and not (expression.kws or expression.vararg):
             function, operands = self._flow.callee(expression), expression.args
@@ -130,12 +144,13 @@ class GameLower(lowering.Lower):
         return rule(Operation(self.context, self.builder, function, values, usual, may_wrap)) if rule else usual()
 
     def _check_narrow_result(self, result: Typed, operands: list[Any]) -> None:
-        """NumPy keeps calculating in an element's own type, where numba widens it. They agree while it fits."""
+        """Checks that a result fits the NumPy type that it came from, which NumPy keeps and numba widens."""
         if isinstance(result[1], types.Integer):
             for narrow in sorted({found for operand in operands for found in self._flow.narrow_types(operand)}):
                 self._require_within(*result, narrow, "Read it with int(...) before calculating")
 
     def _lower_call_RecursiveCall(self, function_type: Any, call: Any, signature: Any) -> Any:  # noqa: N802
+        """Emits a recursive call, which polls for Ctrl-C and raises before the stack runs out."""
         builder, convention = self.builder, self.call_conv
         arguments = self.fold_call_args(function_type, signature, call.args, call.vararg, call.kws)
         target = function_type.get_overloads(signature.args)
@@ -158,7 +173,7 @@ class GameLower(lowering.Lower):
         self.builder.site = self._sites.get(location.line, self.builder.site)
 
     def _update_array(self, result_type: Any, update: Any) -> Any:
-        """In `cells[1:] += cells[:-1]`, NumPy reads all of the right side before it writes. So this copies it."""
+        """Emits `cells[1:] += cells[:-1]` with a copy of the right side, which NumPy reads before it writes."""
         signature = self.fndesc.calltypes[update]
         left, right = map(self._cast_var, (update.lhs, update.rhs), signature.args)
         copy, copy_type = self._call(np.copy, (right, signature.args[1]))
@@ -167,6 +182,7 @@ class GameLower(lowering.Lower):
         return self.context.cast(self.builder, *result, result_type)
 
     def _limit_range(self, variable: Any) -> None:
+        """Refuses a huge range that is given to one of numba's own functions, since those never poll."""
         kind = self._flow.type_of(variable)
         length = self.context.cast(self.builder, *self._call(len, (self._cast_var(variable, kind), kind)), types.int64)
         is_too_long = self.builder.icmp_unsigned(">", length, INT(LONGEST_WALK))

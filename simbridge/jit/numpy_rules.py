@@ -14,7 +14,7 @@ from numba.extending import register_jitable
 from numba.np.numpy_support import as_dtype
 
 from simbridge.jit.flow import Flow, operation_of
-from simbridge.jit.guards import as_float64, as_int64, call_steps
+from simbridge.jit.guards import as_float64, as_int64, call_statements
 
 
 def amend(function_ir: Any, typemap: Any) -> bool:
@@ -22,17 +22,17 @@ def amend(function_ir: Any, typemap: Any) -> bool:
     flow, has_changed = Flow(function_ir, typemap), False
     for block in function_ir.blocks.values():
         body = []
-        for step in block.body:
-            edit = next(_edits(step, flow), None) if isinstance(step, ir.Assign) else None
+        for stmt in block.body:
+            edit = next(_edits(stmt, flow), None) if isinstance(stmt, ir.Assign) else None
             if edit is None:
-                body.append(step)
+                body.append(stmt)
                 continue
             operand, function = edit
-            body += call_steps(function, [operand], block.scope, step.loc)
-            step.value = ir_utils.replace_vars_inner(step.value, {operand.name: body[-1].target})
+            body += call_statements(function, [operand], block.scope, stmt.loc)
+            stmt.value = ir_utils.replace_vars_inner(stmt.value, {operand.name: body[-1].target})
             # The copy keeps numba from fusing this with the next operation, and so widening what passes between them.
-            result, step.target = step.target, block.scope.make_temp(step.loc)
-            body += [step, ir.Assign(step.target, result, step.loc)]
+            result, stmt.target = stmt.target, block.scope.make_temp(stmt.loc)
+            body += [stmt, ir.Assign(stmt.target, result, stmt.loc)]
             has_changed = True
         block.body = body
     if has_changed:
@@ -40,11 +40,11 @@ def amend(function_ir: Any, typemap: Any) -> bool:
     return has_changed
 
 
-def widening_operands(step: Any, flow: Flow) -> Iterator[tuple[Any, Any]]:
-    """Yields an operand for whose sake numba widens the other, with the other's own type."""
-    operands = operation_of(step.value)[1]
+def widening_operands(stmt: Any, flow: Flow) -> Iterator[tuple[Any, Any]]:
+    """Yields each operand that makes numba widen the other one, together with that other's narrow dtype."""
+    operands = operation_of(stmt.value)[1]
     for narrow, other in (operands, operands[::-1]) if len(operands) == 2 else ():
-        dtype, result = _dtype(narrow, flow), _dtype(step.target, flow)
+        dtype, result = _dtype(narrow, flow), _dtype(stmt.target, flow)
         if dtype == types.float32:
             widens = flow.type_of(other) in (types.int64, types.float64)
         else:
@@ -55,17 +55,17 @@ def widening_operands(step: Any, flow: Flow) -> Iterator[tuple[Any, Any]]:
             yield other, dtype
 
 
-def _edits(step: Any, flow: Flow) -> Iterator[tuple[Any, Any]]:
-    """Yields each operand of a step that must first go through a function, with that function."""
-    for operand, dtype in widening_operands(step, flow):
-        if all(_is_pythons(value, flow) for value, _ in flow.origins(operand, through_operators=True)):
+def _edits(stmt: Any, flow: Flow) -> Iterator[tuple[Any, Any]]:
+    """Yields each operand of a statement that must first go through a function, with that function."""
+    for operand, dtype in widening_operands(stmt, flow):
+        if all(_is_python_number(value, flow) for value, _ in flow.origins(operand, through_operators=True)):
             yield operand, as_dtype(dtype).type
-    function, operands = operation_of(step.value)
-    if getattr(step.value, "op", None) == "call":
-        function, operands = flow.callee(step.value), step.value.args
+    function, operands = operation_of(stmt.value)
+    if getattr(stmt.value, "op", None) == "call":
+        function, operands = flow.callee(stmt.value), stmt.value.args
     if function in (operator.pow, pow, np.power) and len(operands) == 2:
-        is_whole_array = isinstance(flow.type_of(step.target), types.Array) and isinstance(
-            _dtype(step.target, flow), types.Integer
+        is_whole_array = isinstance(flow.type_of(stmt.target), types.Array) and isinstance(
+            _dtype(stmt.target, flow), types.Integer
         )
         if is_whole_array and not _is_checked(operands[1], flow):
             yield operands[1], _not_negative
@@ -78,7 +78,8 @@ def _dtype(variable: Any, flow: Flow) -> Any:
     return kind.dtype if isinstance(kind, types.Array) else kind
 
 
-def _is_pythons(value: Any, flow: Flow) -> bool:
+def _is_python_number(value: Any, flow: Flow) -> bool:
+    """Returns whether an expression's value would be a Python number, and not a NumPy one, if it ran uncompiled."""
     if getattr(value, "op", None) == "call":
         callee = flow.callee(value)
         return callee in (as_int64, as_float64, len) or getattr(callee, "__module__", None) == "math"
@@ -86,6 +87,7 @@ def _is_pythons(value: Any, flow: Flow) -> bool:
 
 
 def _is_checked(exponent: Any, flow: Flow) -> bool:
+    """Returns whether an exponent is already known not to be negative."""
     number, call = flow.constant(exponent), flow.only_origin(exponent, "call")
     while call and isinstance(flow.type_of(call.func), types.NumberClass):
         number, call = flow.constant(call.args[0]), flow.only_origin(call.args[0], "call")

@@ -30,6 +30,8 @@ _libraries: dict[str, Any] = {}  # by the functions that they define
 
 
 class InlineOnlyLibrary(codegen.JITCodeLibrary):
+    """A numba code library that holds LLVM IR for other libraries to link, and never makes machine code."""
+
     _final_module: Any
 
     @property
@@ -42,6 +44,7 @@ class InlineOnlyLibrary(codegen.JITCodeLibrary):
 
     @classmethod
     def from_bitcode(cls, real_codegen: Any, name: str, bitcode: bytes) -> "InlineOnlyLibrary":
+        """Returns a finished library that holds IR from the cache."""
         library = cls(real_codegen, name)
         library._final_module = llvmlite.binding.parse_bitcode(bitcode)
         library._finalize_final_module()
@@ -93,6 +96,8 @@ class _CodegenWithoutEnvironments:
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class _Inference(typed_passes.NopythonTypeInference):
+    """Infers types, applies NumPy's rules to a game's arithmetic, and refuses what would not act as in Python."""
+
     _name = "simbridge_type_inference"
 
     def run_pass(self, state: Any) -> Any:
@@ -105,12 +110,14 @@ class _Inference(typed_passes.NopythonTypeInference):
             state["return_type"] = return_type
             super().run_pass(state)
         state["targetctx"] = context
-        refusals.vet(state, is_engine=not is_games_own)
+        refusals.check_function(state, is_engine=not is_games_own)
         return True
 
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class _Lowering(typed_passes.BaseNativeLowering):
+    """Lowers a game's own functions with `GameLower`, and the engine's as numba does."""
+
     _name = "simbridge_lowering"
 
     def lowering_class(self, context: Any, library: Any, description: Any, function_ir: Any, metadata: Any) -> Any:
@@ -125,14 +132,14 @@ class _InnerFunctions(untyped_passes.MakeFunctionToJitFunction):
     _name = "simbridge_inner_functions"
 
     def run_pass(self, state: Any) -> Any:
-        steps = [step for block in state.func_ir.blocks.values() for step in block.find_insts(ir.Assign)]
-        making = [step for step in steps if getattr(step.value, "op", None) == "make_function"]
+        statements = [stmt for block in state.func_ir.blocks.values() for stmt in block.find_insts(ir.Assign)]
+        making = [stmt for stmt in statements if getattr(stmt.value, "op", None) == "make_function"]
         changed = super().run_pass(state)
-        for step in making if state.flags.boundscheck else ():
-            if isinstance(step.value, ir.Global):
+        for stmt in making if state.flags.boundscheck else ():
+            if isinstance(stmt.value, ir.Global):
                 options = {"nopython": True, "boundscheck": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-                function = step.value.value.py_func
-                step.value.value = registry.CPUDispatcher(function, {}, options, InlineOnlyCompiler)
+                function = stmt.value.value.py_func
+                stmt.value.value = registry.CPUDispatcher(function, {}, options, InlineOnlyCompiler)
         return changed
 
 
@@ -142,19 +149,21 @@ def _is_games_own(context: Any, function_ir: Any) -> bool:
 
 class _Interpreter(interpreter.Interpreter):
     def _remove_unused_temporaries(self) -> None:
-        """For `if found := look():` numba renames the call's result, and then tests the old name. This keeps both."""
+        """Keeps both names of the result in `if found := look():`, where numba renames it and tests the old name."""
         block = self.current_block
-        targets = [(step, step.target) for step in block.body if isinstance(step, ir.Assign)]
+        targets = [(stmt, stmt.target) for stmt in block.body if isinstance(stmt, ir.Assign)]
         super()._remove_unused_temporaries()
-        used = {variable.name for step in block.body for variable in step.list_vars()}
-        for step, old in targets:
-            if step.target is not old and old.name in used:
-                block.insert_after(ir.Assign(step.target, old, step.loc), step)
-                self.definitions[old.name].append(step.target)
+        used = {variable.name for stmt in block.body for variable in stmt.list_vars()}
+        for stmt, old in targets:
+            if stmt.target is not old and old.name in used:
+                block.insert_after(ir.Assign(stmt.target, old, stmt.loc), stmt)
+                self.definitions[old.name].append(stmt.target)
 
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class _Translation(untyped_passes.TranslateByteCode):
+    """Translates bytecode to numba IR, and adds the checks of guards.py."""
+
     _name = "simbridge_translation"
 
     def run_pass(self, state: Any) -> bool:
@@ -167,7 +176,10 @@ class _Translation(untyped_passes.TranslateByteCode):
 
 
 class InlineOnlyCompiler(compiler.CompilerBase):
+    """Compiles a function as far as LLVM IR, with this module's passes in place of four of numba's."""
+
     def compile_extra(self, function: Any) -> Any:
+        """Compiles a function, and adds it to `failures` if that raises."""
         try:
             return super().compile_extra(function)
         except Exception as error:
@@ -183,13 +195,13 @@ class InlineOnlyCompiler(compiler.CompilerBase):
             typed_passes.NopythonTypeInference: _Inference,
             typed_passes.NativeLowering: _Lowering,
         }
-        pipeline.passes = [(ours.get(step, step), description) for step, description in pipeline.passes]
+        pipeline.passes = [(ours.get(usual, usual), description) for usual, description in pipeline.passes]
         pipeline.finalize()
         return [pipeline]
 
 
 def rewriting_compiler(rewrite: Callable[[str], str] | None) -> Any:
-    """numba's own pipeline, with a last edit to the text of the optimised IR."""
+    """Returns numba's own pipeline, with `rewrite` as a last edit to the text of the optimised IR."""
     if rewrite is None:
         return compiler.Compiler
 

@@ -30,7 +30,7 @@ _LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())  # From Python 3.15, `l
 
 
 class CompiledStandIn:
-    """Something that Python calls, and in whose place compiled code calls `function`."""
+    """An object that Python calls as it is, while compiled code calls its `function` in its place."""
 
     function: Any
 
@@ -49,18 +49,20 @@ def fingerprint(*values: object) -> str:
 
 
 def names_used(code: CodeType) -> frozenset[str]:
-    """The global and attribute names in some code, its inner functions included."""
+    """Returns the global and attribute names in some code, its inner functions included."""
     inner = (names_used(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return frozenset(code.co_names).union(*inner)
 
 
 def globals_used(function: FunctionType) -> dict[str, Any]:
+    """Returns the global variables that a function names, with their present values."""
     scope = function.__globals__
     used = {name: scope[name] for name in sorted(names_used(function.__code__)) if name in scope}
     return {name: value.resolve() if isinstance(value, _LAZY_IMPORT) else value for name, value in used.items()}
 
 
 def cells_used(function: FunctionType) -> dict[str, Any]:
+    """Returns the variables of a function's closure, with their present values."""
     cells = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not assigned yet
@@ -69,11 +71,12 @@ def cells_used(function: FunctionType) -> dict[str, Any]:
 
 
 def attributes_used(namespace: object, names: frozenset[str]) -> dict[str, Any]:
+    """Returns those of the named attributes that a module, class or object has, with their values."""
     return {name: getattr(namespace, name) for name in sorted(names) if hasattr(namespace, name)}
 
 
 def blank_copy(function: FunctionType, scope: dict[str, Any]) -> FunctionType:
-    """The same code over other globals, with empty closure cells."""
+    """Returns a function with the same code, but with `scope` for its globals and with empty closure cells."""
     cells = tuple(CellType() for _ in function.__code__.co_freevars)
     copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
     copy.__kwdefaults__ = function.__kwdefaults__
@@ -90,7 +93,7 @@ def fill(copy: FunctionType, function: FunctionType, convert: Callable[[Any, fro
 
 
 def as_helper(value: object) -> FunctionType | None:
-    """The plain Python function to compile along with its caller, if `value` is one."""
+    """Returns the plain function to compile along with code that calls `value`, or None if there is none."""
     if isinstance(value, type) and hasattr(value, "__compiled_as__"):
         value = value.__compiled_as__()
     if isinstance(value, CompiledStandIn):
@@ -101,7 +104,7 @@ def as_helper(value: object) -> FunctionType | None:
 
 
 def is_namespace(value: object) -> bool:
-    """Whether `value` is a user's module, class or object, from which compiled code can only read attributes."""
+    """Returns whether a value is a user's module, class or object, of which compiled code only reads attributes."""
     kind = value if isinstance(value, type) else type(value)
     if issubclass(kind, enum.Enum | tuple | BaseException | int | float | str):
         return False
@@ -116,7 +119,7 @@ def _is_library(value: object) -> bool:
 
 @functools.cache
 def _shadows_library(package: str) -> bool:
-    """A game's own `random.py` or `queue.py` is still the game's code."""
+    """Returns whether a module only has the name of a standard one, as a game's own `random.py` does."""
     file = Path(getattr(sys.modules.get(package), "__file__", None) or "")
     if package not in sys.stdlib_module_names or file.suffix != ".py":
         return False
@@ -194,4 +197,5 @@ def _stored_attributes(namespace: object) -> dict[str, Any]:
 
 @functools.cache
 def source_hash(*files: str | Path) -> str:
+    """Returns a hash of the files' contents. A process reads them only once."""
     return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()

@@ -1,4 +1,4 @@
-"""Refuses code that numba would compile to another answer than Python's. compiler/mistakes.toml explains each case."""
+"""Refuses code that numba would compile to another answer than Python's, with the cause and a fix."""
 
 import enum
 import operator
@@ -15,60 +15,66 @@ _ADDING_MANY = {"list.extend", "set.update", "set.symmetric_difference_update"}
 _TAKING_ANY_ORDER = {len, bool, min, max, sorted, set}
 
 
-def vet(state: Any, *, is_engine: bool) -> None:
-    """A type takes part by having `vet_store`, for its attributes, and `field_behind`, for the numbers in it."""
+def check_function(state: Any, *, is_engine: bool) -> None:
+    """Raises a typing error at the first statement of a typed function that would not do what it does in Python.
+
+    The numba types of entities take part through two methods: `check_store` checks a value that is given to an
+    attribute, and `field_behind` returns the field that an attribute or an element is stored in.
+    """
     flow = Flow(state.func_ir, state.typemap)
-    for step in flow.steps:
-        if isinstance(step, ir.SetAttr):
-            _vet_attribute_store(step, flow, state.typemap[step.value.name])
+    for stmt in flow.statements:
+        if isinstance(stmt, ir.SetAttr):
+            _check_attribute_store(stmt, flow, state.typemap[stmt.value.name])
         elif is_engine:
             continue
-        elif isinstance(step, ir.SetItem | ir.StaticSetItem):
-            _vet_item_store(step, flow)
-        elif isinstance(step, ir.Assign):
-            _vet_constant(step, flow)
-            if isinstance(step.value, ir.Expr):
-                _vet_operator(step.value, flow)
-                _vet_widening(step, flow)
-                _vet_access(step.value, flow)
-                _vet_conversions(step.value, flow, state.calltypes.get(step.value))
+        elif isinstance(stmt, ir.SetItem | ir.StaticSetItem):
+            _check_item_store(stmt, flow)
+        elif isinstance(stmt, ir.Assign):
+            _check_constant(stmt, flow)
+            if isinstance(stmt.value, ir.Expr):
+                _check_operator(stmt.value, flow)
+                _check_widening(stmt, flow)
+                _check_access(stmt.value, flow)
+                _check_conversions(stmt.value, flow, state.calltypes.get(stmt.value))
 
 
-def _refuse(step: Any, cause: str, fix: str) -> NoReturn:
-    raise errors.TypingError(f"Refused: {cause} | {fix}", step.loc)
+def _refuse(stmt: Any, cause: str, fix: str) -> NoReturn:
+    """Raises the refusal in the form that the CPU back end's mistakes.toml takes apart again."""
+    raise errors.TypingError(f"Refused: {cause} | {fix}", stmt.loc)
 
 
-def _vet_attribute_store(step: Any, flow: Flow, value_type: Any) -> None:
-    target = flow.type_of(step.target)
+def _check_attribute_store(stmt: Any, flow: Flow, value_type: Any) -> None:
+    target = flow.type_of(stmt.target)
     if isinstance(target, types.BaseNamedTuple):
         fix = "Give the field in the call, or set it on what commands.spawn returns."
-        _refuse(step, "A value made by calling a class cannot be changed.", fix)
-    if hasattr(target, "vet_store"):
-        target.vet_store(step.attr, value_type, step.loc)
+        _refuse(stmt, "A value made by calling a class cannot be changed.", fix)
+    if hasattr(target, "check_store"):
+        target.check_store(stmt.attr, value_type, stmt.loc)
 
 
-def _vet_item_store(step: Any, flow: Flow) -> None:
-    target, value = flow.type_of(step.target), flow.type_of(step.value)
-    _vet_indexed(step, target)
-    if isinstance(value, types.Integer) and flow.constant(step.value) in (0, 1):
+def _check_item_store(stmt: Any, flow: Flow) -> None:
+    target, value = flow.type_of(stmt.target), flow.type_of(stmt.value)
+    _check_indexed(stmt, target)
+    if isinstance(value, types.Integer) and flow.constant(stmt.value) in (0, 1):
         value = types.boolean  # which any collection of numbers can take
     if isinstance(target, types.DictType):
-        _vet_item(step, flow.type_of(getattr(step, "index_var", None) or step.index), target.key_type)
-        _vet_item(step, value, target.value_type)
+        _check_item(stmt, flow.type_of(getattr(stmt, "index_var", None) or stmt.index), target.key_type)
+        _check_item(stmt, value, target.value_type)
     elif isinstance(target, types.List):
-        is_slice = isinstance(flow.type_of(getattr(step, "index_var", None) or step.index), types.SliceType)
-        _vet_item(step, value.dtype if is_slice else value, target.dtype)
+        is_slice = isinstance(flow.type_of(getattr(stmt, "index_var", None) or stmt.index), types.SliceType)
+        _check_item(stmt, value.dtype if is_slice else value, target.dtype)
 
 
-def _vet_indexed(step: Any, kind: Any) -> None:
+def _check_indexed(stmt: Any, kind: Any) -> None:
     if isinstance(kind, types.NumpyFlatType):
-        _refuse(step, "Compiled code does not check an index into `flat`.", "Index the array itself, or its ravel().")
+        _refuse(stmt, "Compiled code does not check an index into `flat`.", "Index the array itself, or its ravel().")
 
 
-def _vet_item(step: Any, given: Any, held: Any) -> None:
+def _check_item(stmt: Any, given: Any, held: Any) -> None:
+    """Refuses to put a number into a list, set or dict whose type of item cannot hold it."""
     if _loses_value(given, held):
         cause = "This list, set or dict began with whole numbers or bools, and cannot take this number as it is."
-        _refuse(step, cause, "Begin it with the type that it will hold, as in `[0.0] * n` or `[0] * n`.")
+        _refuse(stmt, cause, "Begin it with the type that it will hold, as in `[0.0] * n` or `[0] * n`.")
 
 
 def _loses_value(given: Any, wanted: Any) -> bool:
@@ -80,28 +86,28 @@ def _loses_value(given: Any, wanted: Any) -> bool:
     return isinstance(given, types.Float) and isinstance(wanted, types.Integer)
 
 
-def _vet_constant(step: Any, flow: Flow) -> None:
-    is_too_large = flow.type_of(step.target) == types.uint64 and type(flow.constant(step.target)) is int
-    if is_too_large and step.target.name not in flow.masked:
+def _check_constant(stmt: Any, flow: Flow) -> None:
+    is_too_large = flow.type_of(stmt.target) == types.uint64 and type(flow.constant(stmt.target)) is int
+    if is_too_large and stmt.target.name not in flow.masked:
         fix = "Write it as a float, or mask a hash to 63 bits or fewer."
-        _refuse(step, "A whole number in compiled code must be below 2**63.", fix)
+        _refuse(stmt, "A whole number in compiled code must be below 2**63.", fix)
 
 
-def _vet_operator(expression: Any, flow: Flow) -> None:
+def _check_operator(expression: Any, flow: Flow) -> None:
     function, operands = operation_of(expression)
     kinds = [flow.type_of(operand) for operand in operands]
     if function in (operator.is_, operator.is_not):
-        _vet_identity(expression, flow, operands)
+        _check_identity(expression, flow, operands)
     elif function in (operator.eq, operator.ne):
         if any(map(_is_new_value, kinds)):
             _refuse(expression, "A value made by calling a class equals no other.", "Compare their fields.")
         for field, other in (operands, operands[::-1]):
-            _vet_equality(expression, flow, field, flow.constant(other))
+            _check_equality(expression, flow, field, flow.constant(other))
     elif function is operator.contains and isinstance(choices := flow.constant(operands[0]), tuple):
         for choice in choices:
-            _vet_equality(expression, flow, operands[1], choice)
+            _check_equality(expression, flow, operands[1], choice)
     if function in (operator.eq, operator.ne, operator.contains):
-        _vet_global_lists(expression, flow, *operands, as_items=function is operator.contains)
+        _check_global_lists(expression, flow, *operands, as_items=function is operator.contains)
     if function is operator.invert and kinds == [types.boolean]:
         _refuse(expression, "`~True` is -2 in Python, and False in NumPy.", "Use `not`.")
     if function in (operator.add, operator.sub, operator.neg) and set(kinds) == {types.boolean}:
@@ -110,7 +116,8 @@ def _vet_operator(expression: Any, flow: Flow) -> None:
             _refuse(expression, "In NumPy, True + True is True.", "Count with int(...) around each side.")
 
 
-def _vet_global_lists(expression: Any, flow: Flow, left: Any, right: Any, *, as_items: bool) -> None:
+def _check_global_lists(expression: Any, flow: Flow, left: Any, right: Any, *, as_items: bool) -> None:
+    """Refuses to compare a tuple with a global list, which compiled code sees as a tuple too."""
     if isinstance(flow.type_of(right), types.BaseTuple):
         sides = _items(_constants_in(left, flow)) if as_items else _constants_in(left, flow), _constants_in(right, flow)
         if len({any(map(tables.was_list, side)) for side in sides}) > 1:
@@ -135,17 +142,18 @@ def _items(constants: list[Any]) -> list[Any]:
     return [item for constant in constants if isinstance(constant, tuple) for item in constant]
 
 
-def _vet_widening(step: Any, flow: Flow) -> None:
-    for _, dtype in numpy_rules.widening_operands(step, flow):
+def _check_widening(stmt: Any, flow: Flow) -> None:
+    for _, dtype in numpy_rules.widening_operands(stmt, flow):
         cause = f"NumPy may calculate this in {dtype.bitwidth} bits, and compiled code otherwise."
-        _refuse(step, cause, "Leave out the array's dtype, or read one element with float(...) or int(...).")
-    if getattr(step.value, "op", None) == "call" and flow.callee(step.value) in (str, repr, guards.type_is_tested):
-        found = {kind for argument in step.value.args[:1] for _, kind in flow.origins(argument)}
+        _refuse(stmt, cause, "Leave out the array's dtype, or read one element with float(...) or int(...).")
+    if getattr(stmt.value, "op", None) == "call" and flow.callee(stmt.value) in (str, repr, guards.type_is_tested):
+        found = {kind for argument in stmt.value.args[:1] for _, kind in flow.origins(argument)}
         if len(found) > 1 and all(isinstance(kind, NUMBERS) for kind in found):
-            _refuse(step, "This number's type depends on the path taken to it.", "Give it one type throughout.")
+            _refuse(stmt, "This number's type depends on the path taken to it.", "Give it one type throughout.")
 
 
-def _vet_identity(expression: Any, flow: Flow, operands: list[Any]) -> None:
+def _check_identity(expression: Any, flow: Flow, operands: list[Any]) -> None:
+    """Refuses `is` on numbers, text and tuples, except on bools and on members of one enum."""
     kinds = [flow.type_of(operand) for operand in operands]
     if types.none in kinds or not any(isinstance(k, (*NUMBERS, types.BaseTuple, types.UnicodeType)) for k in kinds):
         return
@@ -166,16 +174,18 @@ def _singletons_in(variable: Any, flow: Flow) -> str | None:
     return names.pop() if len(names) == 1 else None
 
 
-def _vet_equality(expression: Any, flow: Flow, variable: Any, number: Any) -> None:
+def _check_equality(expression: Any, flow: Flow, variable: Any, number: Any) -> None:
+    """Refuses to compare a 32-bit field with a constant that it can never equal, such as 0.1."""
     fields = [flow.field_behind(value) for value, _ in flow.origins(variable)] if isinstance(number, float) else []
     if fields and all(field and not field.can_equal(number) for field in fields):
         cause = f"A field holds floats in 32 bits, so it is never exactly {number}."
         _refuse(expression, cause, f"Write `abs(value - {number}) < 1e-6`, or keep an int or an IntEnum in the field.")
 
 
-def _vet_access(expression: Any, flow: Flow) -> None:
+def _check_access(expression: Any, flow: Flow) -> None:
+    """Refuses an unchecked index, a field that a new value was not given, and anything that sees a set's order."""
     if expression.op in ("getitem", "static_getitem"):
-        _vet_indexed(expression, flow.type_of(expression.value))
+        _check_indexed(expression, flow.type_of(expression.value))
     if expression.op == "getattr" and _is_new_value(owner := flow.type_of(expression.value)):
         given = owner[owner.fields.index(expression.attr)]
         if isinstance(given, types.NoneType | types.Omitted):
@@ -192,8 +202,8 @@ def _vet_access(expression: Any, flow: Flow) -> None:
         _refuse(expression, "A compiled set has another order than Python's.", "Use sorted(...) of it, or a tuple.")
 
 
-def _vet_conversions(expression: Any, flow: Flow, signature: Any) -> None:
-    """numba converts an argument to whatever type the callee takes, however much is lost."""
+def _check_conversions(expression: Any, flow: Flow, signature: Any) -> None:
+    """Refuses an argument that loses its value when numba converts it to the type that the callee takes."""
     function, operands = operation_of(expression)
     kinds = [flow.type_of(operand) for operand in operands]
     holder = None
@@ -207,9 +217,9 @@ def _vet_conversions(expression: Any, flow: Flow, signature: Any) -> None:
 
     if isinstance(holder, types.DictType) and kinds:
         for given, held in zip(kinds[kinds[0] == holder :], (holder.key_type, holder.value_type), strict=False):
-            _vet_item(expression, given, held)
+            _check_item(expression, given, held)
     elif isinstance(holder, _COLLECTIONS) and (expression.op == "inplace_binop" or function in _ADDING_MANY):
-        _vet_item(expression, getattr(kinds[-1], "dtype", holder.dtype), holder.dtype)
+        _check_item(expression, getattr(kinds[-1], "dtype", holder.dtype), holder.dtype)
     is_pythons = function is round or getattr(function, "__module__", None) == "math"
     if is_pythons and signature.return_type == types.float32:
         cause = "Python would calculate this in 64 bits, and compiled code in 32."
@@ -221,6 +231,7 @@ def _vet_conversions(expression: Any, flow: Flow, signature: Any) -> None:
 
 
 def _is_new_value(kind: Any) -> bool:
+    """Returns whether a type is that of a value made by calling a class, as in `Bullet(x=1.0)`."""
     return isinstance(kind, types.BaseNamedTuple) and hasattr(kind.instance_class, "nothing_")
 
 

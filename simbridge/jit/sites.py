@@ -1,6 +1,7 @@
 """Numbers the lines of a game's code, so that a compiled function can return the line at which it failed.
 
-A number depends on the bytecode alone. It stays right when cached code is used after its function has moved.
+Such a number is a site. It depends on the bytecode alone, so it stays right when cached code is used after its
+function has moved.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 from simbridge.jit import reach
 
 ENGINE = str(Path(__file__).parents[1] / "_")[:-1]
+"""The package's folder with a separator after it, which is how the path of each of its files begins."""
 
 UNCATCHABLE = 2**30
 """Set in the return code of an error that Python would not have raised, and that `except` must therefore let pass."""
@@ -19,19 +21,24 @@ _FIRST, _COUNT = 2, 2**29  # numba's own codes go up to 1
 
 
 class Line(NamedTuple):
+    """A line of source, as the code that holds it and its number in the file."""
+
     code: CodeType
     number: int
 
 
 def is_engine(code: CodeType) -> bool:
+    """Returns whether code is simbridge's own, and not a game's."""
     return code.co_filename.startswith(ENGINE)
 
 
 def sites_by_line(code: CodeType) -> dict[int, int]:
+    """Returns the site of each line of some code, by line number."""
     return {line.number: site for site, line in reversed(list(_sites(code)))}
 
 
 def line_at(site: int, functions: Iterable[FunctionType]) -> Line | None:
+    """Returns the line in these functions that has a site, or None if there is none."""
     codes = (inner for function in functions for inner in nested_code(function.__code__))
     return next((line for code in codes for own, line in _sites(code) if own == site & ~UNCATCHABLE), None)
 

@@ -10,17 +10,17 @@ _LOW_BITS = 0xFFFFFFFF
 
 
 def bits(key: int, second_key: int, counter: int) -> int:
-    """32 random bits."""
+    """Returns draw number `counter` of the stream that has these two keys, as 32 random bits."""
     return _scramble(_scramble(counter + key) ^ second_key)
 
 
 def unit(key: int, second_key: int, counter: int) -> float:
-    """Uniform in (0, 1), and never 1 even when rounded to float32."""
+    """Returns a stream's draw as a uniform number in (0, 1), which is never 1 even when rounded to float32."""
     return ((bits(key, second_key, counter) >> 9) + 0.5) * 2.0**-23
 
 
 def gaussian(first: float, second: float) -> float:
-    """A standard normal number from two `unit` draws, by the Box-Muller transform."""
+    """Makes a standard normal number from two `unit` draws, by the Box-Muller transform."""
     return math.sqrt(-2.0 * math.log(first)) * math.cos(math.tau * second)
 
 

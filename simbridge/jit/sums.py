@@ -8,6 +8,7 @@ _IS_COMPENSATED = sys.version_info >= (3, 12)
 
 
 def add_ints(items: Iterable[int], total: int) -> tuple[int, bool]:
+    """Adds up whole numbers, and reports an overflow as soon as the total comes near to 64 bits."""
     estimate = float(total)
     for item in items:
         estimate += item

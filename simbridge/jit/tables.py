@@ -1,6 +1,7 @@
-"""Large global arrays. numba would bake their address into the code, which then could not be cached.
+"""Gives compiled code a game's tables, which are the arrays and lists in its global variables.
 
-Each is linked under a name made from its contents, which any process can supply.
+numba would bake a large array's address into the code, which then could not be cached. So each is linked under a name
+made from its contents, which any process can supply.
 """
 
 import hashlib
@@ -15,11 +16,13 @@ from numba.core.imputils import lower_constant
 from numba.extending import models, register_model, typeof_impl
 from numpy.typing import NDArray
 
-LARGE = 2**16  # bytes
+LARGE = 2**16  # bytes, from which an array is linked instead of being copied into the code
 
 
 @dataclass(frozen=True, eq=False)
 class LinkedTable:
+    """A private copy of a large array, and the symbol by which machine code finds it."""
+
     symbol: str
     array: NDArray[Any]
 
@@ -29,6 +32,7 @@ _lists: dict[int, tuple[Any, ...]] = {}  # by their ids
 
 
 def link(array: NDArray[Any]) -> LinkedTable:
+    """Copies an array, and makes the copy known to the linker. Equal arrays share one copy."""
     frozen = np.array(array, order="C")
     symbol = (
         "simbridge_table_" + hashlib.sha256(f"{frozen.dtype}{frozen.shape}".encode() + frozen.tobytes()).hexdigest()
@@ -40,11 +44,12 @@ def link(array: NDArray[Any]) -> LinkedTable:
 
 
 def for_list(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Notes that a tuple stands for a global list. There is only one empty tuple, so that is left out."""
+    """Notes that a tuple stands for a global list, and returns it. The empty tuple is shared, so it is not noted."""
     return _lists.setdefault(id(items), items) if items else items
 
 
 def was_list(value: Any) -> bool:
+    """Returns whether a value is a tuple that stands for a global list."""
     return id(value) in _lists
 
 

@@ -1,6 +1,6 @@
-"""Threads that compiled code hands work to, in well under a microsecond. They never hold the GIL.
+"""A pool of worker threads that compiled code hands work to, in well under a microsecond. They never hold the GIL.
 
-Not numba's `prange`, which swallows errors, resets torch's thread count and dies after a fork.
+numba's `prange` is not used, since it swallows errors, resets torch's thread count and dies after a fork.
 """
 
 import functools
@@ -20,12 +20,13 @@ from simbridge.jit.reach import CompiledStandIn
 
 MAX_THREADS = 1024
 
+# A worker's mailbox is one cache line, with these numbers in it and one of these states.
 _STATE, _CODE, _ARGUMENTS, _PART, _RESULT, _LOCK = range(6)
 _AWAKE, _ASLEEP, _RESERVED, _POSTED, _BUSY, _DONE = range(6)
 _SPINS_BEFORE_SLEEPING = 3_000_000  # a few milliseconds: waking a thread costs as much as a small job does
 
 _mailboxes = atomics.new_lines(MAX_THREADS)
-_hiring = threading.Lock()
+_starting_workers = threading.Lock()
 
 
 def thread_count(requested: int | None) -> int:
@@ -39,15 +40,15 @@ def thread_count(requested: int | None) -> int:
 
 
 def share_of(count: int, part: int, parts: int, multiple: int = 1) -> tuple[int, int]:
-    """The start and stop of one of the even parts of `range(count)`. Each starts at a multiple."""
+    """Splits `range(count)` into even parts that each start at a `multiple`, and returns one's start and stop."""
     blocks = -(-count // multiple)
     return min(count, blocks * part // parts * multiple), min(count, blocks * (part + 1) // parts * multiple)
 
 
 @functools.cache
 def workers_for(parts: int) -> Indices:
-    """The mailboxes of the threads that will help the caller with this many parts."""
-    with _hiring:
+    """Returns the mailboxes of the `parts - 1` workers that help a caller, and starts any that are not running."""
+    with _starting_workers:
         for mailbox in _mailboxes[: parts - 1]:
             if not mailbox[_LOCK]:
                 # Compiling comes first, so that Ctrl-C during it leaves no mailbox that seems to have a thread.
@@ -58,11 +59,11 @@ def workers_for(parts: int) -> Indices:
 
 
 class Shared(CompiledStandIn):
-    """Decorates `work(part, parts, *arguments)`. Compiled code calls it as `work(crew, arguments)`.
+    """Decorates `work(part, parts, *arguments)`, so that compiled code can call it as `work(workers, arguments)`.
 
-    Each thread of the crew then gets a part, and the caller gets the first. The result is the OR of theirs.
-    In Python there is one part. Parts that wait for each other need `on_error(parts, arguments)`, which a thread calls
-    if its part raises, to release the others.
+    The caller then runs the first part, and each worker runs another. The result is the bitwise OR of the parts'
+    results. Called from Python, the work has one part. Parts that wait for each other need
+    `on_error(parts, arguments)`, which a thread calls if its part raises, to release the others.
     """
 
     def __init__(self, work: Callable[..., int], on_error: Any = None) -> None:
@@ -77,36 +78,39 @@ class Shared(CompiledStandIn):
 
         entry = do_part if on_error is None else do_part_or_release
 
-        def share(crew: Indices, arguments: Any) -> int:
-            given = len(crew) + 1, arguments
-            return checked(_spread(crew, code_of(entry, given), on_stack(given)))
+        def share(workers: Indices, arguments: Any) -> int:
+            given = len(workers) + 1, arguments
+            return checked(_run_parts(workers, code_of(entry, given), on_stack(given)))
 
         self._work, self.function = work, share
 
-    def __call__(self, crew: Indices, arguments: tuple[Any, ...]) -> int:
+    def __call__(self, workers: Indices, arguments: tuple[Any, ...]) -> int:
         return self._work(0, 1, *arguments)
 
 
 @not_inlined
-def _spread(crew: Indices, code: int, arguments: int) -> int:
-    """The caller does the part of any thread that is late or has other work, so that results never depend on timing."""
-    for helper in range(len(crew)):
-        mailbox = crew[helper]
+def _run_parts(workers: Indices, code: int, arguments: int) -> int:
+    """Posts a part to each worker, runs the first part, and returns the OR of all the results.
+
+    The caller also runs the part of any worker that is late or has other work, so results never depend on timing.
+    """
+    for worker in range(len(workers)):
+        mailbox = workers[worker]
         is_awake = atomics.swap(mailbox, _AWAKE, _RESERVED)
         if is_awake or atomics.swap(mailbox, _ASLEEP, _RESERVED):
-            mailbox[_CODE], mailbox[_ARGUMENTS], mailbox[_PART] = code, arguments, helper + 1
+            mailbox[_CODE], mailbox[_ARGUMENTS], mailbox[_PART] = code, arguments, worker + 1
             atomics.swap(mailbox, _RESERVED, _POSTED)
             if not is_awake:
                 atomics.release(mailbox[_LOCK])
     result: int = call_at(code, arguments, 0)
-    for helper in range(len(crew)):
-        mailbox = crew[helper]
+    for worker in range(len(workers)):
+        mailbox = workers[worker]
         is_ours = mailbox[_ARGUMENTS] == arguments
         if is_ours and not atomics.swap(mailbox, _POSTED, _RESERVED):
             atomics.wait_for(mailbox, _DONE)
             result |= mailbox[_RESULT]
         else:
-            result |= call_at(code, arguments, helper + 1)
+            result |= call_at(code, arguments, worker + 1)
         if is_ours:
             mailbox[_ARGUMENTS] = 0
             atomics.swap(mailbox, mailbox[_STATE], _AWAKE)
@@ -115,6 +119,7 @@ def _spread(crew: Indices, code: int, arguments: int) -> int:
 
 @Kernel
 def _serve(mailbox: Indices) -> None:
+    """Runs the jobs that are posted to a worker's mailbox. It spins for a while between jobs, and then sleeps."""
     spins = 0
     while mailbox[_LOCK]:
         spins += 1
@@ -128,13 +133,13 @@ def _serve(mailbox: Indices) -> None:
             atomics.let_others_run()
 
 
-def _forget_the_crew() -> None:
-    """A forked process has none of the threads."""
-    global _hiring
-    _hiring = threading.Lock()
+def _forget_workers() -> None:
+    """Empties the pool in a forked process, which has none of its parent's threads."""
+    global _starting_workers
+    _starting_workers = threading.Lock()
     _mailboxes.fill(0)
     workers_for.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_the_crew)
+    os.register_at_fork(after_in_child=_forget_workers)

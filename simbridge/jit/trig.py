@@ -10,27 +10,30 @@ import math
 _QUARTER_HIGH = 1.570796251296997
 _QUARTER_MIDDLE = 7.549789415861596e-08
 _QUARTER_LOW = 5.390302858158119e-15
-_ROUNDER = 1.5 * 2.0**52
+_ROUNDER = 1.5 * 2.0**52  # Adding this leaves a float no bits for a fraction.
 
 
 def in_place_of(value: object) -> object:
+    """Returns this module's function for `math.sin` or `math.cos`, and any other value unchanged."""
     return sin if value is math.sin else cos if value is math.cos else value
 
 
 def sin(angle: float) -> float:
+    """Returns the sine of an angle in radians."""
     quadrant, sine, cosine = _nearest_quadrant(angle)
     value = cosine if abs(quadrant) == 1.0 else sine
     return -value if (quadrant < 0.0) | (quadrant == 2.0) else value
 
 
 def cos(angle: float) -> float:
+    """Returns the cosine of an angle in radians."""
     quadrant, sine, cosine = _nearest_quadrant(angle)
     value = sine if abs(quadrant) == 1.0 else cosine
     return -value if (quadrant > 0.0) | (quadrant == -2.0) else value
 
 
 def _nearest_quadrant(angle: float) -> tuple[float, float, float]:
-    """The nearest quarter turn, from -2 to 2, and the sine and cosine of what is left, by Taylor's series."""
+    """Returns the nearest quarter turn, from -2 to 2, and the rest's sine and cosine by Taylor's series."""
     if abs(angle) > 1e9:
         raise ValueError("sin and cos take angles up to 1e9. Bring this one into range with wrap_angle")
     turns = _round(angle * (2 / math.pi))

@@ -10,7 +10,7 @@ from numba.cpython.unsafe.tuple import tuple_setitem
 from simbridge.core.arrays import CACHE_LINE, Doubles, Floats, Indices, aligned_zeros
 from simbridge.core.errors import UsageError
 from simbridge.core.state import State, copy_arrays
-from simbridge.jit import teamwork
+from simbridge.jit import supersteps
 from simbridge.jit.compile import Kernel
 from simbridge.jit.reach import CompiledStandIn
 from simbridge.jit.threads import workers_for
@@ -57,7 +57,7 @@ class Optimizer:
         self._threads = threads if self._is_compiled else 1
         self._tiles = tuple(network.workspace(transform, threads=self._threads) for network in networks)
         self.adam = new_adam(parameters, targets, self._threads)
-        self._board = teamwork.new_board(self._threads)
+        self._board = supersteps.new_progress(self._threads)
         self._metric_count = metric_count
         self._totals = aligned_zeros((self._threads, (metric_count // _LINE + 1) * _LINE), np.float64)
         """A row for each part: the sums of the loss's metrics and, in the last column, of the gradient's norm."""
@@ -113,7 +113,7 @@ class Optimizer:
 def stepping_on(add_gradient: TileLoss) -> Kernel[Any, None]:
     """The kernel that an `Optimizer` needs for a loss. With torch networks, Python runs the same function."""
 
-    @teamwork.shared_in_phases
+    @supersteps.shared
     def take_part(
         thread: int, parts: int, whole_board: Indices, networks: tuple[Workspace, ...], data: Any, edges: Indices,
         pace: OptimizerSettings, adam: Adam, steps_before: int, totals: Doubles, first_phase: int, last_phase: int,
@@ -127,7 +127,7 @@ def stepping_on(add_gradient: TileLoss) -> Kernel[Any, None]:
             start, stop, step = edges[minibatch], edges[minibatch + 1], steps_before + minibatch + 1
             share = -(-(stop - start) // (parts * LANES)) * LANES
             for turn in range(parts):
-                part = teamwork.claim(board, phase - first_phase, (thread + turn) % parts)
+                part = supersteps.claim(board, phase - first_phase, (thread + turn) % parts)
                 if part < 0:
                     continue
                 if stage == _GRADIENT:
@@ -142,8 +142,8 @@ def stepping_on(add_gradient: TileLoss) -> Kernel[Any, None]:
                     totals[part, -1] += apply_gradients(adam, part, parts, step, pace.learning_rate, pace.max_grad_norm)
                     if step % pace.target_every == 0:
                         follow(adam, part, parts, pace.target_share)
-                teamwork.finish(board)
-            if not teamwork.wait(board, phase - first_phase):
+                supersteps.finish(board)
+            if not supersteps.wait(board, phase - first_phase):
                 break
         return 0
 

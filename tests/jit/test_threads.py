@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from simbridge.jit import teamwork, threads
+from simbridge.jit import supersteps, threads
 from simbridge.jit.quota import cpu_quota
 from simbridge.jit.tasks import TaskKernel, TaskList
 from simbridge.jit.threads import Shared, share_of, workers_for
@@ -22,8 +22,8 @@ def count_part(part, parts, counts, unlucky):
 
 
 @TaskKernel
-def count_all(crew, counts, unlucky):
-    return count_part(crew, (counts, unlucky))
+def count_all(workers, counts, unlucky):
+    return count_part(workers, (counts, unlucky))
 
 
 @TaskKernel
@@ -69,34 +69,34 @@ def test_a_task_list_ends_with_the_first_round_that_needs_python():
     assert (heard[1:], first.item(), second.item()) == (["python"], 106, 106)
 
 
-@teamwork.shared_in_phases
-def count_in_phases(thread, parts, board, counts, unlucky):
-    for phase in range(len(counts)):
+@supersteps.shared
+def count_in_supersteps(thread, parts, progress, counts, unlucky):
+    for superstep in range(len(counts)):
         for turn in range(parts):
-            part = teamwork.claim(board, phase, (thread + turn) % parts)
+            part = supersteps.claim(progress, superstep, (thread + turn) % parts)
             if part >= 0:
-                if phase == 500 and part == unlucky:
+                if superstep == 500 and part == unlucky:
                     raise ValueError
-                counts[phase, part] += 1
-                teamwork.finish(board)
-        if not teamwork.wait(board, phase):
+                counts[superstep, part] += 1
+                supersteps.finish(progress)
+        if not supersteps.wait(progress, superstep):
             break
     return 0
 
 
 @TaskKernel
-def count_phases(crew, board, counts, unlucky):
-    return count_in_phases(crew, (board, counts, unlucky))
+def count_supersteps(workers, progress, counts, unlucky):
+    return count_in_supersteps(workers, (progress, counts, unlucky))
 
 
 @pytest.mark.parametrize("unlucky", range(3))
-def test_an_error_in_one_phase_releases_the_threads_that_wait_for_it(unlucky):
+def test_an_error_in_one_superstep_releases_the_threads_that_wait_for_it(unlucky):
     counts = np.zeros((600, 3), np.int64)
     with pytest.raises(RuntimeError):
-        count_phases.call(workers_for(3), teamwork.new_board(3), counts, unlucky)
+        count_supersteps.call(workers_for(3), supersteps.new_progress(3), counts, unlucky)
     assert counts[:500].all()
     assert not counts[501:].any()
-    count_phases.call(workers_for(3), teamwork.new_board(3), counts, -1)
+    count_supersteps.call(workers_for(3), supersteps.new_progress(3), counts, -1)
     assert counts[501:].tolist() == [[1, 1, 1]] * 99
 
 

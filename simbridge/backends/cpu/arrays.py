@@ -122,7 +122,7 @@ class _SetItem(AbstractTemplate):
             index = getattr(index, "type", index)
             if len(_index_types(array, index)) < len(array.field.shape):
                 raise errors.TypingError(f"this Array is indexed by {len(array.field.shape)} whole numbers")
-            handles.vet_number("this Array", array.field, value)
+            handles.check_number("this Array", array.field, value)
             return types.void(array, index, handles.read_type(array.field))
         return None
 
@@ -143,7 +143,7 @@ def _fill(_: Any, array: ArrayType, value: Any) -> Any:
             _put(context, builder, array, builder.gep(first, [loop.index], inbounds=True), arguments[1])
         return context.get_dummy_value()
 
-    handles.vet_number("this Array", array.field, value)
+    handles.check_number("this Array", array.field, value)
     return types.void(array, handles.read_type(array.field)), emit
 
 

@@ -148,7 +148,7 @@ def _assign(typing_context: Any, entity: EntityType, values: Any) -> Any:
         name: n for n, name in enumerate(values.fields) if not isinstance(values[n], types.NoneType | types.Omitted)
     }
     for name, index in given.items() if entity.view.spans else ():
-        entity.vet_store(name, values[index], None)
+        entity.check_store(name, values[index], None)
         if not typing_context.can_convert(values[index], field_type(entity, name)):
             raise errors.TypingError(f"{cls.__name__}.{name} cannot hold {values[index]}")
 

@@ -88,11 +88,11 @@ class EntityType(Handle):
             return Conversion.safe if all(span.first_id in tables for span in self.view.spans) else None
         return None
 
-    def vet_store(self, name: str, value_type: Any, location: Any) -> None:
+    def check_store(self, name: str, value_type: Any, location: Any) -> None:
         field = self.view.fields.get(name)
         if field is None or field.shape:
             raise errors.TypingError(f"`{name}` cannot be assigned: it is an array, a method or a constant", location)
-        vet_number(f"{self.view.cls.__name__}.{name}", field, value_type, location)
+        check_number(f"{self.view.cls.__name__}.{name}", field, value_type, location)
 
     def field_behind(self, name: str) -> Field | None:
         if name not in self.view.fields:
@@ -200,7 +200,7 @@ def read_type(field: Field) -> Any:
     return types.float64 if field.type is float else types.boolean if field.type is bool else types.int64
 
 
-def vet_number(where: str, field: Field, value_type: Any, location: Any = None) -> None:
+def check_number(where: str, field: Field, value_type: Any, location: Any = None) -> None:
     if isinstance(getattr(value_type, "type", value_type), types.Float) and field.type is not float:
         raise errors.TypingError(f"{where} holds {field.type.__name__}, and a float would lose its fraction", location)
 

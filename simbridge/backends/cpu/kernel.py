@@ -14,7 +14,7 @@ from simbridge.backends.cpu.allocations import limit_allocations
 from simbridge.backends.cpu.arrays import ArrayType
 from simbridge.backends.cpu.blending import blend_masked_accesses
 from simbridge.backends.cpu.handles import INT, EntityType, EventsType, Place, QueryType, Schema
-from simbridge.backends.cpu.mistakes import explaining_mistakes, vet_result
+from simbridge.backends.cpu.mistakes import check_result, explaining_mistakes
 from simbridge.engine.ecs.columns import TILE, Column, Selection, Span, View
 from simbridge.engine.ecs.resources import Commands, Rng
 from simbridge.engine.ecs.stages import Cells, One, Parameter, Ring, Stage, StageGroup, all_stages
@@ -53,7 +53,7 @@ def compile_program(schema: Schema, groups: Sequence[StageGroup], failures: Fail
             argument_types = tuple(_type_of(schema, parameter) for parameter in stage.parameters)
             with explaining_mistakes(stage):
                 compiled[id(stage)] = inlinable(stage.function, GAME, argument_types), argument_types
-            vet_result(stage, compiled[id(stage)][0].return_type, id(stage) in conditions)
+            check_result(stage, compiled[id(stage)][0].return_type, id(stage) in conditions)
 
         @intrinsic
         def emit(_: Any, addresses: Any, start: Any, stop: Any, start_group: Any, stop_group: Any) -> Any:

@@ -31,7 +31,7 @@ def explaining_mistakes(stage: Stage) -> Iterator[None]:
         raise GameError(compile_message(stage, function, _line_of(function, cause), *_cause_and_fix(text))) from None
 
 
-def vet_result(stage: Stage, return_type: Any, is_condition: bool) -> None:
+def check_result(stage: Stage, return_type: Any, is_condition: bool) -> None:
     count = len(return_type) if isinstance(return_type, types.BaseTuple) else int(return_type != types.none)
     expected = 1 if is_condition else len(stage.into)
     if return_type is None or count != expected:
