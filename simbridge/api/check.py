@@ -47,7 +47,7 @@ def check(game: GameLike, *, overrides: Mapping[str, Any] | None = None) -> Find
     findings = Findings()
     try:
         subject = GameWithRun.named(game, None, overrides)
-        control = subject.game.outline(subject.settings).control
+        control = subject.game.summary(subject.settings).control
         learners = [name for name, own in control.items() if any(LEARN in lineup for lineup in lineups_in(own))]
         (_check_compiled if subject.game.is_compiled else _check_imported)(subject, learners, findings)
     except (TickError, EnvError) as error:

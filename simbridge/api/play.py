@@ -13,6 +13,7 @@ from simbridge.core.errors import GameError, UsageError
 from simbridge.core.files import refuse_overwriting
 from simbridge.core.protocols import Acting, BatchedEnv
 from simbridge.core.seeds import seed_or_random
+from simbridge.rl.registry import AlgorithmLike
 from simbridge.runs.players import Control, refuse_unknown_brains
 from simbridge.viewer.controls import controls_for
 from simbridge.viewer.match import Match
@@ -31,6 +32,7 @@ def play(
     control: Control | None = None,
     overrides: Mapping[str, Any] | None = None,
     learn: bool = False,
+    algo: AlgorithmLike | None = None,
     out: str | os.PathLike[str] | None = None,
     record: str | os.PathLike[str] | None = None,
     game: GameLike = None,
@@ -44,6 +46,8 @@ def play(
     """
     if out is not None and not learn:
         raise UsageError("--out is the run that --learn trains. To save a replay, use --record.")
+    if algo is not None and not learn:
+        raise UsageError("--algo is for --learn. A trained brain plays without its algorithm.")
     subject, seed = GameWithRun.named(target, game, overrides, acting=acting), seed_or_random(seed)
     with ExitStack() as closing:
         env = closing.enter_context(subject.game.open(subject.settings, 1, seed, debug=debug, drawing=True))
@@ -56,7 +60,7 @@ def play(
         if learn:
             from simbridge.training.background import LearningBehind
 
-            learner = closing.enter_context(LearningBehind(subject, env, seed, out))
+            learner = closing.enter_context(LearningBehind(subject, env, seed, out, algo))
         match = Match(env, subject.drivers(env, control or {}, seed, policies=learner.policies if learner else {}))
         match.seat(people)
         closing.enter_context(recording(match, subject, seed, record))

@@ -15,32 +15,17 @@ import tomli_w
 
 from simbridge.api.train import train
 from simbridge.catalog.games import GameLike, find_game
-from simbridge.catalog.settings import ConfigLike, layer_of, resolve
+from simbridge.catalog.settings import ConfigLike, read_config, resolve
 from simbridge.core.errors import NonFiniteError, UsageError, require_extra
 from simbridge.core.files import refuse_overwriting, write_atomically
 from simbridge.core.state import leaves
-from simbridge.runs.config import BrainConfig
+from simbridge.rl.registry import AlgorithmLike, find_algorithm
+from simbridge.runs.config import BRAIN_KEYS
 from simbridge.runs.folder import Run
 from simbridge.runs.settings_dicts import merged, nested
 
 _FEWEST_TRIALS, _EVALUATIONS = 20, 5
-_RATE, _GAMMA, _HIDDEN = (1e-4, 1e-2), [0.9, 0.95, 0.98, 0.99, 0.995], ["32 32", "64 64", "128 64", "128 128"]
-_REPLAY = {
-    "learning_rate": _RATE,
-    "gamma": _GAMMA,
-    "batch_size": [64, 128, 256],
-    "n_step": [1, 3, 5],
-    "tau": (2e-3, 0.1),
-}
-_SPACES: Mapping[str, Mapping[str, Any]] = {
-    "ppo": {
-        "learning_rate": _RATE, "gamma": _GAMMA, "gae_lambda": [0.8, 0.9, 0.95, 0.98], "entropy_coef": (1e-4, 0.1),
-        "n_steps": [16, 32, 64, 128], "n_epochs": [1, 2, 4, 8], "batch_size": [128, 256, 512, 1024, 2048],
-    },
-    "dqn": {**_REPLAY, "final_epsilon": (5e-3, 0.2)},
-    "sac": _REPLAY,
-}  # fmt: skip
-"""A pair is a range on a log scale, and a list holds choices."""
+_HIDDEN = ["32 32", "64 64", "128 64", "128 128"]  # as text, since Optuna takes no lists as choices
 
 log = logging.getLogger("simbridge.sweep")
 
@@ -55,7 +40,8 @@ class SweepResult:
 
 
 def sweep(
-    game: GameLike, *, seconds: float = 300.0, out: str | os.PathLike[str] = "best.toml", algo: str | None = None,
+    game: GameLike, *, seconds: float = 300.0, out: str | os.PathLike[str] = "best.toml",
+    algo: AlgorithmLike | None = None,
     steps: int | None = None, seed: int = 0, threads: int | None = None, config: ConfigLike | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> SweepResult:  # fmt: skip
@@ -73,12 +59,14 @@ def sweep(
     refuse_overwriting(file)
     fixed = nested({**(overrides or {}), **({"algo": algo} if algo else {})})
     resolved = resolve(found, config, [fixed])[1]
-    start = nested(layer_of(config))
-    for own in start.get("brains", {}).values():
-        own.get(resolved.algo, {}).pop("schedule_steps", None)  # trials have a length of their own
-    space = {f"{resolved.algo}.{key}": span for key, span in _SPACES[resolved.algo].items()} | {
-        "network.hidden": _HIDDEN
-    }
+    algorithm, start = find_algorithm(resolved.algo), read_config(found, config, ignoring_algo="algo" in fixed)
+    for settings in fixed, start:
+        if "algo" in settings:
+            settings["algo"] = algorithm.source
+    for brain in start.get("brains", {}).values():
+        brain.get(algorithm.name, {}).pop("schedule_steps", None)  # trials have a length of their own
+    space = {f"{algorithm.name}.{key}": span for key, span in algorithm.agent_class.search_space.items()}
+    space["network.hidden"] = _HIDDEN
     for path, _ in leaves(fixed):
         space.pop(path.replace("/", "."), None)
 
@@ -93,7 +81,7 @@ def sweep(
 
     def over_the_start(layer: Mapping[str, Any]) -> dict[str, Any]:
         """In one file a brain's own key wins over the same for all, so the brains that have tables get these too."""
-        for_all = {key: value for key, value in nested(layer).items() if key in BrainConfig.__struct_fields__}
+        for_all = {key: value for key, value in nested(layer).items() if key in (*BRAIN_KEYS, algorithm.name)}
         return merged([{"brains": dict.fromkeys(start["brains"], for_all)} if "brains" in start else {}, layer])
 
     def settings_with(chosen: Mapping[str, Any], length: int) -> dict[str, Any]:

@@ -10,12 +10,14 @@ from typing import Any
 import msgspec
 
 from simbridge.catalog.games import GameLike, find_game
-from simbridge.catalog.settings import ConfigLike, network_layer, resolve
+from simbridge.catalog.settings import ConfigLike, network_settings, resolve
 from simbridge.catalog.trust import given_game, remember, settings_that_remain, stored_game
 from simbridge.core.errors import UsageError
 from simbridge.core.launch import is_first_rank, take_start_time
 from simbridge.nn.config import NetworkLike, network_config, require_trusted
-from simbridge.runs.config import BrainConfig, TrainConfig, convert
+from simbridge.rl.registry import AlgorithmLike, find_algorithm, stored_algorithm
+from simbridge.runs.combining import require_budget
+from simbridge.runs.config import BrainConfig, TrainConfig, as_table, from_table
 from simbridge.runs.folder import Run, new_folder, refuse_used
 from simbridge.runs.players import Control
 from simbridge.runs.recorders import Recorder
@@ -32,7 +34,7 @@ MAX_SEEDS = 1000
 def train(
     game: GameLike,
     *,
-    algo: str | None = None,
+    algo: AlgorithmLike | None = None,
     steps: int | None = None,
     seconds: float | None = None,
     num_envs: int | None = None,
@@ -61,8 +63,8 @@ def train(
     job = THIS_JOB.name_next_run()
     if earlier := ranks.from_leader(earlier) if ranks else earlier:  # torchrun has started the job again
         return resume(
-            earlier, game=found, network=network if callable(network) else None, debug=debug, progress=progress,
-            recorders=recorders, interrupter=interrupter,
+            earlier, game=found, algo=algo, network=network if callable(network) else None, debug=debug,
+            progress=progress, recorders=recorders, interrupter=interrupter,
         )  # fmt: skip
     if out is not None and is_first_rank():
         refuse_used(Path(out))
@@ -71,7 +73,7 @@ def train(
     )
     for brain, lineups in (control or {}).items():
         arguments[f"brains.{brain}.control"] = [",".join(lineup) for lineup in lineups_in(lineups)]
-    outline, resolved = resolve(found, config, [overrides or {}, network_layer(network), arguments])
+    summary, resolved = resolve(found, config, [overrides or {}, network_settings(network), arguments])
     with ExitStack() as closing:
         trainer = Trainer(found, resolved, closing, ranks, debug)
         if imitate:
@@ -80,7 +82,7 @@ def train(
             clone_players(found, trainer, [imitate] if isinstance(imitate, str | os.PathLike) else imitate)
         remember(found)
         return trainer.train(
-            lambda: Run.create(out, outline.title.lower(), found.source, trainer.config, job),
+            lambda: Run.create(out, summary.title.lower(), found.source, trainer.config, job),
             prepare=lambda session: session.count_start_up(began), progress=progress, recorders=recorders,
             interrupter=interrupter, save_first=bool(imitate),
         )  # fmt: skip
@@ -121,6 +123,7 @@ def resume(
     threads: int | None = None,
     device: str | None = None,
     game: GameLike = None,
+    algo: AlgorithmLike | None = None,
     network: Any = None,
     debug: bool = False,
     progress: bool = True,
@@ -140,18 +143,17 @@ def resume(
                 raise UsageError(f"A run resumes from its latest checkpoint. Name the run itself: {stored.folder}")
             stored.claim()
             closing.callback(stored.release)
-            about = stored.game if game is None else stored.info.game, stored.config
+            config = msgspec.structs.replace(stored.config, algo=stored.algorithm(algo).source)
+            about = stored.game if game is None else stored.info.game, config
         source, config = ranks.from_leader(None if ranks.rank else about) if ranks else about
-        config = _with_budget(config, steps, seconds)
+        algorithm = stored_algorithm(run, config.algo) if algo is None else find_algorithm(algo)  # on every rank
+        config = _with_budget(config, steps, seconds).with_algorithm(algorithm)
         brains = {name: _with_network(own, network, run) for name, own in config.brains.items()}
         found = stored_game(run, source) if game is None else given_game(game)
         found = found.as_trained_in(Run(run)) if Run.is_at(run) else found  # another rank may not see the folder
         settings = found.all_settings(settings_that_remain(found, config.game, run))
-        config = convert(
-            msgspec.to_builtins(msgspec.structs.replace(config, brains=brains, game=settings))
-            | _given(threads=threads, device=device),
-            TrainConfig,
-        )
+        config = msgspec.structs.replace(config, brains=brains, game=settings)
+        config = from_table(as_table(config) | _given(threads=threads, device=device))
         trainer = Trainer(found, config, closing, ranks, debug)
 
         def with_new_settings() -> Run:
@@ -177,13 +179,12 @@ def _with_budget(config: TrainConfig, steps: int | None, seconds: float | None) 
     """A new limit stands in for both old ones. A schedule that spanned the old steps spans the new."""
     if steps is None and seconds is None:
         return config
-    if not (steps or seconds):
-        raise UsageError("A run needs steps or seconds above 0.")
-    table = msgspec.to_builtins(config) | {"steps": steps or 0, "seconds": seconds or 0.0}
-    for own in table["brains"].values():
-        if steps and own[config.algo]["schedule_steps"] == config.steps:
-            own[config.algo]["schedule_steps"] = steps
-    return convert(table, TrainConfig)
+    require_budget(steps, seconds)
+    table: dict[str, Any] = as_table(config) | {"steps": steps or 0, "seconds": seconds or 0.0}
+    for name, brain in config.brains.items():
+        if steps and brain.hyperparameters.get("schedule_steps") == config.steps:
+            table["brains"][name][brain.algorithm]["schedule_steps"] = steps
+    return from_table(table)
 
 
 def _with_network(own: BrainConfig, network: Any, run: PathLike) -> BrainConfig:

@@ -61,7 +61,7 @@ class GameWithRun:
             stored = settings_that_remain(found, run.config.game, run.folder)
             return cls(found.as_trained_in(run), run, {**stored, **settings}, network, True, acting)
         found = given_game(target)
-        shipped = found.outline(settings).trained
+        shipped = found.summary(settings).trained
         return cls(found, Run(shipped) if shipped and Run.is_at(shipped) else None, settings, network, False, acting)
 
     def app(self, *, drawing: bool = False) -> App:

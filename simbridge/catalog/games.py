@@ -3,11 +3,11 @@
 import inspect
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from simbridge.bridges.inbound.python_game import PythonGame
 from simbridge.catalog.registry import installed_games
@@ -17,10 +17,9 @@ from simbridge.core.protocols import BatchedEnv
 from simbridge.engine.brains.brain import brains_of
 from simbridge.engine.ecs.app import App, Plugin
 from simbridge.engine.worlds import Worlds
-from simbridge.runs.settings_dicts import SettingsDict, read_file
-
-if TYPE_CHECKING:
-    from simbridge.runs.folder import Run
+from simbridge.rl.registry import Algorithm
+from simbridge.runs.folder import Run
+from simbridge.runs.settings_dicts import SettingsDict, read_file, with_algo_beside
 
 GameLike = Any
 """A name or a path, a plugin, a `PythonGame`, a function that makes an environment, or a Gymnasium `VectorEnv`."""
@@ -33,7 +32,7 @@ _ENV_PACKAGES = "gymnasium", "gym", "pettingzoo", "simbridge"
 
 
 @dataclass(frozen=True)
-class Outline:
+class GameSummary:
     """What is known of a game before any world is made."""
 
     title: str
@@ -41,8 +40,8 @@ class Outline:
     """Each brain's usual lineups in training."""
     tuned: SettingsDict
     trained: Path | None = None
-    defaults: Mapping[str, SettingsDict] = field(default_factory=dict)
-    """For each algorithm, over the usual ones."""
+    defaults_for: Callable[[Algorithm], SettingsDict] = lambda algorithm: {}
+    """Returns the settings that suit this game better than an algorithm's own defaults do."""
 
 
 class Game(ABC):
@@ -53,7 +52,7 @@ class Game(ABC):
     """For evaluation, which plays further rounds past this."""
 
     @abstractmethod
-    def outline(self, settings: Settings) -> Outline: ...
+    def summary(self, settings: Settings) -> GameSummary: ...
 
     @abstractmethod
     def open(
@@ -73,12 +72,18 @@ class Game(ABC):
         """Returns the game with its agents grouped into these brains, as a stored run or replay has them."""
         return self
 
-    def as_trained_in(self, run: "Run") -> "Game":
+    def as_trained_in(self, run: Run) -> "Game":
         """Returns the game with its observations read, and its agents seated, as they were when the run was trained."""
         return self
 
     def app(self, settings: Settings, *, drawing: bool = False) -> App:
-        raise UsageError(f"This works on games written for simbridge, and {self.outline(settings).title} is imported.")
+        raise UsageError(f"This works on games written for simbridge, and {self.summary(settings).title} is imported.")
+
+    def _tuned_in(self, training: SettingsDict | str | os.PathLike[str] | None) -> SettingsDict:
+        """Reads a game's tuned settings. An algorithm's file is found from the file that holds them."""
+        if isinstance(training, str | os.PathLike):
+            return with_algo_beside(read_file(Path(training)), training)
+        return with_algo_beside(training or {}, self.source.rpartition(":")[0])
 
 
 class CompiledGame(Game):
@@ -87,10 +92,12 @@ class CompiledGame(Game):
     def __init__(self, plugin: Plugin, source: str) -> None:
         self.plugin, self.source = plugin, source
 
-    def outline(self, settings: Settings) -> Outline:
+    def summary(self, settings: Settings) -> GameSummary:
         app = self.app(settings)
-        tuned = read_file(app.training) if isinstance(app.training, str | os.PathLike) else app.training or {}
-        return Outline(app.title, {name: brain.control for name, brain in brains_of(app).items()}, tuned, app.trained)
+        tuned = self._tuned_in(app.training)
+        return GameSummary(
+            app.title, {name: brain.control for name, brain in brains_of(app).items()}, tuned, app.trained
+        )
 
     def open(
         self, settings: Settings, num_envs: int, seed: int, *, threads: int | None = None, debug: bool = False,

@@ -19,7 +19,7 @@ from simbridge.bridges.inbound.imported_batch import BrainProperties, with_prope
 from simbridge.bridges.inbound.python_game import NPC, PythonGame, PythonGameBatch
 from simbridge.bridges.inbound.trial import PLAYER, Trial, run_trial
 from simbridge.bridges.inbound.workers import WorkerBatch, for_workers
-from simbridge.catalog.games import GYM, PETTINGZOO, Game, Outline, Settings
+from simbridge.catalog.games import GYM, PETTINGZOO, Game, GameSummary, Settings
 from simbridge.core import checkpoint
 from simbridge.core.errors import UsageError
 from simbridge.core.port import BrainPort
@@ -27,27 +27,17 @@ from simbridge.core.protocols import BatchedEnv
 from simbridge.core.python_batch import PythonBatch
 from simbridge.jit.threads import thread_count
 from simbridge.rl.policy import About
+from simbridge.rl.registry import Algorithm
 from simbridge.runs.folder import Run
-from simbridge.runs.settings_dicts import SettingsDict
-from simbridge.runtime.lineup import lineups_in
+from simbridge.runs.settings_dicts import SettingsDict, merged
+from simbridge.runtime.lineup import LEARN, lineups_in
 
 _SECONDS_FOR_WORKERS = 600e-6  # in a tick, to outweigh the messages
 _OVERHEAD_SECONDS = 15e-6  # of a tick, however many worlds it has
 MAX_WORLDS = 2**14
 _SET_BY_SIMBRIDGE = "render_mode", "seed"
-
-_EVALUATION = {"eval": {"episodes": 16}}
-DEFAULTS: Mapping[str, SettingsDict] = {
-    "ppo": {
-        "steps": 500_000,
-        "num_envs": 16,
-        "ppo": {"n_steps": 128, "n_epochs": 8, "batch_size": 256},
-        **_EVALUATION,
-    },
-    "dqn": {"num_envs": 4, **_EVALUATION},
-    "sac": {"steps": 50_000, "num_envs": 1, **_EVALUATION},
-}
-"""A step is dear here: few worlds, and more learning from each."""
+_SELF_PLAY = "learn", "learn,past", "learn,random"
+_FEWER_EPISODES = {"eval": {"episodes": 16}}  # since a step takes far longer than in a compiled game
 
 
 class ImportedGame(Game):
@@ -83,13 +73,18 @@ class ImportedGame(Game):
         game._run = run
         return game
 
-    def outline(self, settings: Settings) -> Outline:
+    def summary(self, settings: Settings) -> GameSummary:
         trial = self._trial(settings)
         length, properties = getattr(trial.batch, "max_cycles", trial.batch.time_limit), self._properties(trial)
-        own = {name: _suiting(port, properties[name], length) for name, port in trial.batch.brains.items()}
-        control = {name: table.pop("control", ("learn",)) for name, table in own.items()}
-        defaults = {algorithm: {**layer, **self._fixed(), "brains": own} for algorithm, layer in DEFAULTS.items()}
-        return Outline(self._title, control, self._tuned, defaults=defaults)
+        ports = trial.batch.brains
+        sides = {name: max(properties[name].sides, default=0) + 1 for name in ports}
+
+        def defaults_for(algorithm: Algorithm) -> SettingsDict:
+            brains = {name: _suiting(algorithm, port, sides[name], length) for name, port in ports.items()}
+            return merged([_FEWER_EPISODES, algorithm.agent_class.imported_defaults, self._fixed(), {"brains": brains}])
+
+        control = {name: _SELF_PLAY if sides[name] > 1 else (LEARN,) for name in ports}
+        return GameSummary(self._title, control, self._tuned_in(self._tuned), defaults_for=defaults_for)
 
     def open(
         self, settings: Settings, num_envs: int, seed: int, *, threads: int | None = None, debug: bool = False,
@@ -232,15 +227,11 @@ def imported_game(found: Any, source: str) -> Game:
     return FactoryGame(found, getattr(found, "__name__", "environment").strip("<>"), source)
 
 
-def _suiting(port: BrainPort, properties: BrainProperties, episode_length: int) -> dict[str, Any]:
+def _suiting(algorithm: Algorithm, port: BrainPort, sides: int, episode_length: int) -> dict[str, Any]:
+    """Returns the default settings that suit one brain of an imported game."""
     # Past the time limit a critic has nothing but its own guesses to learn from.
     gamma = {"gamma": round(1 - 1 / episode_length, 3)} if 1 < episode_length < 100 else {}
-    settings: dict[str, Any] = {algorithm: dict(gamma) for algorithm in DEFAULTS}
-    side_count = max(properties.sides, default=0) + 1
-    if port.per_world > side_count:  # they all fill the same rollout
-        settings["ppo"]["n_steps"] = max(32, DEFAULTS["ppo"]["ppo"]["n_steps"] // port.per_world)
-    if side_count > 1:  # with little entropy, self-play narrows to a few openings and is lost outside them
-        settings["control"], settings["ppo"]["entropy_coef"] = ("learn", "learn,past", "learn,random"), 0.1
+    settings = {algorithm.name: gamma | algorithm.agent_class.settings_for_imported(port.per_world, sides)}
     if port.encoder.spec.form and port.encoder.spec.form.has_pictures:
         settings["network"] = {"kind": "conv", "activation": "relu", "hidden": [256]}
     return settings

@@ -42,8 +42,15 @@ def train(
     if more_replays and not imitate:
         raise UsageError(f"train takes one game, but {more_replays[0]} follows it.")
     overrides, game = o.settings(assignments) | ({"tensorboard": True} if tensorboard else {}), game or game_of_run
-    both: dict[str, Any] = {"steps": steps, "seconds": seconds, "threads": threads, "device": device, "debug": debug}
-    fresh: dict[str, Any] = {"algo": algo, "num_envs": num_envs, "seed": seed, "config": config, "out": out}
+    both: dict[str, Any] = {
+        "algo": algo,
+        "steps": steps,
+        "seconds": seconds,
+        "threads": threads,
+        "device": device,
+        "debug": debug,
+    }
+    fresh: dict[str, Any] = {"num_envs": num_envs, "seed": seed, "config": config, "out": out}
     with keeping_stdout_clear(as_json):
         if resume:
             network = overrides.pop("network.factory", None)

@@ -15,6 +15,7 @@ import simbridge
 from simbridge.cli import learning, showing
 from simbridge.cli import options as o
 from simbridge.cli.output import Notices, say
+from simbridge.core.entry_points import installed
 from simbridge.core.errors import SimbridgeError
 from simbridge.core.launch import mark_command_start
 
@@ -29,12 +30,13 @@ app = typer.Typer(
 
 @app.command("list")
 def list_games() -> None:
-    """List the installed games."""
+    """List the installed games and algorithms."""
     from simbridge.catalog.registry import installed_games
 
     for name, entry in installed_games().items():
         summary = (inspect.getdoc(entry.load()) or "").partition("\n")[0]
         say(f"{name:12}{summary}")
+    say(f"\nAlgorithms, for --algo: {', '.join(installed('simbridge.algorithms'))}")
 
 
 @app.command()

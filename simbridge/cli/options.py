@@ -27,7 +27,13 @@ def _count_option(*names: str, help: str) -> Any:
 
 GAME_HELP = "An installed game, FILE.py, module:plugin, gym:ID or pettingzoo:module."
 Game = Annotated[str, typer.Argument(metavar="GAME", help=GAME_HELP)]
-Algo = Annotated[str | None, typer.Option(metavar="ppo|dqn|sac", help="The learning algorithm.")]
+Algo = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME|FILE.py",
+        help="How to learn: an algorithm from `simbridge list`, FILE.py[:Class] or module:Class.",
+    ),
+]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings over the game's tuned ones.")]
 Target = Annotated[
     str, typer.Argument(metavar="GAME|RUN", help="A run folder, or a game with the brains that it ships.")

@@ -16,6 +16,7 @@ def play(
     seat: Annotated[int, typer.Option(metavar="N", help="Which of its entities, counting from 0.")] = 0,
     players: Annotated[int, typer.Option(metavar="1|2", help="How many people share the keyboard.")] = 1,
     learn: Annotated[bool, typer.Option("--learn", help="Train while you play: from scratch, or from RUN.")] = False,
+    algo: o.Algo = None,
     out: Annotated[
         Path | None, typer.Option(metavar="RUN", help="A new folder for --learn, by default under runs/.")
     ] = None,
@@ -29,7 +30,7 @@ def play(
 ) -> None:
     """Play in a window, against trained brains, scripts or a friend."""
     run = simbridge.play(
-        target, brain=brain, seat=seat, players=players, learn=learn, out=out, record=record, seed=seed,
+        target, brain=brain, seat=seat, players=players, learn=learn, algo=algo, out=out, record=record, seed=seed,
         control=o.lineups(control), overrides=o.settings(assignments), game=game, debug=debug, acting=acting,
     )  # fmt: skip
     for saved in filter(None, [run, record]):

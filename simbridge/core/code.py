@@ -9,6 +9,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import uuid
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,6 +20,9 @@ from simbridge.core import projects
 from simbridge.core.errors import UsageError, unknown
 
 _MADE_UP = "simbridge_file_"
+
+_unnamed: dict[str, Any] = {}
+"""Functions and classes that cannot be imported, by the names that this process has made up for them."""
 
 
 def source_of(function: Any) -> str:
@@ -38,7 +42,32 @@ def source_in(module: ModuleType, name: str) -> str:
     return f"{file}:{name}" if file.suffix == ".py" else ""
 
 
+def trusted_name(function: Any, fallback: str = "") -> str:
+    """Returns the name for a run to store of a function or a class that the user gave, and trusts it from now on.
+
+    One that cannot be imported gets `fallback` or, without that, a made-up name that only this process knows.
+    """
+    name = source_of(function) or fallback or next((key for key, known in _unnamed.items() if known is function), "")
+    if not name:
+        _unnamed[name := f"<unnamed {uuid.uuid4().hex}>:{getattr(function, '__name__', '')}"] = function
+    if not is_unnamed(name):
+        remember(name)
+    return name
+
+
+def is_unnamed(source: str) -> bool:
+    """Returns whether the name was made up, by this process or another, for code that cannot be imported."""
+    return source.startswith("<")
+
+
+def is_trusted(source: str) -> bool:
+    """Returns whether a run may load this code, because this user has named it or this process was handed it."""
+    return source in _unnamed or is_remembered(source)
+
+
 def function_at(source: str, what: str) -> Any:
+    if source in _unnamed:
+        return _unnamed[source]
     place, _, name = source.rpartition(":")
     if not place or looks_like_a_path(name):
         raise UsageError(f"A {what} is named as module:name or FILE.py:name, not {source!r}.")

@@ -36,7 +36,7 @@ class Origin(msgspec.Struct, frozen=True):
                         code.remember(f"{token} {paths[name]}")
         return cls(tuple(paths.items()), token)
 
-    def follow(self, folder: Path, name: str) -> str:
+    def follow(self, folder: Path, name: str, option: str = "--game") -> str:
         """Returns what lies beside the folder as `name` once did, if there is such a thing, and otherwise `name`."""
         (original, function), nearby = _parts(name), dict(self.paths).get(name)
         if nearby and (path := (folder.resolve() / _parts(nearby)[0]).resolve()).exists():
@@ -46,7 +46,7 @@ class Origin(msgspec.Struct, frozen=True):
         if function and original.is_absolute() and original.exists():
             namesakes = (place / original.name for place in (Path.cwd(), *folder.resolve().parents[:2]))
             if nearby or next(filter(Path.exists, namesakes), original).resolve() != original:
-                log.warning("Using %s, which %s names. For another copy, add --game.", original, folder)
+                log.warning("Using %s, which %s names. For another copy, add %s.", original, folder, option)
         return name
 
 

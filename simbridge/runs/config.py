@@ -1,6 +1,6 @@
-"""A run's settings, and how the game's own, a file's and the command line's combine."""
+"""Declares a run's settings, and converts them to and from the tables of its config.toml."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -8,28 +8,24 @@ import tomli_w
 
 from simbridge.core.errors import UsageError, unknown
 from simbridge.core.limits import COUNT, NOT_NEGATIVE, require_within
+from simbridge.core.port import BrainPort
 from simbridge.jit.threads import MAX_THREADS
 from simbridge.nn.config import NetworkConfig
-from simbridge.rl.configs import AgentConfig, DqnConfig, PpoConfig, SacConfig
-from simbridge.runs.settings_dicts import SettingsDict, merge_into, nested
+from simbridge.rl import registry
+from simbridge.rl.agent import Agent
+from simbridge.rl.configs import AgentConfig
+from simbridge.rl.policy import Policy
+from simbridge.runs.settings_dicts import SettingsDict, require_table
 from simbridge.runtime.lineup import lineups_in
 
 T = TypeVar("T")
 
-ALGORITHMS = "ppo", "dqn", "sac"
 _STEPS_WITH_NO_PLAN = 1_000_000
-
-DEFAULTS: Mapping[str, SettingsDict] = {
-    "ppo": {"num_envs": 256, "ppo": {"n_steps": 32, "batch_size": 512}},
-    "dqn": {"steps": 300_000, "num_envs": 8, "network": {"activation": "relu"}, "self_play": {"snapshot_every": 2000}},
-    "sac": {"steps": 100_000, "num_envs": 4, "network": {"activation": "relu"}, "self_play": {"snapshot_every": 2000}},
-}
-"""For a game that has no tuned settings, or has them for another algorithm."""
-
-SUITING_ONE_ALGORITHM = "algo", "steps", "num_envs", "network", "self_play", "curriculum"
 
 
 class SelfPlayConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Says how many past selves a brain trains against, and how often one is added."""
+
     pool_size: int = 8
     """The latest past selves, from which opponents are drawn."""
     snapshot_every: int = 20
@@ -41,6 +37,8 @@ class SelfPlayConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
 
 
 class Lesson(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Describes one stretch of a curriculum: easier settings of the game, and the score that ends them."""
+
     game: dict[str, Any]
     """The settings that hold during the lesson, in place of the run's own."""
     until: float
@@ -50,33 +48,64 @@ class Lesson(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 class BrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Holds the settings that may differ from one brain of a run to another."""
+
     control: tuple[str, ...] = ("learn",)
     """Lineups, which take the worlds in turn. Each names, with commas, who drives each side."""
     network: NetworkConfig = NetworkConfig()
-    ppo: PpoConfig = PpoConfig()
-    dqn: DqnConfig = DqnConfig()
-    sac: SacConfig = SacConfig()
     self_play: SelfPlayConfig = SelfPlayConfig()
+    algorithm: str = ""
+    """The name of the table in config.toml that holds the `hyperparameters`."""
+    hyperparameters: dict[str, Any] = {}
+    """The algorithm's settings. They are plain data, so that opening a run imports no algorithm."""
 
-    def of(self, algorithm: str) -> AgentConfig:
-        config: AgentConfig = getattr(self, algorithm)
-        return config
+    def agent_config(self, config_class: type[AgentConfig]) -> AgentConfig:
+        """Checks the hyperparameters against an algorithm's config class, and returns them as one."""
+        if unset := [key for key, value in self.hyperparameters.items() if value is None]:
+            raise UsageError(f"Settings have no None. Leave {unset[0]} out to get its default.")
+        return _convert(self.hyperparameters, config_class, f"{config_class.algorithm}.")
+
+    def with_agent_config(self, config: AgentConfig) -> "BrainConfig":
+        """Returns a copy that holds an agent's config as its hyperparameters, less any None, which TOML lacks."""
+        require_free_name(config.algorithm)
+        values = {key: value for key, value in msgspec.to_builtins(config, enc_hook=repr).items() if value is not None}
+        return msgspec.structs.replace(self, algorithm=config.algorithm, hyperparameters=values)
+
+    def new_agent(
+        self,
+        algorithm: registry.Algorithm,
+        port: BrainPort,
+        *,
+        device: str = "cpu",
+        seed: int = 0,
+        threads: int,
+        slots: int,
+    ) -> Agent:
+        """Makes an untrained agent with these settings, for that many of a port's slots."""
+        make: Any = algorithm.agent_class
+        config = self.agent_config(algorithm.config_class)
+        agent: Agent = make(
+            port.encoder, port.action_mapper, config, device, seed, network=self.network, threads=threads, slots=slots
+        )
+        return agent
 
     def names(self) -> list[str]:
         """Lists the network's factory and the players, any of which may be a path."""
         return [self.network.factory, *(name for lineup in lineups_in(self.control) for name in lineup)]
 
-    def naming(self, factory: str, lineups: Sequence[Sequence[str]]) -> "BrainConfig":
+    def with_names(self, factory: str, lineups: Sequence[Sequence[str]]) -> "BrainConfig":
         """Returns a copy with other names for the network's factory and the players."""
         network = msgspec.structs.replace(self.network, factory=factory)
         return msgspec.structs.replace(self, network=network, control=tuple(map(",".join, lineups)))
 
 
 class EvalConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Says how often and how thoroughly brains are scored during training."""
+
     every: int = 0
     """Steps between evaluations. 0 means up to ten a run."""
     episodes: int = 64
-    """0 for no evaluation."""
+    """The episodes of one evaluation. 0 turns evaluation off."""
     share: float = 0.0
     """The most steps that evaluation may take, as a share of the run's. 0 for no limit."""
     worlds: int = 0
@@ -89,11 +118,14 @@ class EvalConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
 
 class TrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    algo: str = "ppo"
+    """Holds all the settings of a run. docs/settings.md explains each."""
+
+    algo: str = registry.DEFAULT_ALGORITHM
+    """The algorithm's source: an installed name, `FILE.py:Class` or `module:Class`."""
     steps: int = 2_000_000
-    """0 for no limit but `seconds`."""
+    """The steps to train for. 0 leaves `seconds` as the only limit."""
     seconds: float = 0.0
-    """0 for no limit but `steps`."""
+    """The time to train for. 0 leaves `steps` as the only limit."""
     num_envs: int = 1
     seed: int = 0
     threads: int = 1
@@ -106,102 +138,90 @@ class TrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     brains: dict[str, BrainConfig] = {}
 
     def __post_init__(self) -> None:
-        if self.algo not in ALGORITHMS:
-            raise UsageError(unknown("algorithm", self.algo, ALGORITHMS))
         times = {"seconds": NOT_NEGATIVE, "checkpoint_seconds": NOT_NEGATIVE}
         require_within(self, "", {"steps": COUNT, "num_envs": (1, 2**24), "threads": (1, MAX_THREADS), **times})
 
     @property
     def planned_steps(self) -> int:
-        """The run's steps or, if only seconds limit it, those that its schedules span."""
-        scheduled = max((own.of(self.algo).schedule_steps for own in self.brains.values()), default=0)
+        """Returns the run's steps or, if only seconds limit it, those that its schedules span."""
+        scheduled = max((brain.hyperparameters.get("schedule_steps", 0) for brain in self.brains.values()), default=0)
         return self.steps or scheduled or _STEPS_WITH_NO_PLAN
+
+    def with_algorithm(self, algorithm: registry.Algorithm) -> "TrainConfig":
+        """Returns a copy that names the algorithm, with each brain's hyperparameters checked and filled in."""
+        brains = {
+            name: brain.with_agent_config(brain.agent_config(algorithm.config_class))
+            for name, brain in self.brains.items()
+        }
+        return msgspec.structs.replace(self, algo=algorithm.source, brains=brains)
+
+
+RUN_KEYS = TrainConfig.__struct_fields__
+BRAIN_KEYS = "control", "network", "self_play"
+"""The keys that may be given for one brain or for all, as the algorithm's table may too."""
+
+
+def require_free_name(name: str) -> None:
+    """Raises unless an algorithm's name can be the key of its table of settings."""
+    if name in (*RUN_KEYS, *BRAIN_KEYS) or not name.replace("-", "_").isidentifier():
+        raise UsageError(
+            f"An algorithm cannot be called {name!r}: its name is one word that no other setting has. "
+            f"Change `algorithm` in its config class."
+        )
 
 
 def config_of_agents(agents: Mapping[str, Any], steps: int, seconds: float, eval_every: int) -> TrainConfig:
-    """For a run around agents that their user made."""
-    brains, algorithm = dict.fromkeys(agents, BrainConfig()), "ppo"
+    """Returns the settings of a run around agents that their user made, which may be of any class."""
+    brains, source = {}, ""
     for name, agent in agents.items():
-        if isinstance(config := getattr(agent, "config", None), AgentConfig):
-            algorithm = config.algorithm
-            brains[name] = msgspec.structs.replace(BrainConfig(network=agent.policy.config), **{algorithm: config})
-    return TrainConfig(algo=algorithm, steps=steps, seconds=seconds, eval=EvalConfig(every=eval_every), brains=brains)
+        policy, config = getattr(agent, "policy", None), getattr(agent, "config", None)
+        brains[name] = BrainConfig(network=policy.config) if isinstance(policy, Policy) else BrainConfig()
+        if isinstance(config, AgentConfig) and hasattr(config, "algorithm"):
+            brains[name] = brains[name].with_agent_config(config)
+        if isinstance(agent, Agent):
+            source = registry.source_of(type(agent))
+    return TrainConfig(algo=source, steps=steps, seconds=seconds, eval=EvalConfig(every=eval_every), brains=brains)
 
 
 def as_toml(config: TrainConfig) -> str:
+    """Returns the text of config.toml."""
     return tomli_w.dumps(as_table(config))
 
 
 def as_table(config: TrainConfig) -> dict[str, Any]:
-    """Without the tables of the algorithms that the run does not use."""
+    """Returns the settings as config.toml holds them, with each brain's hyperparameters under its algorithm's name."""
     table: dict[str, Any] = msgspec.to_builtins(config)
-    for own in table["brains"].values():
-        for unused in set(ALGORITHMS) - {config.algo}:
-            del own[unused]
+    for brain in table["brains"].values():
+        name, hyperparameters, self_play = (brain.pop(key) for key in ("algorithm", "hyperparameters", "self_play"))
+        brain |= ({name: hyperparameters} if name else {}) | {"self_play": self_play}
     return table
 
 
-def for_algorithm(tuned: SettingsDict, algorithm: str) -> dict[str, Any]:
-    """A game's tuned settings, without those that were tuned for another algorithm."""
-    layer = nested(tuned)
-    if layer.get("algo", "ppo") != algorithm:
-        for table in layer, *layer.get("brains", {}).values():
-            for key in SUITING_ONE_ALGORITHM:
-                table.pop(key, None)
-    return layer
+def from_table(table: SettingsDict) -> TrainConfig:
+    """Reads what `as_table` returns. It checks all but the hyperparameters, which only their algorithm can."""
+    brains = {}
+    for name, brain in require_table(table.get("brains", {}), "brains").items():
+        others = [key for key in require_table(brain, f"brains.{name}") if key not in BRAIN_KEYS]
+        brains[name] = {key: brain[key] for key in BRAIN_KEYS if key in brain}
+        if others:
+            key = table["algo"] if table.get("algo") in others else others[0]
+            if stray := [other for other in others if other != key and not isinstance(brain[other], dict)]:
+                raise UsageError(unknown("setting", stray[0], [*BRAIN_KEYS, key]))
+            brains[name] |= {"algorithm": key, "hyperparameters": require_table(brain[key], key)}
+    return _convert({**table, "brains": brains}, TrainConfig)
 
 
-def resolve(layers: Sequence[SettingsDict], brains: Iterable[str]) -> TrainConfig:
-    """Later layers win. Within a layer, a key under `brains.NAME` wins over the same key for all brains."""
-    result: dict[str, Any] = {"brains": {name: {} for name in brains}}
-    scheduled_steps: float = TrainConfig().steps
-    for layer in layers:
-        layer = nested(layer)
-        for key in layer.keys() & {"steps", "seconds"}:  # read below, and they may have been typed as text
-            layer[key] = getattr(convert({key: layer[key]}, TrainConfig), key)
-        for_all = {key: layer.pop(key) for key in BrainConfig.__struct_fields__ if key in layer}
-        for_some = _table(layer.pop("brains", {}), "brains")
-        for name in for_some.keys() - result["brains"].keys():
-            raise UsageError(unknown("brain", name, result["brains"]))
-        for name, config in result["brains"].items():
-            merge_into(merge_into(config, for_all), _table(for_some.get(name, {}), f"brains.{name}"))
-            for own in (config[algorithm] for algorithm in ALGORITHMS if isinstance(config.get(algorithm), dict)):
-                if "steps" in layer and own.get("schedule_steps") == layer["steps"] and for_some:
-                    del own["schedule_steps"]  # as in a run's config.toml: it spans the run, however long that is made
-            if "n_envs" in _table(config.get("ppo", {}), "ppo"):
-                layer.setdefault("num_envs", config["ppo"].pop("n_envs"))
-        if layer.get("seconds") and "steps" not in layer:
-            layer["steps"] = 0
-        scheduled_steps = layer.get("steps") or scheduled_steps
-        merge_into(result, layer)
-    for config in result["brains"].values():
-        for algorithm in ALGORITHMS:
-            own = _table(config.setdefault(algorithm, {}), algorithm)
-            own["schedule_steps"] = own.get("schedule_steps") or scheduled_steps
-        config["ppo"]["n_envs"] = result.get("num_envs", 1)
-        if isinstance(config.get("control"), str):
-            config["control"] = [config["control"]]
-    resolved = convert(result, TrainConfig)
-    if not (resolved.steps or resolved.seconds):
-        raise UsageError("A run needs steps or seconds above 0.")
-    return resolved
-
-
-def convert(table: SettingsDict, struct: type[T]) -> T:
-    _refuse_unknown_keys(table, msgspec.inspect.type_info(struct), "")
+def _convert(table: SettingsDict, struct: type[T], prefix: str = "") -> T:
+    """Converts a table to a struct. Errors name the key as the user writes it, after `prefix`."""
+    _refuse_unknown_keys(table, msgspec.inspect.type_info(struct), prefix)
     try:
         return msgspec.convert(table, struct, strict=False)  # lax, so that 1e6 is a whole number
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
         if isinstance(error.__cause__, UsageError):
             raise error.__cause__ from None
-        raise UsageError(f"{place.rstrip('`').removeprefix('brains[...].')}: {problem}.") from None
-
-
-def _table(value: Any, key: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise UsageError(f"{key} is a table of settings, not {value!r}.")
-    return value
+        problem, _, place = str(error).partition(" - at `$.")
+        key = prefix + place.rstrip("`").removeprefix("brains[...].")
+        raise UsageError(f"{key.rstrip('.')}: {problem.rstrip('.')}.") from None
 
 
 def _refuse_unknown_keys(value: Any, info: Any, prefix: str) -> None:
@@ -209,8 +229,7 @@ def _refuse_unknown_keys(value: Any, info: Any, prefix: str) -> None:
         fields = {field.name: field.type for field in info.fields}
         for key in value:
             if key not in fields:
-                known = [*fields, *BrainConfig.__struct_fields__] if info.cls is TrainConfig else fields
-                raise UsageError(unknown("setting", prefix + key, [prefix + name for name in known]))
+                raise UsageError(unknown("setting", prefix + key, [prefix + name for name in fields]))
             _refuse_unknown_keys(value[key], fields[key], f"{prefix}{key}.")
     elif isinstance(info, msgspec.inspect.DictType) and isinstance(value, Mapping):
         for item in value.values():

@@ -21,6 +21,7 @@ from simbridge.core.files import write_atomically
 from simbridge.core.origin import Origin
 from simbridge.core.protocols import LearningAgent
 from simbridge.core.state import State
+from simbridge.rl.registry import Algorithm, AlgorithmLike, class_name_in, find_algorithm, stored_algorithm
 from simbridge.runs import config as configs
 from simbridge.runs.config import TrainConfig
 from simbridge.runs.settings_dicts import read_file
@@ -65,7 +66,7 @@ class Run:
                 f"{self.folder} is not a run folder that can be read, because of run.json: {error}"
             ) from None
         try:
-            self._stored_config = configs.convert(read_file(self.folder / "config.toml"), TrainConfig)
+            self._stored_config = configs.from_table(read_file(self.folder / "config.toml"))
             if not self._stored_config.brains:
                 raise UsageError("It has no [brains] table.")
         except UsageError as error:
@@ -80,13 +81,28 @@ class Run:
     def config(self) -> TrainConfig:
         """The run's settings, with the files that they name as they are found from where the run is now."""
         brains = {
-            name: own.naming(
-                self._follow(own.network.factory),
+            name: own.with_names(
+                self._follow(own.network.factory, "--set network.factory"),
                 [list(map(self._follow, one)) for one in lineups_in(own.control, dict(self.info.origin.paths))],
             )
             for name, own in self._stored_config.brains.items()
         }
         return msgspec.structs.replace(self._stored_config, brains=brains)
+
+    def algorithm(self, given: AlgorithmLike | None = None) -> Algorithm:
+        """Loads the run's algorithm, if it is trusted, to go on training. `given` names it again, or its new place."""
+        stored = self._stored_config.algo
+        found = (
+            stored_algorithm(self.folder, self._follow(stored, "--algo")) if given is None else find_algorithm(given)
+        )
+        names = {brain.algorithm for brain in self._stored_config.brains.values()} - {"", found.name}
+        if names or class_name_in(stored) not in ("", class_name_in(found.source)):
+            was, now = (min(names), found.name) if names else (class_name_in(stored), class_name_in(found.source))
+            raise UsageError(
+                f"{self.folder} was trained with {was}, and cannot go on with {now}. Train a new run or, if you have "
+                f"only renamed it, rename it in the run's config.toml too."
+            )
+        return found
 
     @staticmethod
     def is_at(path: str | os.PathLike[str]) -> bool:
@@ -219,8 +235,8 @@ class Run:
                         aside.write(later_lines + b"\n")
                 file.truncate(sum(map(len, lines[:kept])))
 
-    def _follow(self, name: str) -> str:
-        return self.info.origin.follow(self.folder, name)
+    def _follow(self, name: str, option: str = "--game") -> str:
+        return self.info.origin.follow(self.folder, name, option)
 
     def _tidy(self) -> None:
         """On Windows a file that a reader holds cannot be replaced or removed, so it is left until the next time."""
@@ -298,7 +314,7 @@ def _file(place: Path, name: str) -> Path:
 
 
 def _describe(folder: Path, game: str, config: TrainConfig, job: str) -> None:
-    names = [game, *(name for own in config.brains.values() for name in own.names())]
+    names = [game, config.algo, *(name for own in config.brains.values() for name in own.names())]
     info = RunInfo(checkpoint.FORMAT_VERSION, game, Origin.of(folder, names), job)
     write_atomically(folder / "config.toml", configs.as_toml(config).encode(errors="replace"))
     write_atomically(folder / "run.json", json.dumps(msgspec.to_builtins(info)).encode() + b"\n")

@@ -70,8 +70,13 @@ def frozen_actor(
         raise UsageError(
             f"The brain {brain!r} cannot be driven by {player!r} here: give script, random or a run folder."
         )
-    policy = policy_of(Run(player), brain, seed=seed, threads=threads, network=network, acting=acting)
-    require_same(player, "observation", policy.encoder.spec, port.encoder.spec)
-    require_same(player, "action", policy.action_mapper.spec, port.action_mapper.spec)
+    return stored_player(Run(player), brain, port, seed=seed, threads=threads, network=network, acting=acting)
+
+
+def stored_player(run: Run, brain: str, port: BrainPort, **options: Any) -> Policy:
+    """Loads a run's brain to drive slots of a port, and raises if it sees or does other things than the port has."""
+    policy = policy_of(run, brain, **options)
+    require_same(run.path, "observation", policy.encoder.spec, port.encoder.spec)
+    require_same(run.path, "action", policy.action_mapper.spec, port.action_mapper.spec)
     policy.needs_masks = False  # the game says what is allowed, and it may have dropped its masks since
     return policy

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -17,6 +18,21 @@ def read_file(path: str | Path) -> dict[str, Any]:
         return tomllib.loads(Path(path).read_text(json.detect_encoding(Path(path).read_bytes()), "replace"))
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"Cannot read the config file {path}: {error}") from None
+
+
+def with_algo_beside(settings: SettingsDict, file: str | os.PathLike[str]) -> dict[str, Any]:
+    """Returns a copy of a file's settings, in which a relative `algo = "FILE.py"` starts at that file's folder."""
+    algo = settings.get("algo")
+    if isinstance(algo, str) and (algo.endswith(".py") or algo.rpartition(":")[0].endswith(".py")):
+        return {**settings, "algo": str(Path(file).parent / algo)}
+    return dict(settings)
+
+
+def require_table(value: Any, key: str) -> dict[str, Any]:
+    """Returns the value of a key that must hold a table, and raises if it holds anything else."""
+    if not isinstance(value, dict):
+        raise UsageError(f"{key} is a table of settings, not {value!r}.")
+    return value
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -10,18 +10,17 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
-import msgspec
-
 from simbridge.catalog.game_with_run import GameWithRun
 from simbridge.catalog.games import find_game
 from simbridge.catalog.settings import resolve
+from simbridge.core import code
 from simbridge.core.errors import RunError, SimbridgeError, UsageError
 from simbridge.core.protocols import BatchedEnv
 from simbridge.core.state import copy_arrays
 from simbridge.jit.threads import thread_count
 from simbridge.nn.config import require_trusted
-from simbridge.rl.policy import Policy
-from simbridge.runs.config import TrainConfig
+from simbridge.rl.registry import AlgorithmLike, find_algorithm
+from simbridge.runs.config import TrainConfig, as_table
 from simbridge.runs.folder import Run, new_folder, refuse_used
 from simbridge.runs.players import policy_of
 from simbridge.runtime.interrupter import Interrupter
@@ -36,18 +35,27 @@ _MOST_WORLDS, _FEWEST_STEPS = 2048, 20
 class LearningBehind:
     """`policies` start untrained, or as those of the run that was named, and `take_news` keeps them up to date."""
 
-    def __init__(self, subject: GameWithRun, env: BatchedEnv, seed: int, out: str | os.PathLike[str] | None) -> None:
+    def __init__(
+        self,
+        subject: GameWithRun,
+        env: BatchedEnv,
+        seed: int,
+        out: str | os.PathLike[str] | None,
+        algo: AlgorithmLike | None,
+    ) -> None:
         if not subject.game.source:
             raise UsageError("Another process does the learning, so the game must be one that can be imported by name.")
         start = subject.run if subject.run_was_named else None
-        config = _config(subject, start, seed)
+        config = _config(subject, start, seed, algo)
+        if code.is_unnamed(config.algo):
+            raise UsageError("Another process does the learning, so the algorithm must be a class that it can import.")
+        algorithm = find_algorithm(config.algo)
         learning = [
             name for name, own in config.brains.items() if any(LEARN in lineup for lineup in lineups_in(own.control))
         ]
         self.policies = {}
         for name in learning:
-            port, network = env.brains[name], config.brains[name].network
-            self.policies[name] = Policy(port.encoder, port.action_mapper, network, threads=1, algorithm=config.algo)
+            self.policies[name] = config.brains[name].new_agent(algorithm, env.brains[name], threads=1, slots=1).policy
             if start and name in start.trained_brains():
                 self.policies[name].take_weights(policy_of(start, name))
             self.policies[name].acting = subject.acting or self.policies[name].acting
@@ -102,26 +110,31 @@ class LearningBehind:
         self.curve.scores += [next(iter(record["eval"].values()))["mean_return"]] if "eval" in record else []
 
 
-def _config(subject: GameWithRun, start: Run | None, seed: int) -> TrainConfig:
+def _config(subject: GameWithRun, start: Run | None, seed: int, algo: AlgorithmLike | None) -> TrainConfig:
     if start:
+        algo = start.algorithm(algo).source
         for own in start.config.brains.values():
             require_trusted(own.network, start.folder)
     own_settings = {"seed": seed, "threads": max(1, thread_count(None) - 1), "game": dict(subject.settings)}
-    _, config = resolve(subject.game, start.folder / "config.toml" if start else None, [own_settings])
+    _, config = resolve(
+        subject.game, start.folder / "config.toml" if start else None, [own_settings | ({"algo": algo} if algo else {})]
+    )
     changes: dict[str, Any] = {
         "steps": config.planned_steps,
         "seconds": 0.0,  # the window stays open for as long as the person likes
         "eval.every": max(1, config.planned_steps // _POINTS),
         "eval.episodes": config.eval.episodes or 16,
     }
-    if config.algo == "ppo" and subject.game.is_compiled:
+    if subject.game.is_compiled and all("n_steps" in own.hyperparameters for own in config.brains.values()):
         # On one core many worlds step more cheaply than few. The rollouts keep their size.
-        n_steps = {name: own.ppo.n_steps for name, own in config.brains.items()}
+        n_steps = {name: own.hyperparameters["n_steps"] for name, own in config.brains.items()}
         factor = max(1.0, min(_MOST_WORLDS / config.num_envs, min(n_steps.values()) / _FEWEST_STEPS))
-        changes |= {f"brains.{name}.ppo.n_steps": round(steps / factor) for name, steps in n_steps.items()}
+        changes |= {
+            f"brains.{name}.{own.algorithm}.n_steps": round(n_steps[name] / factor)
+            for name, own in config.brains.items()
+        }
         changes["num_envs"] = round(config.num_envs * factor)
-    stored: Mapping[str, Any] = msgspec.to_builtins(config)
-    return resolve(subject.game, stored, [changes])[1]
+    return resolve(subject.game, as_table(config), [changes])[1]
 
 
 def _train(pipe: Connection, source: str, config: TrainConfig, start: Path | None, folder: Path) -> None:

@@ -12,7 +12,7 @@ from simbridge.core.errors import UsageError, require_extra, unknown
 from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.core.seeds import seed_words
 from simbridge.loops.loop import AgentEnvLoop
-from simbridge.rl.algorithms import compile_kernels, new_agent
+from simbridge.rl.registry import find_algorithm
 from simbridge.runs.config import TrainConfig
 from simbridge.runs.folder import Run
 from simbridge.runs.players import frozen_actor
@@ -49,8 +49,9 @@ class Trainer:
         self.config, self._ranks = config, ranks
         self.is_leader = not (ranks and ranks.rank)
         self._seed = config.seed if self.is_leader or not ranks else seed_words(config.seed, f"rank {ranks.rank}", 1)[0]
-        if ranks and config.algo != "ppo":
-            raise UsageError(f"Only ppo trains on several ranks, not {config.algo}.")
+        self._algorithm = find_algorithm(config.algo)
+        if ranks and not self._algorithm.agent_class.supports_ranks:
+            raise UsageError(f"The algorithm {self._algorithm.name} cannot train on several ranks.")
         if config.tensorboard:
             require_extra("tensorboard")
 
@@ -124,10 +125,14 @@ class Trainer:
             seats = rows_by_player(name, port, lineups_in(own.control))
             seeds = iter(seed_words(self._seed, f"brain {name}", 1 + len(seats)))
             if LEARN in seats:
-                agent = new_agent(
-                    port.encoder, port.action_mapper, own.of(config.algo), own.network, seed=next(seeds), device=device,
-                    threads=config.threads, slots=len(seats[LEARN]),
-                )  # fmt: skip
+                agent = own.new_agent(
+                    self._algorithm,
+                    port,
+                    device=device,
+                    seed=next(seeds),
+                    threads=config.threads,
+                    slots=len(seats[LEARN]),
+                )
                 drivers.append(Driver(port, seats[LEARN], agent, ActMode.EXPLORE))
             for player, rows in seats.items():
                 if player == PAST and LEARN in seats:
@@ -144,4 +149,5 @@ class Trainer:
         for agent in agents if len(agents) > 1 else ():
             agent.schedule_clock = lambda: sum(other.total_steps for other in agents)
         if all(agent.policy.network.is_compiled for agent in agents):
-            compile_kernels(self.config.algo)
+            for agent in agents:
+                agent.compile_kernels()

@@ -9,7 +9,8 @@ import pytest
 
 import simbridge
 from simbridge import SimbridgeError
-from simbridge.runs import config as configs
+from simbridge.rl.registry import find_algorithm
+from simbridge.runs.combining import combine
 from simbridge.runs.settings_dicts import read_file
 from simbridge.runtime.replays import Replay
 
@@ -68,10 +69,7 @@ def test_a_damaged_text_file_never_gives_a_raw_error(name, tmp_path, caplog):
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_config_file_loads_however_it_was_saved(encoding, ending, tmp_path):
     (file := tmp_path / "settings.toml").write_bytes(SETTINGS.replace("\n", ending).encode(encoding))
-    config = configs.resolve([read_file(file)], ["a"])
-    assert (config.steps, config.num_envs, config.brains["a"].ppo.n_steps, config.brains["a"].network.activation) == (
-        1000,
-        10,
-        10,
-        "relu",
-    )
+    config = combine([read_file(file)], ["a"], find_algorithm("ppo"))
+    brain = config.brains["a"]
+    assert (config.steps, config.num_envs, brain.hyperparameters["n_steps"]) == (1000, 10, 10)
+    assert brain.network.activation == "relu"

@@ -7,7 +7,9 @@ import pytest
 
 import simbridge
 from simbridge import ActMode, Episode, Query, Rng, RunError, Settings, UsageError, Worlds
-from simbridge.runs.config import SelfPlayConfig, resolve
+from simbridge.rl.registry import find_algorithm
+from simbridge.runs.combining import combine
+from simbridge.runs.config import SelfPlayConfig
 from simbridge.runs.folder import Run
 from simbridge.runs.settings_dicts import parse_assignments
 from simbridge.runtime.lineup import rows_by_player
@@ -24,6 +26,10 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 
 def train(plugin, steps=1, overrides=None, **options):
     return simbridge.train(plugin, steps=steps, config=QUICK, overrides=overrides, progress=False, **options)
+
+
+def resolve(dicts, brains, algo="ppo"):
+    return combine(dicts, brains, find_algorithm(algo))
 
 
 def rows_of(run):
@@ -205,9 +211,9 @@ def test_pythons_spelling_of_false_is_not_a_word():
 def test_later_layers_and_then_named_brains_win():
     typed = parse_assignments(["ppo.gamma=0.5", "brains.b.ppo.gamma = 0.25", "network.activation=relu", "steps=1e6"])
     config = resolve([{"brains": {"a": {"ppo": {"gamma": 0.1}}}, "num_envs": 3}, typed, {"ppo.n_envs": 7}], "ab")
-    assert [brain.ppo.gamma for brain in config.brains.values()] == [0.5, 0.25]
+    assert [brain.hyperparameters["gamma"] for brain in config.brains.values()] == [0.5, 0.25]
     assert (config.steps, config.num_envs, config.brains["a"].network.activation) == (1_000_000, 7, "relu")
-    assert config.brains["b"].ppo.schedule_steps == 1_000_000
+    assert config.brains["b"].hyperparameters["schedule_steps"] == 1_000_000
 
 
 @pytest.mark.parametrize(
@@ -228,14 +234,14 @@ def test_later_layers_and_then_named_brains_win():
 )
 def test_bad_settings_are_named(assignment, message):
     with pytest.raises(UsageError, match=message):
-        resolve([parse_assignments([assignment])], "ab")
+        resolve([parse_assignments([assignment])], "ab", "sac" if assignment.startswith("sac") else "ppo")
 
 
 def test_a_runs_config_with_more_steps_gets_a_longer_schedule():
     longer = simbridge.train(THREE_STEPS, config=train(THREE_STEPS, 100).run / "config.toml", steps=300, progress=False)
-    assert Run(longer).config.brains["agent"].ppo.schedule_steps == 300
+    assert Run(longer).config.brains["agent"].hyperparameters["schedule_steps"] == 300
 
 
 def test_steps_typed_as_text_set_the_schedule_too():
     config = resolve([{"steps": 150_000}, {"steps": "2000", "seconds": "0"}], ["a"])
-    assert (config.steps, config.brains["a"].ppo.schedule_steps) == (2000, 2000)
+    assert (config.steps, config.brains["a"].hyperparameters["schedule_steps"]) == (2000, 2000)

@@ -1,5 +1,6 @@
 """A brain inside a `PythonGame`'s own loop."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,14 @@ import msgspec
 import numpy as np
 
 from simbridge.bridges.inbound.python_game import NPC, NpcRoster, PythonGame
-from simbridge.core.protocols import ActMode
+from simbridge.core.protocols import ActMode, Actor
 from simbridge.core.python_worlds import Slot
 from simbridge.nn.config import require_trusted
-from simbridge.rl.algorithms import compile_kernels, new_agent
-from simbridge.rl.configs import PpoConfig
+from simbridge.rl.agent import Agent
+from simbridge.rl.registry import DEFAULT_ALGORITHM, AlgorithmLike, find_algorithm
 from simbridge.runs.config import BrainConfig, config_of_agents
 from simbridge.runs.folder import Run
+from simbridge.runs.players import stored_player
 from simbridge.runtime.driver import Driver
 
 # An update on so few rows takes a millisecond or two, which fits inside a frame.
@@ -22,25 +24,41 @@ _SHORT_ROLLOUTS = {"n_steps": 64, "n_epochs": 4, "batch_size": 128}
 
 
 class LiveBrain:
-    def __init__(self, rules: PythonGame, run: str | os.PathLike[str] | None, learn: bool, seed: int) -> None:
-        self._rules, self._port = rules, (port := rules.port(1))
+    """Drives the NPCs of a game that runs its own loop, and may learn from that play. `PythonGame.live` makes one."""
+
+    def __init__(
+        self, rules: PythonGame, run: str | os.PathLike[str] | None, learn: bool, seed: int, algo: AlgorithmLike | None
+    ) -> None:
+        self._rules, self._port, self._seed, self._algo = rules, rules.port(1), seed, algo
         self._run = None if run is None else Run(run)
-        own, algorithm = (self._run.config.brains[NPC], self._run.config.algo) if self._run else (BrainConfig(), "ppo")
-        require_trusted(own.network, run)
-        config = own.of(algorithm)
-        if isinstance(config, PpoConfig):
-            config = msgspec.structs.replace(config, **_SHORT_ROLLOUTS)
-        self.agent = new_agent(
-            port.encoder, port.action_mapper, config, own.network, seed=seed, threads=1, slots=rules.capacity
-        )
-        if self._run:
-            self.agent.load(self._run.checkpoint_of(NPC))
-        compile_kernels(algorithm)
-        self._driver = Driver(
-            port, np.arange(rules.capacity), self.agent, ActMode.EXPLORE if learn else ActMode.EXPLOIT
-        )
-        self._seats = [Slot(port, row) for row in range(rules.capacity)]
+        actor: Actor
+        if self._run and not learn:  # a stored policy acts without its algorithm's code
+            actor = stored_player(self._run, NPC, self._port, seed=seed, threads=1)
+            actor.act_batch(self._port.observations[:1], ActMode.EXPLOIT)  # compiles now, and not in the first frame
+            actor.forget(np.arange(1))
+        else:
+            actor = self.agent
+            self.agent.compile_kernels()
+        mode = ActMode.EXPLORE if learn else ActMode.EXPLOIT
+        self._driver = Driver(self._port, np.arange(rules.capacity), actor, mode)
+        self._seats = [Slot(self._port, row) for row in range(rules.capacity)]
         self._roster: NpcRoster | None = None
+
+    @functools.cached_property
+    def agent(self) -> Agent:
+        """Returns the agent: the run's, or an untrained one. An on-policy one gets rollouts that fit inside a frame."""
+        if self._run:
+            algorithm, brain = self._run.algorithm(self._algo), self._run.config.brains[NPC]
+            require_trusted(brain.network, self._run.path)
+        else:
+            algorithm, brain = find_algorithm(self._algo or DEFAULT_ALGORITHM), BrainConfig()
+        if "n_steps" in (fields := algorithm.config_class.__struct_fields__):
+            short = {key: value for key, value in _SHORT_ROLLOUTS.items() if key in fields}
+            brain = msgspec.structs.replace(brain, hyperparameters=brain.hyperparameters | short)
+        agent = brain.new_agent(algorithm, self._port, seed=self._seed, threads=1, slots=self._rules.capacity)
+        if self._run:
+            agent.load(self._run.checkpoint_of(NPC))
+        return agent
 
     def drive(self, game: Any) -> None:
         """Call it once a frame, just before the game's own step. A new game object starts a new episode."""

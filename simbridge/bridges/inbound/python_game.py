@@ -57,13 +57,15 @@ class PythonGame:
         if min(self.capacity, self.period, self.time_limit) < 1:
             raise UsageError("A PythonGame's capacity, period and time_limit must be 1 or more.")
 
-    def live(self, run: str | os.PathLike[str] | None = None, *, learn: bool = False, seed: int = 0) -> "LiveBrain":
+    def live(
+        self, run: str | os.PathLike[str] | None = None, *, learn: bool = False, seed: int = 0, algo: Any = None
+    ) -> "LiveBrain":
         """A brain for the game's own loop: a run's, or an untrained one. With `learn`, it learns from that play."""
         from simbridge.bridges.inbound.live import (
             LiveBrain,  # a game that only declares itself need not load the learners
         )
 
-        return LiveBrain(self, run, learn, seed)
+        return LiveBrain(self, run, learn, seed, algo)
 
     def port(self, num_envs: int) -> BrainPort:
         encoder = ObservationEncoder(self.observation_size or ObservationEncoder.from_function(self.observe).spec)
