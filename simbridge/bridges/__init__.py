@@ -1,1 +1,1 @@
-"""Other libraries' environments in, and our games and brains out."""
+"""Connects simbridge to other libraries: their environments come in, and our games and brains go out."""

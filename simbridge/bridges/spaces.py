@@ -1,4 +1,4 @@
-"""Gymnasium's spaces to our forms, and our specs to its spaces."""
+"""Converts between Gymnasium's spaces and our specs, in both directions."""
 
 import itertools
 from collections.abc import Iterator
@@ -18,11 +18,12 @@ _LARGEST = np.finfo(np.float32).max
 
 
 def encoder_of(space: spaces.Space[Any]) -> SpaceEncoder:
-    return SpaceEncoder(_form(space, "observation"))
+    """Returns the encoder for an observation space, or raises a `UsageError` if simbridge cannot take it."""
+    return SpaceEncoder(_spec_of(space, "observation"))
 
 
 def as_in_format_1(form: SpaceSpec) -> SpaceSpec:
-    """Returns the form with the channels where format 1 took them to be."""
+    """Returns the spec with each grid's channels where runs of format 1 took them to be."""
     if form.kind in ("numbers", "channels last"):
         is_last = len(form.shape) == 3 and form.shape[2] < form.shape[0]
         return msgspec.structs.replace(form, kind="channels last" if is_last else "numbers", channel_axes=1)
@@ -48,20 +49,22 @@ def encoded_bounds(space: spaces.Space[Any], encoder: SpaceEncoder) -> tuple[Any
 
 
 def is_text(space: spaces.Space[Any]) -> bool:
-    """MiniGrid's missions are text too, in a space of their own."""
+    """Says whether a space holds only text. It goes by the dtype, since MiniGrid's missions have their own class."""
     return all(part.dtype is not None and part.dtype.kind in "US" for _, part in parts_of(space))
 
 
 def mapper_of(space: spaces.Space[Any]) -> SpaceMapper:
-    return SpaceMapper(_form(space, "action"))
+    """Returns the action mapper for an action space, or raises a `UsageError` if simbridge cannot take it."""
+    return SpaceMapper(_spec_of(space, "action"))
 
 
 def observation_space(size: int) -> spaces.Box:
+    """Returns the space of an encoded observation: a flat `Box` of any finite float32 numbers."""
     return spaces.Box(-_LARGEST, _LARGEST, (size,), np.float32)
 
 
 def action_space(spec: ActionSpec) -> spaces.Space[Any]:
-    """With both choices and ranges, a pair of the two."""
+    """Returns the space of a brain's actions. With both branches and ranges, it is a `Tuple` of the two."""
     counts = [len(branch.labels) for branch in spec.branches]
     parts: list[spaces.Space[Any]] = []
     if counts:
@@ -72,13 +75,14 @@ def action_space(spec: ActionSpec) -> spaces.Space[Any]:
 
 
 def mask_for_space(spec: ActionSpec, mask: Any) -> Any:
-    """As `action_space(spec).sample` takes it."""
+    """Returns a flat mask in the shape that `action_space(spec).sample` takes."""
     parts = np.split(mask.astype(np.int8), np.cumsum([len(branch.labels) for branch in spec.branches])[:-1], axis=-1)
     choices = parts[0] if len(parts) == 1 else tuple(parts)
     return (choices, None) if spec.ranges else choices
 
 
-def _form(space: spaces.Space[Any], role: str, place: str = "") -> SpaceSpec:
+def _spec_of(space: spaces.Space[Any], role: str, place: str = "") -> SpaceSpec:
+    """Describes a space as data. `role` is "observation" or "action", and `place` the keys that lead to it."""
     is_action = role == "action"
     if not isinstance(space, spaces.Space):
         is_old = type(space).__module__.startswith("gym.")
@@ -90,11 +94,11 @@ def _form(space: spaces.Space[Any], role: str, place: str = "") -> SpaceSpec:
         left_out = {MASK_KEY} if has_mask else set()
         left_out |= {key for key in space if not is_action and is_text(space[key])}
         if keys := tuple(sorted(set(space) - left_out)):
-            items = tuple(_form(space[key], role, f"{place}[{key!r}]") for key in keys)
+            items = tuple(_spec_of(space[key], role, f"{place}[{key!r}]") for key in keys)
             return SpaceSpec("dict", items=items, keys=keys, has_mask=has_mask)
     if isinstance(space, spaces.Tuple) and len(space):
         return SpaceSpec(
-            "tuple", items=tuple(_form(item, role, f"{place}[{k}]") for k, item in enumerate(space.spaces))
+            "tuple", items=tuple(_spec_of(item, role, f"{place}[{k}]") for k, item in enumerate(space.spaces))
         )
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
@@ -121,7 +125,10 @@ def _form(space: spaces.Space[Any], role: str, place: str = "") -> SpaceSpec:
 
 
 def _axes_after_the_grid(shape: tuple[int, ...]) -> int:
-    """Rows and columns are the two neighbouring axes whose shorter one is longest, and then the squarer two."""
+    """Returns how many axes follow the rows and columns.
+
+    Those are the two neighbouring axes whose shorter one is longest or, in a tie, the squarer two.
+    """
     pairs = list(itertools.pairwise(shape))[::-1]
     return pairs.index(max(pairs, key=lambda pair: (min(pair), -max(pair)))) if pairs else 0
 

@@ -1,1 +1,1 @@
-"""What games and learners share: specs, encoders, mappers, experiences and protocols."""
+"""Holds what games and learners share: specs, encoders, mappers, experiences, errors and protocols."""

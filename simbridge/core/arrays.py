@@ -1,4 +1,4 @@
-"""The array types that cross package borders."""
+"""Names the array types that packages pass to each other, and makes and checks such arrays."""
 
 import math
 from typing import Any
@@ -23,7 +23,7 @@ _NUMBERS = np.arange(4096)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
+    """Returns an array of zeros that starts on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     require_memory(size, f"An array of shape {shape}")
     memory = np.zeros(size + CACHE_LINE, np.uint8)
@@ -32,12 +32,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 def shared_arange(count: int) -> Indices:
-    """`np.arange`, but not to be written to."""
+    """Returns `np.arange(count)` without allocating, if it is small. The caller must not write to it."""
     return _NUMBERS[:count] if count <= len(_NUMBERS) else np.arange(count)
 
 
 def as_shape(numbers: Any, shape: tuple[int, ...], what: str) -> Floats:
-    """Axes of length 1 may be added or left out."""
+    """Returns the numbers as float32 in this shape. Only axes of length 1 may be added or left out."""
     array = np.asarray(numbers, np.float32)
     if [length for length in array.shape if length != 1] != [length for length in shape if length != 1]:
         raise UsageError(f"Expected {what} of shape {shape}, but got {array.shape}.")
@@ -45,7 +45,10 @@ def as_shape(numbers: Any, shape: tuple[int, ...], what: str) -> Floats:
 
 
 def require_memory(size: int, what: str) -> None:
-    """Zeros cost nothing until they are touched, so without this a size that cannot fit would be killed much later."""
+    """Raises a `UsageError` if `size` bytes could never fit in this machine's memory.
+
+    Zeros cost nothing until they are touched, so without this check the process would be killed much later.
+    """
     if size > 2**28 and size > (total := psutil.virtual_memory().total):
         raise UsageError(
             f"{what} would need {size / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:.1f} GB."

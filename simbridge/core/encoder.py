@@ -1,4 +1,4 @@
-"""Turns what an agent sees into a row of numbers."""
+"""Turns what an agent sees into a row of numbers, which is what a network takes."""
 
 import operator
 import struct
@@ -16,13 +16,22 @@ from simbridge.core.validation import MismatchError, as_numbers, describe
 
 
 class ObservationEncoder:
-    """A spec, and a function from any Python object to that many numbers.
+    """Turns an observation, which may be any Python object, into a row of float32 numbers.
 
-    `ObservationEncoder(4)` takes observations that are four numbers already.
+    Args:
+        spec: How many numbers an observation has, or an `ObservationSpec` that names its parts.
+        read: A function from an observation to its numbers. Leave it out if observations are numbers already.
+
+    Example:
+        ```python
+        ObservationEncoder(4).encode([0.1, 0.0, -0.2, 0.3])
+        ObservationEncoder.from_attributes("x", "target.x").encode(enemy)
+        ```
     """
 
     def __init__(self, spec: ObservationSpec | int, read: Callable[[Any], Any] | None = None) -> None:
         self.spec = spec if isinstance(spec, ObservationSpec) else ObservationSpec((Part("observation", (spec,)),))
+        """The observation's named parts."""
         self.size = self.spec.size
         self._read, self._format = read, f"{self.size}f"
         if self.size < 1:
@@ -30,20 +39,25 @@ class ObservationEncoder:
 
     @classmethod
     def from_attributes(cls, *names: str) -> Self:
-        """Reads one number from each attribute. A name may be dotted, as in `"target.x"`."""
+        """Makes an encoder that reads one number from each attribute. A name may be dotted, as in `"target.x"`."""
         return cls(ObservationSpec(tuple(map(Part, names))), operator.attrgetter(*names))
 
     @classmethod
     def from_function(cls, read: Callable[..., Any]) -> Self:
-        """Takes the spec from the function's return annotation."""
+        """Makes an encoder that calls `read`, whose return annotation says how many numbers it gives.
+
+        The annotation is `float`, a tuple such as `tuple[float, float]`, or a `NamedTuple`.
+        """
         return cls(ObservationSpec(parts_returned_by(read)), read)
 
     def encode(self, observation: Any) -> Floats:
+        """Returns the observation as a new row of `size` numbers."""
         row = np.empty(self.size, np.float32)
         self.encode_into(observation, row)
         return row
 
     def encode_into(self, observation: Any, row: Floats) -> None:
+        """Writes the observation's numbers into an existing row."""
         value = self._read(observation) if self._read else observation
         if type(value) in (tuple, list) and len(value) == self.size:
             try:
@@ -60,16 +74,17 @@ class ObservationEncoder:
         row[:] = numbers.ravel()
 
     def mask_in(self, observation: Any) -> ArrayLike | None:
-        """For observations that carry their own."""
+        """Returns the action mask that the observation carries, or None. Only imported environments' carry one."""
         return None
 
     def batch_of_one(self, observation: Any, mask: ArrayLike | None) -> tuple[Floats, NDArray[Any] | None]:
+        """Returns the encoded observation and its mask, each as an array of one row."""
         mask = self.mask_in(observation) if mask is None else mask
         return self.encode(observation)[None], None if mask is None else np.asarray(mask)[None]
 
 
 def parts_returned_by(function: Callable[..., Any]) -> tuple[Part, ...]:
-    """The parts that a return annotation spells out: a number, a tuple of numbers or a NamedTuple of them."""
+    """Returns the parts that a function's return annotation lists: a number, a tuple or a NamedTuple."""
     name = function.__name__
     annotation = function.__annotations__.get("return")
     if isinstance(annotation, str):

@@ -1,4 +1,4 @@
-"""What came of a decision."""
+"""Defines the values that tell a learner what came of its decisions."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -12,41 +12,74 @@ from simbridge.core.errors import UsageError
 
 @dataclass(frozen=True, slots=True)
 class Experience:
-    """Closes the open decision of one slot. The agent remembers the observation and the action."""
+    """Tells an agent what came of one slot's open decision, and so closes it.
+
+    It has no observation or action, since the agent remembers those from `act`.
+
+    Example:
+        ```python
+        action = agent.act(observation, ActMode.EXPLORE)
+        observation, reward, terminated, truncated, _ = env.step(action)
+        agent.observe(Experience(reward, observation, terminated, truncated))
+        ```
+    """
 
     reward: float
+    """All that was earned since the decision."""
     next_observation: Any
-    """At an episode's end this is its final observation, not the first of the next one."""
+    """What the agent sees now. At an episode's end this is its final observation, not the first of the next one."""
     terminated: bool = False
+    """Whether the game ended the episode, so that no more reward could have come."""
     truncated: bool = False
+    """Whether the episode was broken off, as by a time limit, though more reward could have come."""
     slot: int = 0
+    """The slot that was given to `act`."""
     next_mask: ArrayLike | None = None
-    """What `next_observation` allows. DQN needs it wherever there are masks."""
+    """The choices that `next_observation` allows. DQN needs it wherever there are masks."""
 
 
 class TimeStep(NamedTuple):
-    """A decision and what came of it, encoded, as a loop collects it."""
+    """Holds one decision and what came of it, as a loop collects them. Observations and actions are encoded."""
 
     observation: Floats
+    """What the agent saw when it decided."""
     action: Floats
+    """What it chose: an index for each branch, and then a number for each range."""
     reward: float
+    """All that it earned until its next decision or its end."""
     next_observation: Floats
+    """What it saw next. At an episode's end, this is the final observation."""
     terminated: bool
+    """Whether the game ended the slot's episode."""
     truncated: bool
+    """Whether the slot's episode was broken off, as by a time limit."""
     is_first: bool = False
     """Whether the slot's episode starts here."""
     slot: int = 0
+    """The slot that decided."""
     mask: Bools | None = None
+    """The choices that `observation` allowed, if there are masks."""
     next_mask: Bools | None = None
+    """The choices that `next_observation` allows, if there are masks."""
     brain: str = ""
+    """The name of the slot's brain."""
 
 
 class Experiences:
-    """One tick's experiences, encoded. Row `i` closes the open decision of `slots[i]`.
+    """Holds one tick's experiences as arrays. Row `i` closes the open decision of `slots[i]`.
 
-    An environment that resets by itself passes `final_observations`, which is read in place of `next_observations`
-    in the rows that ended, and `final_masks` likewise. Arrays of the right type are not copied,
-    so one object can serve every tick.
+    Arrays that have the right type already are not copied, so one object can serve every tick.
+
+    Args:
+        rewards: What each decision earned.
+        next_observations: What each slot sees now, encoded.
+        terminated: Whether the game ended each slot's episode.
+        truncated: Whether each slot's episode was broken off, as by a time limit.
+        slots: The slot of each row. By default, row `i` is slot `i`.
+        final_observations: For an environment that resets by itself. In the rows that ended, it is read in place of
+            `next_observations`.
+        next_masks: The choices that each next observation allows, if there are masks.
+        final_masks: In the rows that ended, it is read in place of `next_masks`.
     """
 
     __slots__ = (
@@ -91,11 +124,13 @@ class Experiences:
             raise UsageError(f"Experiences need one row for each slot in every array, but got {shapes}.")
 
     @classmethod
-    def of_one(cls, one: Experience | TimeStep, following: ArrayLike, masks: ArrayLike | None = None) -> Self:
-        """`following` and `masks` are its next observation and mask, encoded, as one row each."""
-        return cls([one.reward], following, [one.terminated], [one.truncated], slots=[one.slot], next_masks=masks)
+    def of_one(cls, one: Experience | TimeStep, next_observation: ArrayLike, masks: ArrayLike | None = None) -> Self:
+        """Makes a batch of one experience, given its next observation and mask as encoded arrays of one row."""
+        return cls(
+            [one.reward], next_observation, [one.terminated], [one.truncated], slots=[one.slot], next_masks=masks
+        )
 
     def arrays(self) -> tuple[Any, ...]:
-        """In the order that kernels take them."""
+        """Returns the arrays, but for `slots`, in the order in which kernels take them."""
         ends = self.rewards, self.terminated, self.truncated
         return *ends, self.next_observations, self.final_observations, self.next_masks, self.final_masks

@@ -1,4 +1,4 @@
-"""Writes a file so that it is whole or absent, whatever happens."""
+"""Writes files atomically: whatever happens, a file is either whole or as it was before."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from simbridge.core.errors import RunError, UsageError
 
 
 def require_writable(file: Path, *suffixes: str) -> None:
-    """For before any long work."""
+    """Checks that the file's folder exists and that it has one of the suffixes. Call it before any long work."""
     if suffixes and file.suffix.lower() not in suffixes:
         raise UsageError(f"Cannot write {file}: its name must end in {' or '.join(suffixes)}.")
     if not file.parent.is_dir():
@@ -18,26 +18,28 @@ def require_writable(file: Path, *suffixes: str) -> None:
 
 
 def refuse_overwriting(file: Path) -> None:
+    """Checks that the file can be written, and that it does not exist yet."""
     require_writable(file)
     if file.exists():
         raise RunError(f"Cannot write {file}: it exists already.")
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Writes the bytes to a temporary file, and then renames that to `path`."""
     with atomic_file(path) as file:
         file.write(content)
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the path's place once it is whole and on the disk."""
+    """Yields an open temporary file, which replaces `path` once it is whole and on the disk."""
     with atomic_path(path) as partial, partial.open("wb") as file:
         yield file
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """The same, for a library that writes to a path itself."""
+    """Yields a temporary path for a library to write to. That file replaces `path` once it is on the disk."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -32,7 +32,7 @@ class GlobalRandom:
         self._callers: Any = None
 
     def seeded(self, seed: int | None) -> "GlobalRandom":
-        """Makes the next loop start every world afresh from the seed. None leaves the states as they are."""
+        """Makes the next loop start every world afresh from the seed, and returns self. None changes nothing."""
         if seed is not None:
             self._seed, self._is_seeding, self._may_hold_normal = seed, True, True
         return self

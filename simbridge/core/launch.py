@@ -1,4 +1,4 @@
-"""What a process knows of how it was started: when, and in which place among torchrun's ranks."""
+"""Remembers how this process was started: when, and in which place among torchrun's ranks."""
 
 import os
 import time
@@ -8,7 +8,7 @@ _leader = [0]
 
 
 def mark_command_start() -> None:
-    """The command line calls this before it imports anything slow."""
+    """Notes the time at which the command began. The command line calls it before it imports anything slow."""
     _command_began[:] = [time.perf_counter()]
 
 
@@ -18,6 +18,7 @@ def take_start_time() -> float:
 
 
 def set_leader_rank(rank: int) -> None:
+    """Notes which rank leads the job. Until this is called, it is rank 0."""
     _leader[0] = rank
 
 

@@ -1,4 +1,4 @@
-"""Checks the numbers in a table of settings."""
+"""Checks that the numbers in a table of settings lie within their limits."""
 
 import math
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ import msgspec
 from simbridge.core.errors import UsageError
 
 SettingLimits = Mapping[str, tuple[float, float]]
+"""The lowest and the highest value that each setting takes, by its name."""
 
 FRACTION = 0, 1
 NOT_NEGATIVE = 0, math.inf
@@ -16,12 +17,15 @@ COUNT = 0, 2**62
 
 
 def int_if_whole(number: Any) -> Any:
-    """1e6 as an int. Anything else as it is, for the caller to check."""
+    """Turns a float such as 1e6 into an int. Anything else comes back as it is, for the caller to check."""
     return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 def require_within(settings: msgspec.Struct, table: str, limits: SettingLimits) -> None:
-    """A field whose default is a whole number takes only those."""
+    """Raises a `UsageError` for the first setting that is outside its limits. `table` is the prefix of its key.
+
+    A setting whose default is an int takes only whole numbers, and one that was given as a float is made an int.
+    """
     fields = settings.__struct_fields__
     defaults = dict(zip(reversed(fields), reversed(settings.__struct_defaults__), strict=False))
     for name, (low, high) in limits.items():

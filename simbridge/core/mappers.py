@@ -1,4 +1,4 @@
-"""Turns a row of numbers into what an agent does."""
+"""Turns the row of numbers that a policy picks into the action that a game takes."""
 
 import enum
 import math
@@ -16,24 +16,38 @@ Bounds = tuple[float, float]
 
 
 class ActionMapper(Protocol):
-    spec: ActionSpec
+    """Describes an agent's actions, and decodes them."""
 
-    def decode(self, action: Floats) -> Any: ...
+    spec: ActionSpec
+    """The action's branches and ranges."""
+
+    def decode(self, action: Floats) -> Any:
+        """Returns the game's action for an encoded one: an index for each branch, then a number for each range."""
 
 
 class DiscreteActionMapper:
-    """Picks among choices: a count, an enum, `bool` or any sequence.
+    """Describes actions that are picked from a list, and turns a picked index into its choice.
 
-    A mapping from names to choices makes one branch for each, and decodes to a dict.
+    Args:
+        choices: A count, an enum, `bool` or any sequence. A mapping from names to those makes one branch for each, and
+            its actions are dicts.
+
+    Example:
+        ```python
+        assert DiscreteActionMapper(["left", "right"]).decode(1) == "right"
+        assert DiscreteActionMapper({"turn": [-1, 0, 1], "fire": bool}).decode([0, 1]) == {"turn": -1, "fire": True}
+        ```
     """
 
     def __init__(self, choices: Choices | Mapping[str, Choices]) -> None:
         self._named = isinstance(choices, Mapping)
         named = choices if isinstance(choices, Mapping) else {"action": choices}
         self.choices = {name: _listed(name, options) for name, options in named.items()}
+        """Each branch's choices, by its name."""
         self.spec = ActionSpec(tuple(Branch(name, tuple(map(_label, row))) for name, row in self.choices.items()))
 
     def decode(self, action: Floats | int) -> Any:
+        """Returns the choice at an index or, with named branches, a dict of the choice in each."""
         chosen = {}
         for (name, options), index in zip(self.choices.items(), _row(action, self.spec), strict=True):
             if not (0 <= index < len(options) and index == int(index)):
@@ -43,7 +57,17 @@ class DiscreteActionMapper:
 
 
 class ContinuousActionMapper:
-    """Gives a number between two bounds. A mapping from names to bounds decodes to a dict."""
+    """Describes actions that are numbers between two bounds, such as a steering angle.
+
+    Args:
+        bounds: The lowest and the highest number. A mapping from names to such pairs makes one range for each, and its
+            actions are dicts.
+
+    Example:
+        ```python
+        assert ContinuousActionMapper((-2, 2)).decode(3.5) == 2
+        ```
+    """
 
     def __init__(self, bounds: Bounds | Mapping[str, Bounds]) -> None:
         self._named = isinstance(bounds, Mapping)
@@ -56,21 +80,20 @@ class ContinuousActionMapper:
         )
 
     def decode(self, action: Floats | float) -> Any:
+        """Returns the number, clipped to its bounds or, with named ranges, a dict of the number in each."""
         pairs = zip(self.spec.ranges, _row(action, self.spec), strict=True)
         numbers = {span.name: min(max(number, span.low), span.high) for span, number in pairs}
         return numbers if self._named else numbers["action"]
 
 
 class EncodedActionMapper:
-    """For an environment that decodes actions itself, as a compiled game does.
-
-    One branch gives an int, several an array of ints, and anything with a range the float32 row.
-    """
+    """Passes actions on undecoded, for an environment that decodes them itself, as a compiled game does."""
 
     def __init__(self, spec: ActionSpec) -> None:
         self.spec = spec
 
     def decode(self, action: Floats) -> Any:
+        """Returns an int for one branch, an array of ints for several, and the float32 row if it has a range."""
         if self.spec.ranges:
             return action
         return int(action[0]) if len(action) == 1 else action.astype(np.int64)

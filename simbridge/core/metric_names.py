@@ -1,4 +1,4 @@
-"""The names under which evaluation and training report their own figures, which a game's metrics may not take."""
+"""Lists the names under which evaluation and training report their own figures. A game's metrics may not take them."""
 
 RESERVED_METRICS = frozenset(
     {

@@ -1,4 +1,4 @@
-"""Turns the seed that a user gives into keys."""
+"""Turns the seed that a user gives into keys for random streams."""
 
 import numpy as np
 

@@ -22,7 +22,10 @@ Path = tuple[str | int, ...]
 
 
 class SpaceEncoder(ObservationEncoder):
-    """Numbers stay as they are, a choice is one-hot, and a picture becomes [channel, row, column] from 0 to 1."""
+    """Encodes the observations of a Gymnasium space, from the `SpaceSpec` that describes it.
+
+    Numbers stay as they are, a choice becomes one-hot, and a picture becomes [channel, row, column] from 0 to 1.
+    """
 
     def __init__(self, form: SpaceSpec) -> None:
         self._form, leaves = form, [_LeafEncoder(path, leaf) for path, leaf in _leaves(form)]
@@ -31,9 +34,10 @@ class SpaceEncoder(ObservationEncoder):
         self.leaves = list(zip(leaves, itertools.starmap(slice, itertools.pairwise(edges)), strict=True))
         """Each part's encoder, and its columns of a row."""
         self.is_plain = form.kind == "numbers" and not form.dtype
+        """Whether an observation is one array whose numbers are copied as they are."""
 
     def encode_into(self, observation: Any, row: Floats) -> None:
-        """`row` may also be many rows, for observations that a vector environment has stacked."""
+        """Writes an observation into a row, or a vector environment's stacked observations into many rows."""
         is_array = self.is_plain and type(observation) is np.ndarray
         if is_array and observation.shape == row.shape and observation.dtype.kind == "f":
             row[...] = observation
@@ -42,10 +46,11 @@ class SpaceEncoder(ObservationEncoder):
             leaf.encode_into(_part_at(leaf.path, observation) if leaf.path else observation, row[..., columns])
 
     def mask_in(self, observation: Any) -> ArrayLike | None:
+        """Returns the observation's `action_mask` as one flat array, or None if the space has none."""
         return flat_mask(_part_at((MASK_KEY,), observation)) if self._form.has_mask else None
 
     def sources(self) -> Any:
-        """For each number of a row, returns the place that it would have if no axes were moved."""
+        """Returns, for each number of a row, the place that it would have if no axes were moved."""
         places = np.arange(self.size)
         return np.concatenate([leaf.channels_first(places[columns]).ravel() for leaf, columns in self.leaves])
 
@@ -66,7 +71,7 @@ class _LeafEncoder:
             shape = self._split[0] * self._split[2], rows, columns
         self.part = Part(_name(path, "observation"), shape)
         self.factor = np.float32(1 / 255 if form.dtype == "picture" else 1)
-        """Each number is multiplied by this."""
+        """The scale that brings a picture's bytes to 0 to 1. For anything else it is 1."""
 
     def encode_into(self, value: Any, out: Floats) -> None:
         if isinstance(value, _WHOLE) and int(value) in self._one_choice and out.ndim == 1:
@@ -89,6 +94,7 @@ class _LeafEncoder:
             out *= self.factor
 
     def channels_first(self, numbers: Any) -> Any:
+        """Moves a grid's channel axes in front of its rows and columns, if they come last."""
         return numbers.reshape(-1, *self._split).swapaxes(2, 3) if self._form.kind == "channels last" else numbers
 
     def _one_hot(self, chosen: Any, out: Floats) -> None:
@@ -107,6 +113,8 @@ class _LeafEncoder:
 
 
 class SpaceMapper:
+    """Decodes actions into the values that a Gymnasium space holds, from the `SpaceSpec` that describes it."""
+
     def __init__(self, form: SpaceSpec) -> None:
         self._form = form
         branches: list[Branch] = []
@@ -124,10 +132,11 @@ class SpaceMapper:
         self._bounds = {path: np.array([leaf.low, leaf.high], leaf.dtype) for path, leaf in _leaves(form)}
 
     def decode(self, action: Floats) -> Any:
+        """Returns one encoded action as the environment's `step` takes it."""
         return self._decode(self._form, (), action)
 
     def decode_batch(self, actions: Floats) -> Any:
-        """As a vector environment takes them."""
+        """Returns rows of encoded actions, stacked as a vector environment's `step` takes them."""
         return self._decode(self._form, (), actions)
 
     def _decode(self, form: SpaceSpec, path: Path, rows: Floats) -> Any:
@@ -145,15 +154,17 @@ class SpaceMapper:
 
 
 def encoder_for(spec: ObservationSpec) -> ObservationEncoder:
+    """Rebuilds an encoder from a stored spec, with none of the game's code."""
     return SpaceEncoder(spec.form) if spec.form else ObservationEncoder(spec)
 
 
 def mapper_for(spec: ActionSpec) -> ActionMapper:
+    """Rebuilds an action mapper from a stored spec, with none of the game's code."""
     return SpaceMapper(spec.form) if spec.form else EncodedActionMapper(spec)
 
 
 def flat_mask(mask: Any) -> Bools:
-    """From one array, or from one for each branch."""
+    """Returns an action mask as one row of flags. It may come as one array, or as one for each branch."""
     if isinstance(mask, Mapping):
         mask = [mask[key] for key in sorted(mask)]
     if isinstance(mask, tuple | list) and any(isinstance(part, Sized) for part in mask):
@@ -178,7 +189,10 @@ def _subscripted(path: Path) -> str:
 
 
 def _fits(shape: tuple[int, ...], expected: tuple[int, ...]) -> bool:
-    """Axes of length 1 don't count, and a flat array stands for any shape. Swapped axes would scramble a picture."""
+    """Says whether an array of one shape can be read as the expected one.
+
+    Axes of length 1 don't count, and a flat array stands for any shape. Swapped axes would scramble a picture.
+    """
     if shape == expected:
         return True
     long_axes = [[length for length in each if length != 1] for each in (shape, expected)]
@@ -190,6 +204,7 @@ def _children(form: SpaceSpec) -> Iterator[tuple[str | int, SpaceSpec]]:
 
 
 def _leaves(form: SpaceSpec, path: Path = ()) -> Iterator[tuple[Path, SpaceSpec]]:
+    """Yields each space inside any dicts and tuples, with the keys that lead to it."""
     if not form.items:
         yield path, form
     for key, item in _children(form):

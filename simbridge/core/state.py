@@ -1,4 +1,4 @@
-"""All that an object needs to go on exactly where it was, as data.
+"""Helps to store an object's state: all that it needs to go on exactly where it was, as data.
 
 An object's `state()` is a tree of dicts, whose leaves are plain values and views of its own arrays. Its `restore` sets
 the values, which decide the arrays' lengths, and then calls `copy_arrays(self.state(), stored)`.
@@ -15,6 +15,7 @@ State = dict[str, Any]
 
 
 def leaves(state: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each value in a tree of dicts, with its path, such as "optimizer/steps"."""
     for name, value in state.items():
         if isinstance(value, Mapping) and value:
             yield from leaves(value, f"{prefix}{name}/")
@@ -23,7 +24,7 @@ def leaves(state: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def tree(paths: Mapping[str, Any]) -> State:
-    """Undoes `leaves`."""
+    """Builds a tree of dicts from paths and values, which undoes `leaves`."""
     root: State = {}
     for path, value in paths.items():
         *branches, name = path.split("/")
@@ -46,5 +47,5 @@ def copy_arrays(targets: Mapping[str, Any], stored: Mapping[str, Any]) -> None:
 
 
 def first_rows(table: Any, count: int) -> State:
-    """Of each array in a named tuple."""
+    """Returns views of the first rows of each array in a named tuple, by the arrays' names."""
     return {name: array[:count] for name, array in table._asdict().items()}

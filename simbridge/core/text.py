@@ -1,4 +1,4 @@
-"""Users' text, made safe to show."""
+"""Makes users' text safe to show and to paste into a shell."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import shlex
 
 
 def printable(text: str) -> str:
-    """Names come from files and users, so control characters and stray bytes are shown and not obeyed."""
+    """Returns the text with control characters and stray bytes escaped, so that a terminal does not obey them."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: repr(match[0])[1:-1], text)
 
 

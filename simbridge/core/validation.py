@@ -12,16 +12,19 @@ from simbridge.core.errors import GameError, UsageError
 from simbridge.core.metric_names import RESERVED_METRICS
 
 TIME_LIMIT_KEY = "TimeLimit.truncated"
-"""Where the older Gym's `info` says that an episode was timed out."""
+"""The key under which the older Gym's `info` says that an episode was timed out."""
 _PLAIN, _FLAGS = (float, int), (int, np.bool_)  # a union would be built anew at each call
 
 
 class EnvError(GameError):
-    """An environment does not keep to its library's interface, or to its own spaces."""
+    """Raised when an environment does not keep to its library's interface, or to its own spaces."""
 
 
 class MismatchError(UsageError):
-    """A value is not what its space or its role calls for. The caller may know which method returned it."""
+    """Raised when a value is not what its space or its role calls for.
+
+    A caller that knows which method returned the value raises `from_method` in its place.
+    """
 
     def __init__(self, what: str, came: str, expected: str) -> None:
         super().__init__(what, came, expected)
@@ -30,6 +33,7 @@ class MismatchError(UsageError):
         return "The {0} must be {2}, but got {1}.".format(*self.args)
 
     def from_method(self, method: str) -> EnvError:
+        """Returns the same complaint as an `EnvError` that names the method which returned the value."""
         what, came, expected = self.args
         return EnvError(f"{method} returned {came} as the {what}. Expected {expected}.")
 
@@ -61,7 +65,7 @@ def as_numbers(value: Any) -> Any:
 
 
 def as_reward(value: Any) -> float:
-    """Takes a finite number, alone or as the only element of an array."""
+    """Returns the value as a reward. It must be a finite number, alone or as the only element of an array."""
     reward = value if isinstance(value, _PLAIN) else _only_number(value)
     if reward is None or not math.isfinite(reward):
         raise MismatchError("reward", describe(value), "one finite number")
@@ -69,7 +73,7 @@ def as_reward(value: Any) -> float:
 
 
 def as_flag(value: Any, name: str) -> bool:
-    """Takes a truth value, alone or as the only element of an array. None counts as False."""
+    """Returns the value as a bool. It may be the only element of an array, and None counts as False."""
     if value is None or isinstance(value, _FLAGS):
         return bool(value)
     if (number := _only_number(value)) not in (0, 1):
@@ -78,7 +82,7 @@ def as_flag(value: Any, name: str) -> bool:
 
 
 def as_info(value: Any) -> Mapping[Any, Any]:
-    """Takes a dict. None counts as an empty one."""
+    """Returns the value as an `info` dict. None counts as an empty one."""
     if value is not None and type(value) is not dict and not isinstance(value, Mapping):
         raise MismatchError("info", describe(value), "a dict")
     return value or {}

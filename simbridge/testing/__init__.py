@@ -1,4 +1,4 @@
-"""For testing agents and loops of your own: a scripted agent, and tiny environments whose right answers are known."""
+"""Helps to test agents and loops of your own, with a scripted agent and tiny environments whose answers are known."""
 
 from simbridge.testing.agent import TestAgent
 from simbridge.testing.probes import (

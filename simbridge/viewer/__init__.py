@@ -1,4 +1,4 @@
-"""Windows, controls, overlays and video files."""
+"""Shows games to people: windows, controls, the overlay and video files."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""What keys and the mouse mean to one seat."""
+"""Works out which actions the keys and the mouse stand for, for the person in one seat."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +29,8 @@ Move = dict[int, float]
 
 
 class Binding(NamedTuple):
+    """Ties a key to one column of an encoded action. `number` gives the value that the key sets there."""
+
     key: int
     column: int
     number: Callable[[], float]
@@ -36,32 +38,40 @@ class Binding(NamedTuple):
 
 @dataclass(frozen=True)
 class Controls:
+    """Holds what one person's keys and mouse do, and how to tell them so."""
+
     bindings: list[Binding]
     resting: Callable[[], Move]
-    """What no key at all gives. A column that it leaves out keeps its last number."""
+    """Gives the move for when nothing is pressed. A column that it leaves out keeps its last number."""
     hints: list[tuple[Sequence[int], str]]
-    """Keys, with what they do. The mouse has no keys."""
+    """The keys to show on the screen, with what they do. The mouse's hint has no keys."""
     in_turns: bool
     """Whether the game waits for a move."""
     encode: Callable[[Mapping[str, Any]], Move]
     """Turns a dict of values, keyed by the actions' names, into a move."""
     follow_mouse: Callable[[Mouse], Move] | None = None
+    """Gives the move for a state of the mouse, if this person has the mouse."""
     is_in_play: Callable[[], bool] = lambda: True
+    """Says whether the seat has an entity now."""
 
     @property
     def keys_by_action(self) -> list[list[int]]:
+        """The keys of each column of the action that has any."""
         columns = {binding.column for binding in self.bindings}
         return [[binding.key for binding in self.bindings if binding.column == column] for column in columns]
 
 
 def controls_for(env: BatchedEnv, brain: str, seat: int, person: int | None = None) -> Controls:
-    """A person who plays alone has every set of keys. Of two, each has one set, and the first has the mouse
-    unless they take turns.
+    """Returns a seat's controls: those that a compiled game declares, or a guess for an imported one.
+
+    `person` is 0 or 1 if two people play. Each then has one set of keys, and the first has the mouse unless they take
+    turns. A person who plays alone has every set.
     """
     return _declared(env, brain, seat, person) if isinstance(env, Worlds) else _guessed(env, brain)
 
 
 def _declared(worlds: Worlds, name: str, seat: int, person: int | None) -> Controls:
+    """Returns the controls that a brain's `keys` and `mouse` declare."""
     slots = worlds.slots[name]
     brain, fields, table = slots.brain, slots.actions, worlds.layout.tables[slots.brain.kind]
 
@@ -96,7 +106,7 @@ def _declared(worlds: Worlds, name: str, seat: int, person: int | None) -> Contr
         return encode(values or {})
 
     def resting() -> Move:
-        """Where the default has a key of its own, as every direction of a snake has, the field stays as it is."""
+        """Returns each field's default. If that has a key of its own, as a snake's directions do, the field stays."""
         kept = encode({f: getattr(entity(), f) for f, keys in by_field.items() if fields.defaults[f] in keys.values()})
         usual = {
             column: fields.encoded(field, fields.defaults[field])
@@ -125,7 +135,7 @@ def _declared(worlds: Worlds, name: str, seat: int, person: int | None) -> Contr
 
 
 def _guessed(env: Any, brain: str) -> Controls:
-    """Arrows for a few choices and for ranges, and digits for more."""
+    """Guesses an imported game's controls: arrows for a few choices and for ranges, and digits for more choices."""
     spec: ActionSpec = env.brains[brain].action_mapper.spec
     family, axes, names = (
         env.title.partition("-")[0],

@@ -25,7 +25,10 @@ _SMOOTHED_FIELDS = "x", "y", "angle"
 
 
 class Drawing:
-    """It copies each tick's events as they happen, since any number of ticks may pass between two frames."""
+    """Runs the Render, Title and GameOver systems of compiled worlds, on one surface.
+
+    It copies each tick's events as they happen, since any number of ticks may pass between two frames.
+    """
 
     def __init__(self, worlds: Worlds) -> None:
         app, layout = worlds.app, worlds.layout
@@ -39,14 +42,14 @@ class Drawing:
         )
         self._states: dict[tuple[type, int], DrawingState] = {}
         self.asks_for_assets = False
-        self._mailboxes: dict[type, _Mailboxes] = {}
+        self._event_queues: dict[type, _EventQueues] = {}
         self.stages = {
             schedule: [
                 conditional(layout, self._bind(system), group) for system, group in in_order(app.schedules[schedule])
             ]
             for schedule in (Render, Title, GameOver)
         }
-        self._everyone = np.arange(worlds.num_envs)
+        self._all_worlds = np.arange(worlds.num_envs)
         kinds = layout.tables_with(Kind) if app.smoothing else []
         columns = [table.columns[name] for table in kinds for name in _SMOOTHED_FIELDS if name in table.columns]
         self._smoothed = [column for column in columns if column.field.type is float and not column.field.shape]
@@ -55,17 +58,17 @@ class Drawing:
         worlds.before_resets = self._note_tick
 
     def forget(self) -> None:
-        """After a jump in time."""
+        """Drops the drawing states, waiting events and earlier positions. Call it after a jump in time."""
         self._states.clear()
         self._earlier: list[Any] = []
         self._clock = self._ticks()
-        self._owed_ticks = np.zeros(self._worlds.num_envs)
-        for mailboxes in self._mailboxes.values():
-            mailboxes.skip(self._clock > 0)
+        self._undrawn_ticks = np.zeros(self._worlds.num_envs)
+        for queues in self._event_queues.values():
+            queues.skip(self._clock > 0)
 
     @contextmanager
-    def looking_away(self) -> Iterator[None]:
-        """For ticks that are skipped over."""
+    def skipping(self) -> Iterator[None]:
+        """Stops the copying of events for one block, whose ticks are skipped over and never drawn."""
         self._worlds.before_resets = None
         try:
             yield
@@ -73,21 +76,27 @@ class Drawing:
             self._worlds.before_resets = self._note_tick
 
     def before_tick(self) -> None:
+        """Remembers the positions and angles, so that frames can be drawn between this tick and the next."""
         if self._worlds.before_resets:
-            self._earlier = [self._worlds.memory.cells(column, self._everyone) for column in self._smoothed]
+            self._earlier = [self._worlds.memory.cells(column, self._all_worlds) for column in self._smoothed]
 
     def draw(self, world: int, schedule: Schedule = Render) -> pygame.Surface:
-        """The surface is drawn over by the next call."""
+        """Runs a schedule's systems for one world, and returns the surface. The next call draws over it."""
         if schedule is Render:
             self.screen.fill("black")
-            self.frame.seconds, self._owed_ticks[world] = self._owed_ticks[world] / self._worlds.tick_rate, 0
+            self.frame.seconds, self._undrawn_ticks[world] = self._undrawn_ticks[world] / self._worlds.tick_rate, 0
         for stage in self.stages[schedule]:
             self._worlds.host.run(stage, world)
         return self.screen
 
     @contextmanager
     def as_of(self, *, final: bool = False, share: float = 1.0) -> Iterator[None]:
-        """The worlds as the latest to end did so, or else a share of the way through the latest tick."""
+        """Puts the worlds into an earlier state for one block, so that it can be drawn.
+
+        Args:
+            final: Whether to go back to the latest end of an episode, just before its reset.
+            share: Otherwise, how far through the latest tick to place what moves, from 0 to 1.
+        """
         worlds, memory = self._worlds, self._worlds.memory
         if final and self._final:
             present = worlds.snapshot()
@@ -98,34 +107,36 @@ class Drawing:
                 worlds.restore(present)
             return
         self._collect_events()
-        now = [memory.cells(column, self._everyone) for column in self._smoothed] if share < 1 and self._earlier else []
+        now = (
+            [memory.cells(column, self._all_worlds) for column in self._smoothed] if share < 1 and self._earlier else []
+        )
         for column, earlier, later in zip(self._smoothed, self._earlier, now, strict=False):
             is_a_move = np.abs(later - earlier) < worlds.app.smoothing
-            memory.write(column, self._everyone, np.where(is_a_move, earlier + share * (later - earlier), later))
+            memory.write(column, self._all_worlds, np.where(is_a_move, earlier + share * (later - earlier), later))
         try:
             yield
         finally:
             for column, later in zip(self._smoothed, now, strict=False):
-                memory.write(column, self._everyone, later)
+                memory.write(column, self._all_worlds, later)
 
     def _note_tick(self) -> None:
-        self._owed_ticks += 1
+        self._undrawn_ticks += 1
         self._collect_events()
         if self._worlds.ended.any():
             self._final = self._worlds.snapshot()
-            for mailboxes in self._mailboxes.values():
-                mailboxes.cursors[self._worlds.ended] = 0
+            for queues in self._event_queues.values():
+                queues.cursors[self._worlds.ended] = 0
             self._clock[self._worlds.ended] = 0
 
     def _collect_events(self) -> None:
-        if self._mailboxes:
+        if self._event_queues:
             earlier, self._clock = self._clock, self._ticks()
-            for mailboxes in self._mailboxes.values():
-                mailboxes.cursors[self._clock < earlier] = 0  # something else has reset these
-                mailboxes.collect()
+            for queues in self._event_queues.values():
+                queues.cursors[self._clock < earlier] = 0  # something else has reset these
+                queues.collect()
 
     def _ticks(self) -> Any:
-        return self._worlds.memory.cells(self._worlds.layout.tables[Episode].columns["tick"], self._everyone)[:, 0]
+        return self._worlds.memory.cells(self._worlds.layout.tables[Episode].columns["tick"], self._all_worlds)[:, 0]
 
     def _bind(self, system: System) -> Stage:
         layout = self._worlds.layout
@@ -138,9 +149,9 @@ class Drawing:
         parameters = list(stage.parameters)
         for place, ring in enumerate(parameters):
             if isinstance(ring, Ring):
-                if ring.events.cls not in self._mailboxes:
-                    self._mailboxes[ring.events.cls] = _Mailboxes(self._worlds, ring)
-                parameters[place] = self._mailboxes[ring.events.cls].new_reader()
+                if ring.events.cls not in self._event_queues:
+                    self._event_queues[ring.events.cls] = _EventQueues(self._worlds, ring)
+                parameters[place] = self._event_queues[ring.events.cls].new_reader()
         return replace(stage, parameters=tuple(parameters))
 
     def _state(self, cls: type, world: int) -> DrawingState:
@@ -149,8 +160,8 @@ class Drawing:
         return self._states[cls, world]
 
 
-class _Mailboxes:
-    """The events of one class that each reader has yet to get, in each world."""
+class _EventQueues:
+    """Queues the events of one class that each drawing system has yet to get, in each world."""
 
     def __init__(self, worlds: Worlds, ring: Ring) -> None:
         self._worlds, self._events, self._sent_column = worlds, ring.events, ring.counters.spans[0].columns["_sent"]
@@ -158,24 +169,27 @@ class _Mailboxes:
         self.cursors = np.zeros(worlds.num_envs, np.int64)
 
     def new_reader(self) -> ByWorld:
-        boxes: dict[int, deque[Any]] = defaultdict(lambda: deque(maxlen=_MOST_WAITING_EVENTS))
-        self._readers.append(boxes)
-        return ByWorld(lambda world: list(boxes.pop(world, ())))
+        """Returns the parameter through which one more system takes its waiting events."""
+        by_world: dict[int, deque[Any]] = defaultdict(lambda: deque(maxlen=_MOST_WAITING_EVENTS))
+        self._readers.append(by_world)
+        return ByWorld(lambda world: list(by_world.pop(world, ())))
 
     def skip(self, chosen: Any) -> None:
+        """Drops the waiting events. The chosen worlds also skip those that they have sent so far."""
         self.cursors = self._sent() * chosen
-        for boxes in self._readers:
-            boxes.clear()
+        for by_world in self._readers:
+            by_world.clear()
 
     def collect(self) -> None:
+        """Copies the events that were sent since the last call into every reader's queue."""
         sent, span = self._sent(), self._events.spans[0]
         for world in (sent > self.cursors).nonzero()[0].tolist():
             for number in range(self.cursors[world], sent[world]):
                 event = _detached(
                     self._worlds.host.entity(self._events, world, span.first_id + number % span.rows), self._events.cls
                 )
-                for boxes in self._readers:
-                    boxes[world].append(event)
+                for by_world in self._readers:
+                    by_world[world].append(event)
         self.cursors = sent
 
     def _sent(self) -> Any:
@@ -183,5 +197,6 @@ class _Mailboxes:
 
 
 def _detached(event: Any, cls: type) -> Any:
+    """Returns a copy of an event that stays valid when the world's memory is written again."""
     values = {name: getattr(event, name) for name in field_owners(cls)}
     return cls(**{name: np.array(value) if isinstance(value, Array) else value for name, value in values.items()})

@@ -1,4 +1,4 @@
-"""The names of keys, and which key of a person's own keyboard layout each stands for.
+"""Names keys, and finds which key of a person's own keyboard layout each stands for.
 
 A key is known by its pygame key code. Its place is where an American keyboard has it, and its label is what the
 person's layout prints on it.
@@ -109,7 +109,7 @@ def _plain(name: str) -> str:
 
 @functools.cache
 def _codes_by_name() -> dict[str, tuple[int, ...]]:
-    """`pygame.key.key_code` would do, but it needs an open display."""
+    """Returns the key codes for each name. `pygame.key.key_code` would do, but it needs an open display."""
     constants = {name: code for name, code in vars(pygame).items() if name.startswith("K_") and code}
     named = [*((pygame.key.name(code), code) for code in constants.values()), *constants.items()]
     return {_plain(name): (code,) for name, code in named if _plain(name)} | _EVERYDAY_NAMES

@@ -1,4 +1,4 @@
-"""What one agent sees and thinks: its actions' probabilities, its value over time, its rays or grid, its components."""
+"""Draws the panel that shows one agent: what its policy makes of each action, its value, its senses and its fields."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -22,16 +22,19 @@ _ROW, _MARGIN, _VALUES_KEPT, _MOST_CHOICES = 17, 14, 240, 9
 
 
 class Overlay:
-    """`policies` are asked about the seats that no policy drives, as in a replay."""
+    """Lets a person choose an agent, and draws what that agent sees and would do.
+
+    `policies` holds each brain's trained policy. It is asked about the slots that no policy drives, as in a replay.
+    """
 
     def __init__(self, match: Match, policies: Mapping[str, Policy]) -> None:
         self._match, self._env, self._policies = match, match.env, policies
         self.chosen: tuple[str, int] | None = None
-        """A brain and a row of its port."""
+        """The brain and the slot of the agent that is shown, if any."""
         self._values: dict[int, float] = {}
 
     def click(self, position: tuple[int, int]) -> None:
-        """Takes the agent nearest to it. Where agents have no place on the screen, each click takes the next."""
+        """Chooses the agent nearest to a click. Where agents have no place on the screen, it takes the next one."""
         world = next((w for w in range(self._env.num_envs) if self._match.place_of(w).collidepoint(position)), None)
         if world is not None:
             places = {agent: self.place_of(*agent) for agent in self._agents(world)}
@@ -40,10 +43,11 @@ class Overlay:
             self._choose(None if nearest == self.chosen else nearest)
 
     def choose_next(self) -> None:
-        """After the last comes none."""
+        """Chooses the next agent of the same world. After the last one, the panel closes."""
         self._choose(self._after_chosen(self._world if self.chosen else 0))
 
     def note_tick(self, tick: int) -> None:
+        """Adds the chosen agent's value at this tick to its curve, and drops the values of any later ticks."""
         if self.chosen and (found := self._policy_to_ask()) and found[0].algorithm != "sac":
             port, row = self._env.brains[self.chosen[0]], slice(self.chosen[1], self.chosen[1] + 1)
             self._values = {
@@ -54,13 +58,16 @@ class Overlay:
                 self._values[tick] = float(found[0].values(port.observations[row], [found[1]], masks)[0])
 
     def is_in_play(self, brain: str, row: int) -> bool:
+        """Says whether a slot has an entity now. An imported game's slots always count as having one."""
         return not isinstance(self._env, Worlds) or self._entity(brain, row) is not None
 
     def place_of(self, brain: str, row: int) -> pygame.Vector2 | None:
+        """Returns where a slot's entity is on the screen, or None if that is not known."""
         entity, world = self._entity(brain, row), row // self._env.brains[brain].per_world
         return self._match.to_screen(world, entity.x, getattr(entity, "y", 0.0)) if hasattr(entity, "x") else None
 
     def draw(self, screen: pygame.Surface, panel: pygame.Rect) -> None:
+        """Marks the chosen agent in the game's picture, and fills the panel."""
         assert self.chosen
         (brain, row), port = self.chosen, self._env.brains[self.chosen[0]]
         entity, is_gone = self._entity(brain, row), not self.is_in_play(brain, row)
@@ -108,7 +115,7 @@ class Overlay:
         return self._env[world].seated(brain, seat) if isinstance(self._env, Worlds) else None
 
     def _policy_to_ask(self) -> tuple[Policy, int, bool] | None:
-        """A policy, its slot for the agent, and whether it really drives that."""
+        """Returns a policy for the chosen agent, the slot by which it knows the agent, and whether it drives it."""
         assert self.chosen
         brain, row = self.chosen
         drivers = [d for d in self._match.loop.drivers if d.port is self._env.brains[brain] and row in d.rows]
@@ -117,6 +124,7 @@ class Overlay:
         return (self._policies[brain], 0, False) if brain in self._policies else None
 
     def _mark(self, screen: pygame.Surface, entity: Any, parts: list[tuple[Part, Any]]) -> None:
+        """Rings the chosen agent in the game's picture, and draws its rays."""
         assert self.chosen
         screen.set_clip(cell := self._match.place_of(self._world))
         if self._env.num_envs > 1:
@@ -150,7 +158,7 @@ class Overlay:
             self._bar(span.name, f"{number:+.2f}", min(share, 0.5), max(share, 0.5), True)
         if policy.algorithm != "sac":
             self._heading("Value", f"{next(reversed(self._values.values())):.3g}" if self._values else "")
-            style.draw_curve(self._screen, self._take(62), list(self._values.values()), 20)
+            style.draw_curve(self._screen, self._next_row(62), list(self._values.values()), 20)
 
     def _draw_branch(self, name: str, labels: tuple[str, ...], numbers: Any, are_values: bool) -> None:
         allowed = np.isfinite(numbers)
@@ -169,7 +177,7 @@ class Overlay:
             layers, axes = layers.transpose(0, 2, 1), axes[::-1]
         layers = layers[:, :: -1 if axes[0, 0] < 0 else 1, :: -1 if axes[1, 1] < 0 else 1]
         zoom = min(90, self._area.width / len(layers) - 6) / max(layers.shape[1:])
-        place = self._take(int(zoom * layers.shape[2]))
+        place = self._next_row(int(zoom * layers.shape[2]))
         shades = np.nan_to_num(np.abs(layers) / (np.abs(layers).max() or 1))[..., None]
         for k, pixels in enumerate((shades * style.WARM + (1 - shades) * style.BAR).astype(np.uint8)):
             picture = pygame.transform.scale_by(pygame.surfarray.make_surface(pixels), zoom)
@@ -194,7 +202,7 @@ class Overlay:
         shown = [(name, value) for name, value in fields if isinstance(value, int | float)]
         for k, (name, value) in enumerate(shown):
             row = (
-                self._take(_ROW - 2)
+                self._next_row(_ROW - 2)
                 if k % 2 == 0
                 else pygame.Rect(self._area.left, self._y - _ROW + 2, self._area.width, _ROW - 2)
             )
@@ -206,7 +214,7 @@ class Overlay:
             draw_text(self._screen, text, (left + row.width // 2 - 6, row.centery), 17, style.BRIGHT, "midright")
 
     def _bar(self, label: str, shown: str, start: float, stop: float, is_best: bool) -> None:
-        row = self._take(_ROW - 2)
+        row = self._next_row(_ROW - 2)
         track = pygame.Rect(row.left + 88, row.top + 3, row.width - 136, 8)
         pygame.draw.rect(self._screen, style.BAR, track, border_radius=3)
         filled = track.move_to(left=track.left + start * track.width, width=max(1, (stop - start) * track.width))
@@ -219,16 +227,18 @@ class Overlay:
         self._line(left, right, 19)
 
     def _line(self, left: str, right: str, size: int) -> None:
-        row = self._take(size)
+        row = self._next_row(size)
         draw_text(self._screen, left, row.midleft, size, style.WARM, "midleft")
         draw_text(self._screen, right, row.midright, 19, style.BRIGHT, "midright")
 
-    def _take(self, height: int) -> pygame.Rect:
+    def _next_row(self, height: int) -> pygame.Rect:
+        """Returns the panel's next free row, of this height."""
         self._y += height
         return pygame.Rect(self._area.left, self._y - height, self._area.width, height)
 
 
 def _ray_ends(sensor: Any, entity: Any, closeness: Any) -> Iterator[tuple[float, float, bool]]:
+    """Yields where each ray of a ray sensor ends in the world, and whether it hit something."""
     if isinstance(sensor, Sensor) and sensor.rays:
         heading = entity.angle if isinstance(entity, Heading) else 0.0
         for (angle, length), near in zip(sensor.rays, closeness.tolist(), strict=False):

@@ -22,7 +22,10 @@ _GAP, _LABEL_HEIGHT = 2, 30
 
 
 class Painter:
-    """With `labels`, the worlds stand in one row, each under its own."""
+    """Draws a batch of worlds into one frame: a single world at its own size, or several as a grid.
+
+    With `labels`, the worlds stand in one row, each under its own label.
+    """
 
     def __init__(self, env: BatchedEnv, labels: Sequence[str] = ()) -> None:
         require_pygame_ce()
@@ -41,9 +44,12 @@ class Painter:
         self.cells_drawn = 0
 
     def frame(self, *, final: bool = False, share: float = 1.0, seconds: float = math.inf) -> pygame.Surface:
-        """All the worlds. A grid redraws its cells in turn, for about that many seconds at most.
+        """Returns a picture of all the worlds.
 
-        `final` shows a world as its episode ended. `share` is how far through the latest tick things are drawn.
+        Args:
+            final: Whether to show a world as its episode ended, before its reset.
+            share: How far through the latest tick to draw what moves, from 0 to 1.
+            seconds: About how long a grid may take. It redraws its cells in turn, and the rest stay as they were.
         """
         with self.drawing.as_of(final=final, share=share) if self.drawing else contextlib.nullcontext():
             if self._env.num_envs == 1:
@@ -59,13 +65,13 @@ class Painter:
             return self._grid
 
     def pixels(self, world: int, final: bool = False) -> Any:
-        """As [row, column, colour]."""
+        """Returns one world's picture as bytes of [row, column, colour]."""
         with self.drawing.as_of(final=final) if self.drawing else contextlib.nullcontext():
             data = pygame.image.tobytes(self._world(world), "RGB")
         return np.frombuffer(data, np.uint8).reshape(*self.world_size[::-1], 3).copy()
 
     def place_of(self, world: int) -> pygame.Rect:
-        """In a frame."""
+        """Returns the rectangle that a world takes up in a frame."""
         (row, column), (width, height) = divmod(world, self._columns), self._cell
         place = pygame.Rect(column * width, self._top + row * height, width, height)
         return place if self._env.num_envs == 1 else place.inflate(-_GAP, -_GAP)

@@ -1,4 +1,4 @@
-"""A person at the keyboard and mouse, as an actor."""
+"""Turns a person's keys and mouse into actions, so that they can drive a slot as any actor does."""
 
 import itertools
 from collections import deque
@@ -15,23 +15,28 @@ from simbridge.viewer.controls import Move, controls_for
 
 @dataclass
 class Press:
-    """A key going down, or a click. People who take turns share it, and it goes to those whose turn is next."""
+    """Stands for a key going down, or a click. People who take turns share it, and it goes to whoever is next."""
 
     key: int | None = None
     click: Mouse | None = None
     is_seen: bool = False
+    """Whether anyone has considered it. If so, it is dropped after the tick."""
     is_used: bool = False
     """Whether it has made a move, which it does for one person at most."""
 
 
 class Person:
-    """Presses wait in line, and each counts for one decision. Outside games of turns, a held key counts too."""
+    """An actor whose decisions come from the keyboard and the mouse.
+
+    Presses wait in line, and each counts for one decision. Outside games of turns, a held key counts too. `number` is 0
+    or 1 if two people play.
+    """
 
     def __init__(self, env: BatchedEnv, brain: str, seat: int, number: int | None = None) -> None:
         self.brain, self.seat, self.number, self.port = brain, seat, number, env.brains[brain]
         self.controls = controls_for(env, brain, seat, number)
         self.given: list[Move] = []
-        """Moves from a program, for the next decision."""
+        """The moves that a program has given for the next decision, through `Match.act`."""
         self._counts = [len(branch.labels) for branch in self.port.action_mapper.spec.branches]
         self._mask_starts = list(itertools.accumulate(self._counts, initial=0))
         self._action = np.zeros(self.port.action_mapper.spec.width, np.float32)
@@ -45,23 +50,28 @@ class Person:
         """What has been chosen for the decision at hand."""
 
     def uses(self, key: int | None) -> bool:
+        """Says whether a key is one of this person's controls."""
         return any(binding.key == key for binding in self.controls.bindings)
 
     def press(self, press: Press) -> None:
+        """Queues a key press or a click for a later decision, unless it repeats a held key or the seat is empty."""
         is_a_repeat = press.key in self._held and not self.controls.in_turns
         if self.controls.is_in_play() and not is_a_repeat and (press.key or self.controls.follow_mouse):
             self._presses.append(press)
 
     def hold(self, key: int, is_down: bool) -> None:
+        """Notes that a key went down or up. Of two held keys that clash, the later one wins."""
         self._held = [held for held in self._held if held != key] + [key] * is_down
 
     def point(self, x: float, y: float, held: bool, *, is_new_press: bool = False) -> None:
+        """Notes where the mouse is, in the game's coordinates, and whether its button is held."""
         if self.controls.in_turns and not is_new_press:  # a button that has made its move must be pressed again
             held = held and self._mouse is not None and self._mouse.held
         self._mouse = Mouse(x, y, held)
         self._keyed_columns.clear()
 
     def after_tick(self, episode_is_over: bool) -> None:
+        """Drops the presses that have been considered, or all of them if the life or the episode has ended."""
         self._presses = deque(press for press in self._presses if not press.is_seen)
         if episode_is_over or self.port.terminated[self.seat]:
             self.forget_presses()
@@ -82,6 +92,7 @@ class Person:
     def act_batch(
         self, observations: ArrayLike, mode: ActMode, *, slots: ArrayLike | None = None, masks: ArrayLike | None = None
     ) -> Floats:
+        """Returns the person's move as one row. A branch with no legal move gets its first legal choice."""
         for column, number in (self.controls.resting() | (self._move or self._next_move())).items():
             self._action[column] = number
         self._move = {}
@@ -91,19 +102,19 @@ class Person:
         return self._action[None].copy()
 
     def _next_move(self) -> Move:
-        """A program wins over presses, presses over held keys, and keys over the pointer."""
+        """Builds the next move. A program wins over presses, presses over held keys, and keys over the pointer."""
         move = {column: number for given in filter(self._is_legal, self.given) for column, number in given.items()}
         self.given, has_clicked = [], False
         while self._presses and not (move and self.controls.in_turns):
             if (press := self._presses[0]).click and has_clicked:
                 break
-            wish = {} if press.is_used else self._pointed(press.click) if press.click else self._keyed(press.key)
-            if move and (not wish or wish.keys() & move.keys()):  # it is judged once the move before has been made
+            wanted = {} if press.is_used else self._pointed(press.click) if press.click else self._keyed(press.key)
+            if move and (not wanted or wanted.keys() & move.keys()):  # it is judged once the move before has been made
                 break
-            move |= wish
-            has_clicked |= bool(wish and press.click)
-            self._keyed_columns.update(wish if press.key else ())
-            press.is_seen, press.is_used = True, press.is_used or bool(wish)
+            move |= wanted
+            has_clicked |= bool(wanted and press.click)
+            self._keyed_columns.update(wanted if press.key else ())
+            press.is_seen, press.is_used = True, press.is_used or bool(wanted)
             self._presses.popleft()
         if self.controls.in_turns:
             move = move or self._hovered()
@@ -117,10 +128,12 @@ class Person:
         return move if has_clicked or None in waiting else self._hovered() | move
 
     def _keyed(self, key: int | None) -> Move:
+        """Returns the move that a key makes, or an empty one if that is not legal."""
         move = {binding.column: binding.number() for binding in self.controls.bindings if binding.key == key}
         return move if self._is_legal(move) else {}
 
     def _pointed(self, mouse: Mouse | None, otherwise: Mouse | None = None) -> Move:
+        """Returns the move for a state of the mouse or, if that is not legal, the move for `otherwise`."""
         if not (mouse and self.controls.follow_mouse):
             return {}
         if not self._is_legal(move := self.controls.follow_mouse(mouse)):
@@ -129,12 +142,12 @@ class Person:
         return move
 
     def _hovered(self) -> Move:
-        """Over something illegal, the pointer counts as not having gone there."""
+        """Returns the move for where the pointer rests. Over something illegal, it counts as not having gone there."""
         move = self._pointed(self._mouse, None if self.controls.in_turns else self._last_legal_place)
         return {column: number for column, number in move.items() if column not in self._keyed_columns}
 
     def _is_legal(self, move: Move) -> bool:
-        """A move is legal or not as a whole, since what is left of it would be another move."""
+        """Says whether the whole move is allowed. A part of a move is never made, since that would be another move."""
         masks = self.port.masks
         return not np.isnan(list(move.values())).any() and all(
             masks is None or column >= len(self._counts) or masks[self.seat, self._mask_starts[column] + int(number)]

@@ -1,4 +1,4 @@
-"""The window in which people play."""
+"""Runs the window in which people play."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +20,8 @@ _CURVE_HEIGHT = 196
 
 @dataclass
 class LearningCurve:
+    """Holds what the panel of `play --learn` shows about the training in the background."""
+
     caption: str = "Starting to train"
     progress: str = ""
     measure: str = ""
@@ -28,7 +30,10 @@ class LearningCurve:
 
 
 class PlayWindow(Window):
-    """`seats` are those that a person can switch to. While a banner is up, the game stands still behind it."""
+    """Lets one or two people play a match, with a title screen, a pause and a verdict after each episode.
+
+    `seats` are those that a person can switch to. While a banner is up, the game stands still behind it.
+    """
 
     KEYS = MappingProxyType(
         {
@@ -54,6 +59,7 @@ class PlayWindow(Window):
         self._begin_episode()
 
     def handle(self, event: pygame.event.Event) -> None:
+        """Gives an event to the banner, else to the people's controls, else to the window's own commands."""
         command = self.command_in(event)
         button = event.button if event.type == pygame.MOUSEBUTTONDOWN else None
         if self._banner and (command in ("start", "pause") or button == pygame.BUTTON_LEFT):
@@ -68,7 +74,7 @@ class PlayWindow(Window):
             self._begin_episode()
             self._take_down_banner()
         elif command == "hand over":
-            self.match.seat([] if self.match.people else self._seated_again([(p.brain, p.seat) for p in self._people]))
+            self.match.seat([] if self.match.people else self._people_in([(p.brain, p.seat) for p in self._people]))
         elif command == "switch":
             self._switch_sides()
         elif command == "inspect":
@@ -77,6 +83,7 @@ class PlayWindow(Window):
             self.overlay.click(event.pos)
 
     def advance(self, seconds: float) -> None:
+        """Runs the ticks that are due, unless a banner is up."""
         self._banner_seconds += seconds
         for _ in range(0 if self._banner else self.match.clock.advance(seconds)):
             if not self._banner and self.match.tick():
@@ -84,6 +91,7 @@ class PlayWindow(Window):
                 self._keep_score()
 
     def paint_game(self, screen: pygame.Surface, area: pygame.Rect) -> None:
+        """Draws the game, under its own Title or GameOver screen or a plain banner if one is up."""
         match, drawing, is_over = self.match, self.match.painter.drawing, self._screen is GameOver
         if self._banner and drawing and self._screen and drawing.stages[self._screen]:
             drawing.frame.verdict = self._banner[0]
@@ -100,9 +108,11 @@ class PlayWindow(Window):
             self._point_out_people(screen)
 
     def panel_width(self) -> int:
+        """Returns the panel's width. With a learning curve, the panel is always open."""
         return overlay.WIDTH if self._curve else super().panel_width()
 
     def paint_panel(self, screen: pygame.Surface, panel: pygame.Rect) -> None:
+        """Draws the learning curve, if there is one, and the overlay below it."""
         if not self._curve:
             super().paint_panel(screen, panel)
             return
@@ -117,6 +127,7 @@ class PlayWindow(Window):
         super().paint_panel(screen, panel.move_to(top=top + _CURVE_HEIGHT, height=max(1, panel.height - _CURVE_HEIGHT)))
 
     def paint_bar(self, screen: pygame.Surface, first_row: pygame.Rect, second_row: pygame.Rect) -> None:
+        """Lists the people's controls in the first row, and the window's commands in the second."""
         hints: list[tuple[str, str]] = []
         for number, person in enumerate(self.match.people, 1):
             hints += [
@@ -148,6 +159,7 @@ class PlayWindow(Window):
         self._last_frame = self.match.painter.frame()
 
     def _keep_score(self) -> None:
+        """Adds up the first person's rewards and notes who won. At the episode's end it shows the verdict."""
         env, first = self.match.env, self._people[0]
         self._reward += float(first.port.rewards[first.seat])
         self._winners |= {(name, seat) for name, port in env.brains.items() for seat in port.won.nonzero()[0].tolist()}
@@ -159,7 +171,7 @@ class PlayWindow(Window):
             self._show_banner(verdict, "play again", GameOver)
             self._reward, self._winners = 0.0, set()
 
-    def _seated_again(self, seats: Sequence[tuple[str, int]]) -> list[Person]:
+    def _people_in(self, seats: Sequence[tuple[str, int]]) -> list[Person]:
         self._people = [
             Person(self.match.env, *seat, person.number) for person, seat in zip(self._people, seats, strict=True)
         ]
@@ -167,16 +179,16 @@ class PlayWindow(Window):
         return self._people
 
     def _switch_sides(self) -> None:
-        """Two people swap. One takes the next seat, of those in play."""
+        """Swaps two people of one brain, or moves a lone person to the next seat that is in play."""
         own = [(person.brain, person.seat) for person in self._people]
         place = self._seats.index(own[0]) + 1
         later = [seat for seat in [*self._seats[place:], *self._seats[:place]] if self.overlay.is_in_play(*seat)]
         if len(own) == 1 or own[0][0] == own[1][0]:
-            self.match.seat(self._seated_again(own[::-1] if len(own) > 1 else later[:1] or own))
+            self.match.seat(self._people_in(own[::-1] if len(own) > 1 else later[:1] or own))
             self._reward = 0.0
 
     def _point_out_people(self, screen: pygame.Surface) -> None:
-        """For a moment after a start or a switch."""
+        """Draws a tag over each person's entity, for a moment after a start or a switch."""
         for number, person in enumerate(
             self.match.people if self._banner_seconds < 2 and len(self._seats) > 1 else (), 1
         ):

@@ -1,4 +1,4 @@
-"""Opens the display."""
+"""Opens and resizes the display, and explains what is wrong when there is none."""
 
 import contextlib
 import os
@@ -10,7 +10,10 @@ from simbridge.core.errors import NoDisplayError, UsageError
 
 
 def require_pygame_ce() -> None:
-    """Only drawing checks this, so that a game whose file imports pygame still trains with either."""
+    """Raises a `UsageError` if plain pygame has been installed in the place of pygame-ce.
+
+    Only drawing checks this, so that a game whose file imports pygame still trains with either.
+    """
     if not getattr(pygame, "IS_CE", False):
         raise UsageError(
             "Drawing needs pygame-ce, and the package pygame has been installed in its place. Mend it with:\n"
@@ -21,6 +24,7 @@ def require_pygame_ce() -> None:
 
 
 def require_display(command: str) -> None:
+    """Raises a `NoDisplayError` that names the command, unless a window that a person can see could open."""
     require_pygame_ce()
     # Asked to look for a display that is not there, SDL prints errors of its own.
     visible = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")))
@@ -38,7 +42,7 @@ def require_display(command: str) -> None:
 
 
 def open_screen(size: tuple[int, int], title: str) -> pygame.Surface:
-    """Resizable, and no larger than the desktop."""
+    """Opens a resizable window of this size, or as large as fits the desktop."""
     pygame.display.init()
     whole, desktop = pygame.Rect((0, 0), size), pygame.Rect((0, 0), pygame.display.get_desktop_sizes()[0])
     pygame.display.set_caption(title)
@@ -50,7 +54,10 @@ def open_screen(size: tuple[int, int], title: str) -> pygame.Surface:
 
 
 def widened(screen: pygame.Surface, growth: int) -> pygame.Surface:
-    """So that a panel opens beside the game. A window that would not fit the desktop, or that fills it, stays."""
+    """Makes the window wider or narrower, so that a panel opens beside the game, and returns its surface.
+
+    A window that fills the desktop, or that would no longer fit it, keeps its size.
+    """
     desktop = pygame.display.get_desktop_sizes()[0][0]
     if max(screen.width, screen.width + growth) >= desktop or screen.width + growth < 1:
         return screen
@@ -63,6 +70,7 @@ def widened(screen: pygame.Surface, growth: int) -> pygame.Surface:
 
 
 def blit_to_fit(screen: pygame.Surface, picture: pygame.Surface, area: pygame.Rect) -> pygame.Rect:
+    """Draws a picture as large as fits the area, in its own proportions, and returns where it went."""
     place = picture.get_rect().fit(area)
     screen.blit(
         picture if place.size == picture.get_size() else pygame.transform.smoothscale(picture, place.size), place
@@ -71,13 +79,14 @@ def blit_to_fit(screen: pygame.Surface, picture: pygame.Surface, area: pygame.Re
 
 
 class PlainScreen:
-    """For Gymnasium's `human` mode, in which the caller runs the loop. It opens at the first picture."""
+    """A window for Gymnasium's `human` mode, in which the caller runs the loop. It opens at the first picture."""
 
     def __init__(self, title: str, frame_rate: float) -> None:
         self._title, self._frame_rate, self._clock = title, frame_rate, pygame.time.Clock()
         self._screen: pygame.Surface | None = None
 
     def show(self, picture: pygame.Surface) -> None:
+        """Shows a picture, and waits as long as it takes to keep to the frame rate."""
         if self._screen is None or not pygame.display.get_init():
             self._screen = open_screen(picture.get_size(), self._title)
         pygame.event.pump()
@@ -86,6 +95,7 @@ class PlainScreen:
         self._clock.tick(self._frame_rate)
 
     def close(self) -> None:
+        """Closes the window, if it is open."""
         if self._screen is not None:
             self._screen = None
             pygame.display.quit()

@@ -1,4 +1,4 @@
-"""The look of the windows, around the game's own picture."""
+"""Draws what surrounds a game's own picture in the windows: hints, panels, banners and curves."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ Hints = Sequence[tuple[str, str]]
 
 
 def draw_hints(screen: pygame.Surface, hints: Hints, row: pygame.Rect, colour: Colour = DIM) -> None:
-    """In smaller letters if they would not fit."""
+    """Draws a row of key caps with their meanings, in smaller letters if they would not fit."""
     for size in 19, 17, 15, 13:
         pictures = [(rendered(keys, size, BRIGHT), rendered(meaning, size, colour)) for keys, meaning in hints]
         if sum(keys.width + meaning.width + size + 10 for keys, meaning in pictures) <= row.width:
@@ -29,11 +29,13 @@ def draw_hints(screen: pygame.Surface, hints: Hints, row: pygame.Rect, colour: C
 
 
 def draw_panel(screen: pygame.Surface, place: pygame.Rect) -> None:
+    """Draws an empty box with rounded corners."""
     pygame.draw.rect(screen, PANEL, place, border_radius=10)
     pygame.draw.rect(screen, LINE, place, 1, border_radius=10)
 
 
 def draw_banner(screen: pygame.Surface, area: pygame.Rect, heading: str, advice: str) -> None:
+    """Dims the area, and draws a box over it with a heading and a line of advice."""
     screen.fill((150, 150, 150), area, pygame.BLEND_RGB_MULT)
     width = max(320, rendered(heading, 54, BRIGHT).width + 48)
     draw_panel(
@@ -43,8 +45,8 @@ def draw_banner(screen: pygame.Surface, area: pygame.Rect, heading: str, advice:
     draw_text(screen, advice, (panel.centerx, panel.top + 80), 24, DIM)
 
 
-def draw_curve(screen: pygame.Surface, place: pygame.Rect, values: Sequence[float], slots: int = 0) -> None:
-    """With its highest and lowest values on the right. There is room for at least `slots` of them."""
+def draw_curve(screen: pygame.Surface, place: pygame.Rect, values: Sequence[float], capacity: int = 0) -> None:
+    """Plots the values, with the highest and the lowest on the right. There is room for at least `capacity` of them."""
     pygame.draw.rect(screen, BAR, place, border_radius=6)
     if len(values) < 2:
         return
@@ -55,7 +57,7 @@ def draw_curve(screen: pygame.Surface, place: pygame.Rect, values: Sequence[floa
     )
     # A value that hardly moves is drawn flat, and not as a storm.
     heights = 0.5 + (np.array(values) - (low + high) / 2) / max(high - low, 0.05 * abs(high), 1e-9)
-    xs = area.left + np.arange(len(values)) * area.width / (max(slots, len(values)) - 1)
+    xs = area.left + np.arange(len(values)) * area.width / (max(capacity, len(values)) - 1)
     points = np.column_stack([xs, area.bottom - heights * area.height]).tolist()
     pygame.draw.aalines(screen, ACCENT, False, points)
     pygame.draw.aacircle(screen, BRIGHT, points[-1], 3)

@@ -1,4 +1,4 @@
-"""A match's past, to go back and forth in."""
+"""Keeps a match's past, so that a person who watches can go back and forth in it."""
 
 import contextlib
 
@@ -10,7 +10,11 @@ _TICKS_BETWEEN_SNAPSHOTS, _MOST_SNAPSHOTS = 300, 60
 
 
 class Timeline:
-    """The past is played again from the nearest snapshot. Past its end a live match goes on, and a replay stops."""
+    """Steps a live match or a replay, and can jump to any tick that it has kept.
+
+    A jump restores the nearest snapshot, and plays the recorded actions from there. Past the last recorded tick, a live
+    match goes on and a replay stops.
+    """
 
     def __init__(self, match: Match, replay: Tape | None = None, seed: int = 0) -> None:
         self._match, self._env, self._seed, self.is_replay = match, match.env, seed, replay is not None
@@ -23,9 +27,11 @@ class Timeline:
 
     @property
     def is_over(self) -> bool:
+        """Whether this is a replay that has reached its end."""
         return self.is_replay and self.position == len(self.tape)
 
     def tick(self) -> None:
+        """Advances one tick, from the recorded actions if there are any, and otherwise live."""
         if self.position < len(self.tape):
             self._match.before_step()
             self.tape.prepare(self.position)
@@ -42,7 +48,7 @@ class Timeline:
             self._keep_snapshot()
 
     def seek(self, tick: int) -> None:
-        """To the nearest that there is."""
+        """Jumps to a tick, or to the nearest one that has been kept."""
         tick = min(max(tick, self.tape.first), len(self.tape))
         start = max((kept for kept in self._snapshots if kept <= tick), default=0)
         if not start <= self.position <= tick:
@@ -51,7 +57,7 @@ class Timeline:
             else:
                 self._env.start(self._seed)
             self.position = start
-        with drawing.looking_away() if (drawing := self._match.painter.drawing) else contextlib.nullcontext():
+        with drawing.skipping() if (drawing := self._match.painter.drawing) else contextlib.nullcontext():
             while self.position < tick:
                 self.tick()
         self._match.after_jump()

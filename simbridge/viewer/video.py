@@ -20,6 +20,7 @@ MAX_SECONDS = 3600
 
 
 def check_request(file: Path, seconds: float | None) -> None:
+    """Raises a `UsageError` unless a recording of this length can be written to this file."""
     require_writable(file, ".gif", ".mp4", ".png")
     if seconds is not None and not 0 <= seconds <= MAX_SECONDS:
         raise UsageError(f"A recording lasts 0 to {MAX_SECONDS} seconds, not {seconds:g}.")
@@ -28,7 +29,10 @@ def check_request(file: Path, seconds: float | None) -> None:
 
 
 def record(file: Path, match: Match, source: Match | Timeline, seconds: float, width: int | None = None) -> None:
-    """A PNG is the frame after that many seconds. `width` shrinks the picture."""
+    """Plays `source` for that many seconds, and writes the match's frames as a GIF or an MP4.
+
+    A PNG gets only the last frame. A picture that is wider than `width` is shrunk to it.
+    """
     with atomic_file(file) as out:
         if file.suffix.lower() == ".png":
             for _ in range(round(seconds * match.env.tick_rate)):
@@ -56,7 +60,7 @@ def _image(surface: pygame.Surface, width: int | None) -> Image.Image:
 
 
 def _write_gif(out: IO[bytes], frames: Iterator[Image.Image]) -> None:
-    """Pillow's own `save` holds every frame until the end. Each frame here is only the part that changed."""
+    """Writes each frame as it comes, cut to the part that changed. Pillow's own `save` holds all until the end."""
     earlier = None
     for frame in frames:
         box = (

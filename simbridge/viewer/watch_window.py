@@ -1,4 +1,4 @@
-"""The window in which people watch."""
+"""Runs the window in which people watch."""
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
@@ -18,22 +18,26 @@ _JUMP_SECONDS = 5
 
 
 class WatchWindow(Window):
-    """`news` is called in every frame, and gives a few words to show, such as which checkpoint is playing."""
+    """Shows a match or a replay, with a pause, a choice of speeds and a time bar.
+
+    `status` is called in every frame, and gives a few words to show, such as which checkpoint is playing.
+    """
 
     KEYS = MappingProxyType(
         {"pause": (pygame.K_SPACE, pygame.K_p), "inspect": (pygame.K_o,), "quit": (pygame.K_ESCAPE,)}
     )
 
     def __init__(
-        self, match: Match, policies: Mapping[str, Policy], timeline: Timeline, news: Callable[[], str] = str
+        self, match: Match, policies: Mapping[str, Policy], timeline: Timeline, status: Callable[[], str] = str
     ) -> None:
         super().__init__(match, policies)
-        self._timeline, self._news = timeline, news
+        self._timeline, self._status = timeline, status
         self._speed, self._is_paused = _SPEEDS.index(1), False
         self._track = pygame.Rect(0, 0, 1, 1)
         self._dragged_to: int | None = None
 
     def handle(self, event: pygame.event.Event) -> None:
+        """Pauses, seeks, changes the speed or chooses an agent, as a key or the mouse asks."""
         timeline = self._timeline
         if event.type == pygame.KEYDOWN:
             jump = round(_JUMP_SECONDS * self.match.env.tick_rate)
@@ -69,6 +73,7 @@ class WatchWindow(Window):
             self._dragged_to = None
 
     def advance(self, seconds: float) -> None:
+        """Runs the ticks that are due at the chosen speed, unless the picture is standing still."""
         self._follow_drag()
         if self._is_still:
             self.match.clock.share = 0.999
@@ -77,17 +82,19 @@ class WatchWindow(Window):
                 self._tick()
 
     def paint_game(self, screen: pygame.Surface, area: pygame.Rect) -> None:
+        """Draws the worlds. A large grid redraws only as many cells as fit in a frame's time."""
         self.match.draw(screen, area, seconds=_SECONDS_FOR_CELLS)
 
     def paint_bar(self, screen: pygame.Surface, first_row: pygame.Rect, second_row: pygame.Rect) -> None:
+        """Draws the time, the time bar and the status in the first row, and the keys in the second."""
         timeline, tape = self._timeline, self._timeline.tape
         state = "over" if timeline.is_over else "paused" if self._is_paused else f"{_SPEEDS[self._speed]:g}x"
         minutes, seconds = divmod(timeline.position / self.match.env.tick_rate, 60)
         draw_text(screen, f"{minutes:.0f}:{seconds:04.1f}   {state}", first_row.midleft, 20, style.BRIGHT, "midleft")
-        news = draw_text(screen, self._news(), first_row.midright, 19, style.WARM, "midright")
+        status = draw_text(screen, self._status(), first_row.midright, 19, style.WARM, "midright")
         if timeline.can_go_back:
             self._track = pygame.Rect(
-                first_row.left + 124, first_row.centery - 3, max(1, news.left - first_row.left - 138), 6
+                first_row.left + 124, first_row.centery - 3, max(1, status.left - first_row.left - 138), 6
             )
             done = self._track.move_to(
                 width=self._track.width * (timeline.position - tape.first) / max(1, len(tape) - tape.first)

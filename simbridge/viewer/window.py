@@ -1,4 +1,4 @@
-"""What every window does: frames at the display's rate, the game fitted above a bar, and the overlay beside it."""
+"""Does what every window does: it runs at the display's rate, with the game above a bar and the overlay beside it."""
 
 import contextlib
 import time
@@ -19,10 +19,13 @@ _SLOWEST_FRAME_RATE = 60
 
 
 class Window(ABC):
-    """`each_frame` runs first in every frame, as for fetching a newer policy."""
+    """The base class of the play and watch windows. It owns the event loop and the layout.
+
+    `policies` are for the overlay. `each_frame` runs first in every frame, as for fetching a newer policy.
+    """
 
     KEYS: ClassVar[Mapping[str, tuple[int, ...]]]
-    """Each of the window's own commands, with its keys. The later ones are for games that use the earlier."""
+    """Each of the window's own commands, with its keys. A later key stands in where the game uses an earlier one."""
 
     def __init__(
         self, match: Match, policies: Mapping[str, Policy], each_frame: Callable[[], object] = lambda: None
@@ -30,6 +33,7 @@ class Window(ABC):
         self.match, self.overlay, self._each_frame = match, overlay.Overlay(match, policies), each_frame
 
     def run(self) -> None:
+        """Opens the window, and handles events and draws frames until the person quits."""
         width, height = map(max, self.match.size, _SMALLEST)
         try:
             screen = open_screen((width + (panel := self.panel_width()), height + BAR_HEIGHT), self.match.env.title)
@@ -53,6 +57,7 @@ class Window(ABC):
             pygame.display.quit()
 
     def paint(self, screen: pygame.Surface) -> None:
+        """Draws one whole frame: the game, the panel and the bar."""
         whole = screen.get_rect()
         panel = pygame.Rect(0, 0, self.panel_width(), max(1, whole.height - BAR_HEIGHT)).move_to(right=whole.right)
         screen.fill(style.BAR)
@@ -62,9 +67,11 @@ class Window(ABC):
         self.paint_bar(screen, first_row, first_row.move(0, first_row.height))
 
     def panel_width(self) -> int:
+        """Returns the width of the panel beside the game, which is 0 while it is closed."""
         return overlay.WIDTH if self.overlay.chosen else 0
 
     def paint_panel(self, screen: pygame.Surface, panel: pygame.Rect) -> None:
+        """Draws the overlay, if an agent is chosen."""
         if self.overlay.chosen:
             self.overlay.draw(screen, panel)
 
@@ -75,6 +82,7 @@ class Window(ABC):
         return commands.get(key or 0)
 
     def label_of(self, key: int) -> str | None:
+        """Returns what to tell the person to press for a key, or None if their layout has no key for it."""
         return self.match.keyboard.label_of(key, [key for keys in self.KEYS.values() for key in keys])
 
     def hints_for(self, meanings: Mapping[str, str]) -> style.Hints:
@@ -86,19 +94,23 @@ class Window(ABC):
         return hints
 
     @abstractmethod
-    def handle(self, event: pygame.event.Event) -> None: ...
+    def handle(self, event: pygame.event.Event) -> None:
+        """Responds to one pygame event."""
 
     @abstractmethod
-    def advance(self, seconds: float) -> None: ...
+    def advance(self, seconds: float) -> None:
+        """Moves the match on by the seconds that have passed since the last frame."""
 
     @abstractmethod
-    def paint_game(self, screen: pygame.Surface, area: pygame.Rect) -> None: ...
+    def paint_game(self, screen: pygame.Surface, area: pygame.Rect) -> None:
+        """Draws the game into its area of the window."""
 
     @abstractmethod
-    def paint_bar(self, screen: pygame.Surface, first_row: pygame.Rect, second_row: pygame.Rect) -> None: ...
+    def paint_bar(self, screen: pygame.Surface, first_row: pygame.Rect, second_row: pygame.Rect) -> None:
+        """Draws the two rows of the bar below the game."""
 
     def _handle_event(self, event: pygame.event.Event) -> bool:
-        """Returns whether to go on."""
+        """Handles one event, and returns whether the window stays open."""
         if event.type == pygame.QUIT or (self.command_in(event) == "quit" and not self.match.keyboard.meant_by(event)):
             return False
         self.handle(event)

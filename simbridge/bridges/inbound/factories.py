@@ -33,7 +33,7 @@ def make_copies(
     places: range,
     closing: contextlib.ExitStack,
 ) -> list[Any]:
-    """Makes an environment for each of these worlds, which `closing` will close."""
+    """Makes an environment for each world whose number is in `places`. `closing` will close them."""
     was_running = _pygame_is_running()
     envs: list[Any] = []
     for place in places:
@@ -47,6 +47,7 @@ def make_copies(
 
 
 def batch_of(envs: Sequence[Any], first: int, properties: Mapping[str, BrainProperties]) -> PythonBatch:
+    """Puts environments into the batch that suits their library. `first` is the number of the first world."""
     env = envs[0]
     if isinstance(env, Env):
         with private_random("first reset"):
@@ -61,14 +62,14 @@ def batch_of(envs: Sequence[Any], first: int, properties: Mapping[str, BrainProp
 
 
 def gymnasium_factory(name: str) -> Factory:
-    """Takes `ID` or `module:ID`."""
+    """Returns a function that makes the Gymnasium environment named `ID` or `module:ID`."""
     env_id = _after_importing(name, "Gymnasium environment")
     # A spawned worker may not have run the code that registered the id, so it gets the whole entry.
     return functools.partial(_make_gym, gymnasium.registry.get(env_id, env_id))
 
 
 def pettingzoo_factory(name: str) -> Factory:
-    """Takes a module, or a registered id as `ID` or `module:ID`."""
+    """Returns a function that makes the PettingZoo environment named by a module, `ID` or `module:ID`."""
     require_extra("pettingzoo")
     if not name.endswith(".py") and re.search(r"[/:]|-v\d+$", name):
         return _registered_in_pettingzoo(_after_importing(name, "PettingZoo environment"))
@@ -82,6 +83,7 @@ def pettingzoo_factory(name: str) -> Factory:
 
 
 def _after_importing(name: str, what: str) -> str:
+    """Imports the module in `module:ID`, if the name has one, and returns the ID."""
     module, _, env_id = name.rpartition(":")
     if module:
         code.module_at(module, what)
@@ -122,6 +124,7 @@ def _make_pettingzoo(kind: str, entry: Any, **settings: Any) -> Any:
 
 
 def _make(factory: Factory, arguments: Mapping[str, Any]) -> Any:
+    """Calls the factory, and turns a complaint about its arguments into a `UsageError` that gives the fix."""
     try:
         return factory(**arguments)
     except TypeError as error:
@@ -135,6 +138,7 @@ def _make(factory: Factory, arguments: Mapping[str, Any]) -> Any:
 
 
 def _make_for_drawing(factory: Factory, settings: Mapping[str, Any]) -> Any:
+    """Makes an environment in the render mode rgb_array, even if its constructor takes no such argument."""
     with contextlib.suppress(Exception):  # any fault that the mode is not to blame for comes again below
         return factory(**{**settings, "render_mode": RGB_ARRAY})
     env = _make(factory, settings)
@@ -156,7 +160,10 @@ def _pygame_is_running() -> bool:
 
 @contextlib.contextmanager
 def _keeping_pygame() -> Iterator[None]:
-    """Many a `close` stops pygame. If a script started it once, at its top, no later copy could then run."""
+    """Makes `pygame.quit` do nothing for one block.
+
+    Many environments call it in `close`. If a script started pygame once, at its top, no later copy could then run.
+    """
     pygame: Any = sys.modules["pygame"]
     quits = pygame.quit, pygame.display.quit
     pygame.quit = pygame.display.quit = lambda: None

@@ -1,4 +1,4 @@
-"""Gymnasium environments, stepped one after another, as a `BatchedEnv`."""
+"""Steps Gymnasium environments one after another, as a `BatchedEnv`."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,10 @@ from simbridge.core.validation import EnvError, MismatchError, as_flag, as_info,
 
 
 class GymnasiumBatch(ImportedBatch):
-    """Masks come from an `action_masks` method, or from an `action_mask` in the observation or the info."""
+    """Steps copies of a Gymnasium environment in lockstep, and checks all that they return.
+
+    Masks come from an `action_masks` method, or from an `action_mask` in the observation or the info.
+    """
 
     def __init__(self, envs: Sequence[Any], first: int, properties: Mapping[str, BrainProperties]) -> None:
         self._envs, self._name = envs, name_of(envs[0])
@@ -44,6 +47,7 @@ class GymnasiumBatch(ImportedBatch):
         self.tick_rate = (getattr(envs[0], "metadata", None) or {}).get("render_fps") or self.tick_rate
 
     def reset(self, seed: int | None = None) -> None:
+        """Starts a new episode in every world. With a seed, world `n` starts from `seed + n`."""
         with self._random.seeded(seed) as worlds:
             for world in worlds:
                 self._reset(world, None if seed is None else seed % IMPORTED_SEEDS + self._first + world)
@@ -71,7 +75,9 @@ class GymnasiumBatch(ImportedBatch):
                     if info:
                         self._infos[world].update(info)
                     if terminated or truncated:
-                        self._see(world, observation, info, port.final_observations[world], port.final_masks)
+                        self._write_observation(
+                            world, observation, info, port.final_observations[world], port.final_masks
+                        )
                     elif (
                         type(observation) is np.ndarray
                         and observation.shape == plain_shape
@@ -81,7 +87,7 @@ class GymnasiumBatch(ImportedBatch):
                         rows[world][...] = observation
                         continue
                     else:
-                        self._see(world, observation, info, rows[world], port.masks)
+                        self._write_observation(world, observation, info, rows[world], port.masks)
                         continue
                 except MismatchError as error:
                     raise error.from_method(f"{self._name}.step") from None
@@ -92,6 +98,7 @@ class GymnasiumBatch(ImportedBatch):
         port.rewards[:] = rewards
 
     def picture(self, world: int) -> Any:
+        """Returns what one world's `render` draws, as bytes of [row, column, colour]."""
         return rendered(self._envs[world])
 
     def _reset(self, world: int, seed: int | None) -> None:
@@ -100,11 +107,12 @@ class GymnasiumBatch(ImportedBatch):
         observation, info = self._resets[world](seed=seed)
         self._infos[world].clear()
         try:
-            self._see(world, observation, as_info(info), self._rows[world], self._port.masks)
+            self._write_observation(world, observation, as_info(info), self._rows[world], self._port.masks)
         except MismatchError as error:
             raise error.from_method(f"{self._name}.reset") from None
 
-    def _see(self, world: int, observation: Any, info: Mapping[str, Any], row: Any, masks: Any) -> None:
+    def _write_observation(self, world: int, observation: Any, info: Mapping[str, Any], row: Any, masks: Any) -> None:
+        """Encodes an observation into `row`, and writes the world's mask, if it has one, into `masks`."""
         port = self._port
         port.encoder.encode_into(observation, row)
         if method := self._mask_methods[world]:
@@ -118,6 +126,7 @@ class GymnasiumBatch(ImportedBatch):
 
 
 def _shared_space(envs: Sequence[Any], name: str) -> Any:
+    """Returns the space of this name, after checking that every copy has the same one."""
     first, *others = (getattr(env, name, None) for env in envs)
     if first is None:
         raise EnvError(f"{name_of(envs[0])} has no {name}. Set self.{name} to a gymnasium.spaces space in __init__.")
@@ -128,6 +137,7 @@ def _shared_space(envs: Sequence[Any], name: str) -> Any:
 
 
 def _mask_method(env: Any) -> Any:
+    """Returns the `action_masks` of an environment or of any inside its wrappers, or None."""
     while not hasattr(env, "action_masks") and isinstance(env, gymnasium.Wrapper):
         env = env.env
     if isinstance(env, LegacyGymAdapter):

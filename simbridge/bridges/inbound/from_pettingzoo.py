@@ -1,4 +1,4 @@
-"""PettingZoo's environments, parallel and turn-based, as a `BatchedEnv`."""
+"""Steps PettingZoo environments, parallel or turn-based, as a `BatchedEnv`."""
 
 import re
 import statistics
@@ -20,16 +20,17 @@ Rivals = Mapping[Any, Sequence[Any]]
 
 
 class PettingZooBatch(PythonWorlds, ImportedBatch):
-    """Agents that have the same spaces, and the same name but for a number, share a brain.
+    """Steps copies of a PettingZoo environment in lockstep, with a slot for each of its agents.
 
-    An agent that has rivals wins if it ends the episode with a higher return than all of them.
+    Agents that have the same spaces, and the same name but for a number, share a brain. An agent that has rivals wins
+    if it ends the episode with a higher return than all of them.
     """
 
     def __init__(self, envs: Sequence[Any], first: int, properties: Mapping[str, BrainProperties]) -> None:
         self._envs, env = envs, envs[0]
         if not getattr(env, "possible_agents", None):
             raise UsageError("The environment has no possible_agents, and simbridge must know them before it starts.")
-        groups = {name: list(own.agents) for name, own in properties.items() if own.agents} or _groups(env)
+        groups = {name: list(own.agents) for name, own in properties.items() if own.agents} or _agents_by_brain(env)
         own = {name: properties.get(name, BrainProperties()) for name in groups}
         self.observation_spaces = {name: _spaces(env, agents[0])[0] for name, agents in groups.items()}
         ports = {
@@ -54,11 +55,12 @@ class PettingZooBatch(PythonWorlds, ImportedBatch):
         self.stated_sides: Mapping[Any, Any] | None = metadata.get("sides")
 
     def picture(self, world: int) -> Any:
+        """Returns what one world's `render` draws, as bytes of [row, column, colour]."""
         return rendered(self._envs[world])
 
 
 class _World:
-    """Keeps each agent's return and latest `info` through an episode."""
+    """Wraps one PettingZoo environment, and keeps each agent's return and latest `info` through an episode."""
 
     def __init__(self, env: Any, places: Places, rivals: Rivals) -> None:
         self._env, self._places, self._rivals, self._name = env, places, rivals, name_of(env)
@@ -80,7 +82,7 @@ class _World:
         return self._seats[agent]
 
     def _collect(self, agent: Any, reward: Any, info: Any) -> Any:
-        """Returns the mask that the info holds, if any."""
+        """Adds an agent's reward to its open decision and keeps its info. Returns the info's mask, if any."""
         reward, info = as_reward(reward), as_info(info)
         self._seats[agent].earned += reward
         self._returns[agent] += reward
@@ -102,6 +104,8 @@ class _World:
 
 
 class _ParallelWorld(_World):
+    """Steps an environment of the parallel API, in which all live agents decide at every step."""
+
     def reset(self, seats: SlotsByBrain, seed: int | None) -> None:
         result = self._start(seats, seed)
         observations, infos = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
@@ -109,7 +113,9 @@ class _ParallelWorld(_World):
             raise EnvError(f"{self._name}.reset returned {describe(result)}. Expected two dicts by agent.")
         for agent in self._agents():
             try:
-                self._seat_of(agent).ask(_of(agent, observations), mask_in_info(as_info((infos or {}).get(agent))))
+                self._seat_of(agent).ask(
+                    _observation_of(agent, observations), mask_in_info(as_info((infos or {}).get(agent)))
+                )
             except MismatchError as error:
                 raise error.from_method(f"For {agent!r}, {self._name}.reset") from None
 
@@ -123,7 +129,7 @@ class _ParallelWorld(_World):
                 terminated = as_flag(terminations.get(agent), "terminated")
                 truncated = as_flag(truncations.get(agent), "truncated")
                 if agent in live and not (terminated or truncated):
-                    seat.ask(_of(agent, observations), mask)
+                    seat.ask(_observation_of(agent, observations), mask)
                 elif seat.open:
                     has_future = truncated and not terminated and agent in observations
                     seat.end(observations.get(agent), not has_future, mask=mask)
@@ -144,6 +150,8 @@ class _ParallelWorld(_World):
 
 
 class _TurnWorld(_World):
+    """Steps an environment of the turn-based (AEC) API, in which one agent decides at a time."""
+
     def reset(self, seats: SlotsByBrain, seed: int | None) -> None:
         self._start(seats, seed)
         self._ask_the_next()
@@ -154,7 +162,7 @@ class _TurnWorld(_World):
         return None if self._ask_the_next() else self._finish()
 
     def _ask_the_next(self) -> bool:
-        """Ends the lives that are over on the way. Returns whether anyone is left."""
+        """Asks the next live agent to decide, and ends the lives that are over. Returns whether anyone is left."""
         while self._agents():
             seat = self._seat_of(agent := self._env.agent_selection)
             observation, reward, terminated, truncated, info = self._env.last()
@@ -176,7 +184,7 @@ class _TurnWorld(_World):
         return False
 
 
-def _of(agent: Any, observations: Mapping[Any, Any]) -> Any:
+def _observation_of(agent: Any, observations: Mapping[Any, Any]) -> Any:
     if agent not in observations:
         raise MismatchError("observations", describe(observations), "one for each agent in `agents`")
     return observations[agent]
@@ -192,18 +200,19 @@ def _spaces(env: Any, agent: Any) -> tuple[Any, Any]:
     return found[0], found[1]
 
 
-def _groups(env: Any) -> dict[str, list[Any]]:
+def _agents_by_brain(env: Any) -> dict[str, list[Any]]:
+    """Returns the agents of each brain, by the brain's name."""
     groups: dict[str, list[Any]] = {}
     stems: dict[str, str] = {}
     for agent in env.possible_agents:
         own = re.sub(r"\W", "_", str(agent))
         name = re.sub(r"_?\d+$", "", own) or "agent"
-        kin = [
+        alike = [
             key
             for key, (first, *_) in groups.items()
             if stems[key] == name and _spaces(env, agent) == _spaces(env, first)
         ]
-        key = kin[0] if kin else own if name in groups else name
+        key = alike[0] if alike else own if name in groups else name
         stems[key] = name
         groups.setdefault(key, []).append(agent)
     return groups

@@ -1,4 +1,4 @@
-"""A Gymnasium vector environment, in any autoreset mode, as a `BatchedEnv`."""
+"""Presents a Gymnasium vector environment, in any autoreset mode, as a `BatchedEnv`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +20,10 @@ from simbridge.core.validation import EnvError, MismatchError, as_numbers, descr
 
 
 class VectorEnvBatch(ImportedBatch):
-    """Masks come from an `action_mask` in the observation or the info, or from an `action_masks` method."""
+    """Steps a Gymnasium `VectorEnv`, with a world for each of its environments.
+
+    Masks come from an `action_mask` in the observation or the info, or from an `action_masks` method.
+    """
 
     def __init__(self, envs: VectorEnv[Any, Any, Any], properties: Mapping[str, BrainProperties]) -> None:
         self._envs, self._name = envs, name_of(envs)
@@ -41,6 +44,7 @@ class VectorEnvBatch(ImportedBatch):
         """For each key of `info`, the latest number in each world's episode, or NaN."""
 
     def reset(self, seed: int | None = None) -> None:
+        """Starts a new episode in every world."""
         with self._random.seeded(seed) as once:
             for _ in once:
                 self._reset(seed=None if seed is None else seed % IMPORTED_SEEDS)
@@ -58,6 +62,7 @@ class VectorEnvBatch(ImportedBatch):
             raise error.from_method(f"{self._name}.step") from None
 
     def picture(self, world: int) -> Any:
+        """Returns what `render` draws for one world, as bytes of [row, column, colour]."""
         if own := getattr(self._envs, "envs", None):
             return rendered(own[world])
         with drawing_with(method := f"{self._name}.render"):
@@ -70,7 +75,7 @@ class VectorEnvBatch(ImportedBatch):
         if not (isinstance(result, tuple) and len(result) == 2):
             raise EnvError(f"{self._name}.reset returned {describe(result)}. Expected (observations, infos).")
         try:
-            self._see(*result)
+            self._write_observations(*result)
         except MismatchError as error:
             raise error.from_method(f"{self._name}.reset") from None
 
@@ -88,15 +93,15 @@ class VectorEnvBatch(ImportedBatch):
             if (numbers := as_numbers(values)) is None or numbers.size != self.num_envs:
                 raise MismatchError(name, describe(values), f"{self.num_envs} numbers, one for each environment")
             getattr(port, name)[:] = numbers.ravel()
-        self._see(seen, info)
+        self._write_observations(seen, info)
         if self._mode is AutoresetMode.NEXT_STEP:
             port.closed[:] = port.deciding
             port.rewards *= port.closed
             np.logical_not(port.terminated | port.truncated, out=port.deciding)
         np.logical_or(port.terminated, port.truncated, out=self.ended)
         if info:  # a world that has been reset shows the info of its reset
-            self._note(info, ~self.ended if self._mode is AutoresetMode.SAME_STEP else port.closed)
-            self._note(info.get("final_info", {}), self.ended)
+            self._note_metrics(info, ~self.ended if self._mode is AutoresetMode.SAME_STEP else port.closed)
+            self._note_metrics(info.get("final_info", {}), self.ended)
         if self.ended.any():
             self._end_episodes(info)
 
@@ -107,7 +112,7 @@ class VectorEnvBatch(ImportedBatch):
         for values in self._latest.values():
             values[self.ended] = np.nan
         if self._mode is AutoresetMode.SAME_STEP:
-            self._see_final(info)
+            self._write_final_observations(info)
             return
         port.final_observations[...] = port.observations
         if port.final_masks is not None:
@@ -115,7 +120,8 @@ class VectorEnvBatch(ImportedBatch):
         if self._mode is AutoresetMode.DISABLED:
             self._reset(options={"reset_mask": self.ended.copy()})
 
-    def _note(self, info: Mapping[str, Any], worlds: Bools) -> None:
+    def _note_metrics(self, info: Mapping[str, Any], worlds: Bools) -> None:
+        """Keeps the numbers that `info` gives for these worlds, which become metrics at their episodes' ends."""
         for key, values in info.items() if isinstance(info, Mapping) else ():
             is_presence = isinstance(key, str) and key.startswith("_") and key[1:] in info
             is_numbers = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
@@ -123,7 +129,8 @@ class VectorEnvBatch(ImportedBatch):
                 given = worlds & info.get(f"_{key}", True)
                 self._latest.setdefault(key, np.full(self.num_envs, np.nan))[given] = values.ravel()[given]
 
-    def _see(self, observations: Any, info: dict[str, Any]) -> None:
+    def _write_observations(self, observations: Any, info: dict[str, Any]) -> None:
+        """Writes every world's encoded observation and mask into the port."""
         port = self._port
         port.encoder.encode_into(observations, port.observations)
         if self._asks_for_masks:
@@ -134,7 +141,8 @@ class VectorEnvBatch(ImportedBatch):
         elif MASK_KEY in source and port.action_mapper.spec.branches:
             raise LateMaskError(port)
 
-    def _see_final(self, info: dict[str, Any]) -> None:
+    def _write_final_observations(self, info: dict[str, Any]) -> None:
+        """Writes the final observations and masks of the worlds that were reset in the same step."""
         port = self._port
         if "final_obs" not in info:
             raise UsageError(
@@ -150,7 +158,7 @@ class VectorEnvBatch(ImportedBatch):
 
 
 def _copy_masks(source: dict[str, Any], out: Bools) -> None:
-    """Only for the worlds that gave one."""
+    """Copies the masks in an info or an observation into the rows of the worlds that gave one."""
     if MASK_KEY in source:
         rows, given = _side_by_side(source[MASK_KEY]), source.get(f"_{MASK_KEY}", slice(None))
         if rows.shape[1] != out.shape[1]:
@@ -159,7 +167,7 @@ def _copy_masks(source: dict[str, Any], out: Bools) -> None:
 
 
 def _side_by_side(masks: Any) -> Any:
-    """One row of flags for each world, from any way in which a vector environment stacks them."""
+    """Returns one row of flags for each world, however the vector environment has stacked its masks."""
     if isinstance(masks, Mapping):
         masks = tuple(masks[key] for key in sorted(masks) if not (key.startswith("_") and key[1:] in masks))
     if isinstance(masks, tuple):

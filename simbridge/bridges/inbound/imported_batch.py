@@ -1,4 +1,4 @@
-"""What the batches of Gymnasium's and PettingZoo's environments share."""
+"""Holds what the batches of Gymnasium and PettingZoo environments share."""
 
 import functools
 import zlib
@@ -17,9 +17,10 @@ from simbridge.core.specs import SpaceSpec
 
 @dataclass(frozen=True)
 class BrainProperties:
-    """What an environment's spaces don't say about a brain. A trial finds it out, or a stored run settles it."""
+    """Holds what an environment's spaces don't say about a brain. A trial finds it out, or a stored run settles it."""
 
     masked: bool = False
+    """Whether the environment gives action masks."""
     sides: tuple[int, ...] = ()
     """The side of each seat. Empty if they are all one team."""
     rivals: tuple[str, ...] = ()
@@ -27,15 +28,20 @@ class BrainProperties:
     agents: tuple[Any, ...] = ()
     """The agents that it plays for. Empty if those follow from their names."""
     form: SpaceSpec | None = None
-    """The observation's form in a stored run."""
+    """How a stored run read the observation space."""
 
 
 class ImportedBatch(PythonBatch):
+    """The base class of batches whose observations and actions are described by Gymnasium's spaces."""
+
     observation_spaces: Mapping[str, Any]
     """Each brain's observation space, as the environment declares it."""
 
     def checksum(self) -> int:
-        """Replays of every format hold checksums of observations whose numbers are in the order of format 1."""
+        """Returns a checksum of the first world's observations.
+
+        It takes their numbers in the order of format 1, since the replays of every format were written that way.
+        """
         total = 0
         for port in self.brains.values():
             rows = port.observations[: port.per_world][port.deciding[: port.per_world]]
@@ -52,12 +58,16 @@ def port_for(
     seats: int = 1,
     steady: bool,
 ) -> BrainPort:
+    """Makes the port for a brain that has these spaces and properties."""
     encoder, mapper = spaces.encoder_of(observation_space), spaces.mapper_of(action_space)
     return with_properties(BrainPort(encoder, mapper, 1, sides=(0,) * seats, steady=steady), properties, num_envs)
 
 
 def with_properties(port: BrainPort, properties: BrainProperties, num_envs: int) -> BrainPort:
-    """Returns a new port for the same brain. A stored form is kept if only its choice of channel axes differs."""
+    """Returns a new port for the same brain, with these properties and this number of worlds.
+
+    A stored run's reading of the observation space is kept if it differs only in which axes are channels.
+    """
     form, stored = port.encoder.spec.form, properties.form
     keeps_stored = form and stored and spaces.as_in_format_1(stored) == spaces.as_in_format_1(form)
     return BrainPort(
@@ -67,6 +77,7 @@ def with_properties(port: BrainPort, properties: BrainProperties, num_envs: int)
 
 
 def mask_in_info(info: Mapping[str, Any]) -> Any:
+    """Returns an info's `action_mask` as one row of flags, or None if it has none."""
     mask = info.get(MASK_KEY)
     return None if mask is None else flat_mask(mask)
 

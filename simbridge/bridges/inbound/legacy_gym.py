@@ -14,7 +14,7 @@ _INFOS = dict, Mapping, type(None)
 
 
 class LegacyGymAdapter:
-    """Gives `reset` a seed and options only if it takes them, and fills in what `reset` and `step` leave out."""
+    """Wraps an environment so that it has today's `reset` and `step`, whichever signatures it was written with."""
 
     def __init__(self, env: Any) -> None:
         self.env, self._name = env, name_of(env)
@@ -23,10 +23,12 @@ class LegacyGymAdapter:
         return getattr(object.__getattribute__(self, "env"), name)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
+        """Resets with those arguments that the environment takes, and adds an empty info if it gives none."""
         result = reset_with_seed(self.env, seed, options)
         return result if self._has_info(result) else (result, {})
 
     def step(self, action: Any) -> Any:
+        """Steps, and returns five values even if the environment gives the older four."""
         return five_values(self.env.step(action), self._name)
 
     def _has_info(self, result: Any) -> bool:
@@ -40,7 +42,10 @@ class LegacyGymAdapter:
 
 
 def adapt_wrapped_envs(env: Any) -> None:
-    """Gymnasium's wrappers call what they wrap with today's signatures, so a hand-written layer gets an adapter."""
+    """Puts an adapter round each hand-written environment inside Gymnasium's wrappers.
+
+    Those wrappers call what they wrap with today's signatures.
+    """
     while isinstance(env, gymnasium.Wrapper):
         inner = env.env
         if isinstance(inner, LegacyGymAdapter):
@@ -51,7 +56,7 @@ def adapt_wrapped_envs(env: Any) -> None:
 
 
 def reset_with_seed(env: Any, seed: int | None, options: Any = None) -> Any:
-    """Calls `reset` with those of the two arguments that it takes. Without a `seed`, it may have a method for one."""
+    """Calls `reset` with the arguments that it takes. If it takes no seed, the older `seed` method gets that."""
     arguments = {name: value for name, value in (("seed", seed), ("options", options)) if _takes(env.reset, name)}
     if seed is not None and "seed" not in arguments and callable(getattr(env, "seed", None)):
         env.seed(seed)
@@ -59,7 +64,7 @@ def reset_with_seed(env: Any, seed: int | None, options: Any = None) -> Any:
 
 
 def five_values(result: Any, name: str) -> Any:
-    """Splits the older `done` into `terminated` and `truncated`."""
+    """Returns a step's result with the older `done` split into `terminated` and `truncated`."""
     count = len(result) if isinstance(result, tuple | list) else 0
     if count == 5:
         return result

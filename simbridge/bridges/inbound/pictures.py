@@ -18,7 +18,7 @@ _drawings = itertools.count()
 
 
 class NoPictureError(GameError):
-    """The game offers no picture, as opposed to failing while it draws one."""
+    """Raised when a game offers no picture, as opposed to failing while it draws one."""
 
 
 @contextlib.contextmanager
@@ -34,7 +34,7 @@ def drawing_with(method: str) -> Iterator[None]:
 
 
 def rendered(env: Any) -> Any:
-    """Calls `render`, with the mode as an argument if it is of the older kind that takes one."""
+    """Returns an environment's picture. A `render` of the older kind gets the mode as an argument."""
     inner = getattr(env, "unwrapped", env)
     with drawing_with(method := f"{type(inner).__name__}.render"):
         if not hasattr(inner, "render"):
@@ -44,7 +44,7 @@ def rendered(env: Any) -> Any:
 
 
 def as_picture(frame: Any, method: str) -> Any:
-    """Returns bytes as [row, column, colour], from colour or grey, from floats up to 1, or from a pygame surface."""
+    """Returns a frame as bytes of [row, column, colour]. It may be grey, floats up to 1, or a pygame surface."""
     if frame is None or isinstance(frame, str):
         raise NoPictureError(f"{method} returned {describe(frame)}, so there is no picture. {_ADVICE}")
     is_surface = hasattr(frame, "get_view") and frame.get_bytesize() >= 3

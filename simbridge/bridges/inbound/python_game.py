@@ -23,35 +23,68 @@ NPC = "npc"
 
 @dataclass(frozen=True, kw_only=True)
 class PythonGame:
-    """All the NPCs share one brain. They may come and go: one is alive while `npcs` lists it."""
+    """Describes an existing Python game, so that its NPCs can be trained without rewriting it.
+
+    All the NPCs share one brain, which is called `npc`. They may come and go: one is alive while `npcs` lists it. Pass
+    the description to `simbridge.train` as the game, and then use `live` in the game's own loop.
+
+    Example:
+        ```python
+        def see(game, guard) -> tuple[float, float]:
+            return game.player.x - guard.x, game.player.y - guard.y
+
+
+        guards = PythonGame(
+            make=Castle,
+            step=Castle.update,
+            end=lambda game: game.is_over,
+            npcs=lambda game: game.guards,
+            observe=see,
+            actions=["left", "right", "up", "down"],
+            act=lambda game, guard, way: guard.walk(way),
+            reward=lambda game, guard: float(guard.touches(game.player)),
+        )
+        run = simbridge.train(guards)
+        ```
+    """
 
     make: Callable[..., Any]
-    """A new game. It gets the `game.*` settings and, if it has such a parameter, a `seed`."""
+    """Makes a new game. It gets the `game.*` settings and, if it has such a parameter, a `seed`."""
     step: Callable[[Any], object]
     """Advances a game one frame, without drawing or waiting."""
     npcs: Callable[[Any], Iterable[Any]]
+    """Lists the NPCs that are alive in a game."""
     observe: Callable[[Any, Any], Any]
-    """From the game and an NPC to numbers. Its return annotation says how many, unless `observation_size` does."""
+    """Returns the numbers that an NPC sees, given the game and the NPC.
+
+    Its return annotation says how many there are, unless `observation_size` does.
+    """
     actions: Choices | Mapping[str, Choices] | ActionMapper
+    """What an NPC can do: choices as `DiscreteActionMapper` takes them, or any action mapper."""
     act: Callable[[Any, Any, Any], object]
-    """Takes the game, an NPC and its action, before every frame."""
+    """Applies an action, given the game, the NPC and its action. It is called before every frame."""
     reward: Callable[[Any, Any], float]
-    """For the frame just stepped. An NPC that it removed is asked too."""
+    """Returns what an NPC earned in the frame just stepped. An NPC that the frame removed is asked too."""
     end: Callable[[Any], bool]
+    """Says whether a game is over."""
     observation_size: int = 0
+    """How many numbers `observe` returns. With 0, its annotation says."""
     capacity: int = 16
-    """The most NPCs alive at once."""
+    """The most NPCs that are alive at once."""
     period: int = 1
-    """Frames from one decision to the next."""
+    """The number of frames from one decision to the next."""
     time_limit: int = 3600
-    """Frames after which training breaks off a game."""
+    """The number of frames after which training breaks off a game."""
     draw: Callable[[Any, Any], object] | None = None
     """Draws a game on a surface of `window_size`, for `watch`."""
     window_size: tuple[int, int] = (800, 600)
+    """The width and height of the surface that `draw` gets, in pixels."""
     frame_rate: float = 60
+    """The frames a second at which `watch` shows the game."""
     title: str = "game"
+    """The game's name, for windows and run folders."""
     training: Mapping[str, Any] = field(default_factory=dict)
-    """Tuned settings."""
+    """Training settings that suit this game, which replace the defaults."""
 
     def __post_init__(self) -> None:
         if min(self.capacity, self.period, self.time_limit) < 1:
@@ -60,21 +93,27 @@ class PythonGame:
     def live(
         self, run: str | os.PathLike[str] | None = None, *, learn: bool = False, seed: int = 0, algo: Any = None
     ) -> "LiveBrain":
-        """A brain for the game's own loop: a run's, or an untrained one. With `learn`, it learns from that play."""
-        from simbridge.bridges.inbound.live import (
-            LiveBrain,  # a game that only declares itself need not load the learners
-        )
+        """Returns a brain for the game's own loop. Call its `drive(game)` just before each step of the game.
+
+        Args:
+            run: The run whose brain to start from. Without one, the brain is untrained.
+            learn: Whether it goes on learning from that play. Its `save(folder)` then writes a new run.
+            seed: The seed of its random choices.
+            algo: The algorithm, as `simbridge.train` takes it. By default it is the run's, or else PPO.
+        """
+        from simbridge.bridges.inbound.live import LiveBrain  # a game that is only declared loads no learner
 
         return LiveBrain(self, run, learn, seed, algo)
 
     def port(self, num_envs: int) -> BrainPort:
+        """Makes the arrays through which the NPCs of this many games meet their brain."""
         encoder = ObservationEncoder(self.observation_size or ObservationEncoder.from_function(self.observe).spec)
         mapper: Any = self.actions if hasattr(self.actions, "decode") else DiscreteActionMapper(self.actions)
         return BrainPort(encoder, mapper, num_envs, sides=(0,) * self.capacity, steady=False)
 
 
 class NpcRoster:
-    """The NPCs of one game, each in a seat while it lives."""
+    """Keeps track of one game's NPCs, and gives each a slot for as long as it lives."""
 
     def __init__(self, rules: PythonGame, game: Any, seats: Iterable[Slot]) -> None:
         self._rules, self.game, self._free = rules, game, list(seats)[::-1]
@@ -83,7 +122,7 @@ class NpcRoster:
         self.frames = 0
 
     def request_decisions(self) -> None:
-        """Seats the newcomers, and has everyone decide."""
+        """Gives each new NPC a slot, and asks every NPC for a decision."""
         for npc in self._rules.npcs(self.game):
             if id(npc) not in self._seated:
                 if not self._free:
@@ -93,6 +132,7 @@ class NpcRoster:
         self._actions = None
 
     def apply_actions(self) -> None:
+        """Applies each living NPC's latest action to the game. Call it before every frame."""
         if self._actions is None:
             self._actions = [(npc, seat.action()) for npc, seat in self._seated.values()]
         for npc, action in self._actions:
@@ -100,7 +140,7 @@ class NpcRoster:
                 self._rules.act(self.game, npc, action)
 
     def collect_rewards(self) -> None:
-        """After a frame: collects the rewards, and ends the lives of those who have gone."""
+        """Collects the rewards of the frame just stepped, and ends the lives of the NPCs that have gone."""
         self.frames += 1
         alive = set(map(id, self._rules.npcs(self.game)))
         for key, (npc, seat) in list(self._seated.items()):
@@ -113,6 +153,7 @@ class NpcRoster:
                 self._free.append(self._seated.pop(key)[1])
 
     def end_lives(self, terminated: bool) -> None:
+        """Ends every NPC's life, as terminated if the game is over and otherwise as truncated."""
         for npc, seat in self._seated.values():
             seat.end(None if terminated else self._rules.observe(self.game, npc), terminated)
             self._free.append(seat)
@@ -120,7 +161,7 @@ class NpcRoster:
 
 
 class PythonGameBatch(PythonWorlds):
-    """A tick is a whole decision period, or one frame if it is to be watched."""
+    """Steps copies of a `PythonGame`. A tick is a whole decision period, or one frame if it is to be watched."""
 
     def __init__(self, rules: PythonGame, count: int, first: int, settings: Mapping[str, Any], drawing: bool) -> None:
         self._games = [_World(rules, settings, 1 if drawing else rules.period) for _ in range(count)]
@@ -129,6 +170,7 @@ class PythonGameBatch(PythonWorlds):
         self.window_size = rules.window_size
 
     def paint(self, world: int, surface: Any) -> None:
+        """Draws one world on a surface, with the game's own `draw`."""
         if self.rules.draw is None:
             raise NoPictureError(f"{self.rules.title} draws nothing. Give its PythonGame a `draw` function.")
         with drawing_with(f"{self.rules.title}'s `draw`"):
@@ -136,6 +178,8 @@ class PythonGameBatch(PythonWorlds):
 
 
 class _World:
+    """Steps one copy of a `PythonGame`, and makes a new game object for each episode."""
+
     def __init__(self, rules: PythonGame, settings: Mapping[str, Any], frames_a_step: int) -> None:
         self._rules, self._settings, self._frames_a_step = rules, settings, frames_a_step
         self._takes_seed = "seed" in inspect.signature(rules.make).parameters

@@ -8,8 +8,8 @@ _USUAL_DECISIONS = 2_000
 _ENOUGH_EPISODES, _MOST_EPISODES = 12, 200
 
 
-def show_enough(returns: Doubles, decisions: int) -> bool:
-    """Returns whether more play is unlikely to change the answer. Only episodes with a reward tell anything."""
+def is_conclusive(returns: Doubles, decisions: int) -> bool:
+    """Says whether more play is unlikely to change the sides. Only episodes with a reward tell anything."""
     telling = int(returns.any(axis=1).sum())
     if telling >= _MOST_EPISODES:
         return True
@@ -20,13 +20,13 @@ def show_enough(returns: Doubles, decisions: int) -> bool:
 
 def sides_in(returns: Doubles) -> list[int]:
     """Numbers each agent's side. Agents whose returns move together share one, and without rivalry all of them do."""
-    leaders: list[int] = []
+    first_of_side: list[int] = []
     sides = []
     for agent, own in enumerate(returns.T):
-        mates = [side for side, leader in enumerate(leaders) if _move_together(own, returns[:, leader])]
-        sides.append(mates[0] if mates else len(leaders))
-        leaders += [] if mates else [agent]
-    return sides if _sum_to_zero(returns) or _are_rivals(returns[:, leaders]) else [0] * len(sides)
+        mates = [side for side, first in enumerate(first_of_side) if _move_together(own, returns[:, first])]
+        sides.append(mates[0] if mates else len(first_of_side))
+        first_of_side += [] if mates else [agent]
+    return sides if _sum_to_zero(returns) or _are_rivals(returns[:, first_of_side]) else [0] * len(sides)
 
 
 def _sum_to_zero(returns: Doubles) -> bool:
@@ -34,9 +34,10 @@ def _sum_to_zero(returns: Doubles) -> bool:
 
 
 def _are_rivals(returns: Doubles) -> bool:
-    """One side's gain is another's loss if their returns sum to zero, or if the sum varies less than by chance.
+    """Says whether one side's gain is another's loss, given each side's returns.
 
-    Two sides are also rivals if one always ends above zero and the other below, as when one wins every game.
+    It is if the returns sum to zero, or if their sum varies less than it would by chance. Two sides are also rivals if
+    one always ends above zero and the other below, as when one wins every game.
     """
     if returns.shape[1] < 2:
         return False

@@ -13,7 +13,7 @@ import numpy as np
 
 from simbridge.bridges.inbound.from_pettingzoo import PettingZooBatch
 from simbridge.bridges.inbound.imported_batch import BrainProperties, ImportedBatch
-from simbridge.bridges.inbound.sides import show_enough, sides_in
+from simbridge.bridges.inbound.sides import is_conclusive, sides_in
 from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.core.python_batch import LateMaskError
 from simbridge.core.validation import EnvError, describe
@@ -30,15 +30,22 @@ _MOST_DECISIONS, _MOST_UNREWARDED = 5_000, 20_000  # random chess is mostly draw
 
 @dataclass(frozen=True)
 class Trial:
+    """Holds what a short spell of random play showed about an environment."""
+
     batch: BatchedEnv
-    """A batch of the copy that was played. Its ports may lack the properties."""
+    """The batch of the one copy that was played. Its ports may not have the properties yet."""
     properties: Mapping[str, BrainProperties]
+    """What was found out about each brain."""
     seconds_a_tick: float = 0.0
     shared: "Trial | None" = None
     """A trial in which one brain plays for all the agents, if they are rivals that can share one."""
 
 
 def run_trial(make: MakeBatch) -> Trial:
+    """Plays at random to find out which brains have masks, who plays against whom, and how long a tick takes.
+
+    When a brain turns out to have masks, it starts again with a port that has room for them.
+    """
     masked: set[str] = set()
     while True:
         batch = make(dict.fromkeys(masked, BrainProperties(masked=True)))
@@ -52,11 +59,11 @@ def run_trial(make: MakeBatch) -> Trial:
                 raise
             masked |= {name for name, port in batch.brains.items() if port is error.port}
         else:
-            return Trial(batch, properties, _usual(times))
+            return Trial(batch, properties, _typical_seconds(times))
 
 
 def _ticks(batch: BatchedEnv) -> Iterator[float]:
-    """Plays without end, and yields the seconds of each tick."""
+    """Plays at random without end, and yields the seconds that each tick took."""
     ports = list(batch.brains.values())
     actors = [RandomActor(port.action_mapper.spec, seed) for seed, port in enumerate(ports)]
     batch.reset(0)
@@ -68,11 +75,12 @@ def _ticks(batch: BatchedEnv) -> Iterator[float]:
         yield time.perf_counter() - began
 
 
-def _usual(times: list[float]) -> float:
+def _typical_seconds(times: list[float]) -> float:
     return float(np.quantile(times, 0.25))
 
 
 def _trial_of_several(make: MakeBatch, batch: PettingZooBatch, properties: Mapping[str, BrainProperties]) -> Trial:
+    """Plays an environment of several agents until their returns show the sides."""
     ports, sharing = batch.brains.values(), _SharedBrainCheck(batch)
     so_far, episodes, times, decisions = np.zeros(len(batch.places)), [], [], 0
     is_rewarded = False
@@ -81,7 +89,7 @@ def _trial_of_several(make: MakeBatch, batch: PettingZooBatch, properties: Mappi
         sharing.look()
         decisions += max(1, sum(int(port.deciding.sum()) for port in ports))
         so_far = so_far + np.concatenate([port.rewards for port in ports])
-        is_rewarded |= (has_news := bool(so_far.any()))
+        is_rewarded |= (has_reward := bool(so_far.any()))
         if batch.ended[0]:
             episodes.append(so_far)
             so_far = np.zeros_like(so_far)
@@ -89,11 +97,11 @@ def _trial_of_several(make: MakeBatch, batch: PettingZooBatch, properties: Mappi
             continue
         if batch.stated_sides is not None or decisions >= (_MOST_DECISIONS if is_rewarded else _MOST_UNREWARDED):
             break
-        if batch.ended[0] and has_news and show_enough(np.array(episodes), decisions):
+        if batch.ended[0] and has_reward and is_conclusive(np.array(episodes), decisions):
             break
     returns = np.array(episodes if np.any(episodes) else [so_far])
     sides = sides_in(returns) if batch.stated_sides is None else _stated_sides(batch)
-    trial = Trial(batch, _with_sides(batch, properties, sides), _usual(times))
+    trial = Trial(batch, _with_sides(batch, properties, sides), _typical_seconds(times))
     if not (sharing.can_tell_agents_apart and all(own.rivals for own in trial.properties.values())):
         return trial
     shared = {
@@ -116,6 +124,7 @@ class _SharedBrainCheck:
         self.can_tell_agents_apart = batch.takes_turns and len(self._ports) > 1 and len(specs) == 1
 
     def look(self) -> None:
+        """Notes which brain sees each board at this tick."""
         for name, port in self._ports.items() if self.can_tell_agents_apart else ():
             for board in port.observations[port.deciding]:
                 if (board != board.round()).any() or self._seen_by.setdefault(zlib.crc32(board), name) != name:
@@ -148,4 +157,5 @@ def _stated_sides(batch: PettingZooBatch) -> list[int]:
 
 
 def _from_zero(sides: list[int]) -> tuple[int, ...]:
+    """Renumbers the sides from 0, in the order in which they first come."""
     return tuple(map(list(dict.fromkeys(sides)).index, sides))

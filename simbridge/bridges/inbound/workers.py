@@ -33,7 +33,7 @@ from simbridge.core.python_batch import PythonBatch
 from simbridge.jit.threads import share_of
 
 MakeBatch = Callable[[int, int], BatchedEnv]
-"""From a number of worlds, and the place of the first among them all."""
+"""Makes a batch, from its number of worlds and the place of its first world among them all."""
 
 # A fork needs no `if __name__ == "__main__"` in the user's script, and starts at once.
 _CONTEXT = "fork" if sys.platform == "linux" else "spawn"
@@ -54,7 +54,7 @@ def for_workers(make: MakeBatch) -> MakeBatch | None:
 
 
 def _script_is_guarded() -> bool:
-    """A spawned process runs the main script again, which is safe only if we were called under `if __name__ ...`."""
+    """Says whether the main script called us under `if __name__ ...`, so that a spawned process may run it again."""
     main = sys.modules["__main__"]
     file, name = getattr(main, "__file__", None), getattr(main.__spec__, "name", "")
     if not file or name.rpartition(".")[2] == "__main__":  # multiprocessing runs neither again
@@ -80,7 +80,10 @@ def _unpickle_and_make(pickled: bytes, files: dict[str, str], count: int, first:
 
 
 class WorkerBatch(PythonBatch):
-    """`brains` are the ports for all the worlds, of which each worker fills its share."""
+    """Splits a batch of worlds among worker processes, and gathers their ports into its own after each step.
+
+    `brains` are the ports for all the worlds, of which each worker fills its part.
+    """
 
     def __init__(self, make: MakeBatch, brains: Mapping[str, BrainPort], time_limit: int, workers: int) -> None:
         any_port = next(iter(brains.values()))
@@ -99,12 +102,13 @@ class WorkerBatch(PythonBatch):
         self.closing.callback(self._end_workers)
 
     def reset(self, seed: int | None = None) -> None:
-        self._take(lambda: self._workers.reset(options={"seed": seed}))
+        """Starts a new episode in every worker's worlds."""
+        self._gather(lambda: self._workers.reset(options={"seed": seed}))
 
     def _step(self) -> None:
         for views, row in zip(self._inputs, self._actions, strict=True):
             _pack(views, row)
-        self._take(lambda: self._workers.step(self._actions))
+        self._gather(lambda: self._workers.step(self._actions))
 
     def _end_workers(self) -> None:
         if self._is_between_calls:
@@ -115,7 +119,8 @@ class WorkerBatch(PythonBatch):
             process.join()
         self._workers.closed = True
 
-    def _take(self, call: Callable[[], Sequence[Any]]) -> None:
+    def _gather(self, call: Callable[[], Sequence[Any]]) -> None:
+        """Makes a call on the workers, and copies what they return into the ports and the metrics."""
         self._is_between_calls = False
         try:
             rows, *_, info = call()
@@ -133,7 +138,10 @@ class WorkerBatch(PythonBatch):
 
 
 class _Worker(gymnasium.Env[Any, Any]):
-    """It makes its batch at the first reset, since Gymnasium builds one of these in the main process too."""
+    """Poses as one Gymnasium environment, and steps a whole batch inside a worker process.
+
+    It makes its batch at the first reset, since Gymnasium builds one of these in the main process too.
+    """
 
     def __init__(self, make: MakeBatch, count: int, first: int, input_size: int, output_size: int) -> None:
         self._make = functools.partial(make, count, first)
@@ -167,7 +175,10 @@ class _Worker(gymnasium.Env[Any, Any]):
             self._batch.close()
 
     def _outcome(self, work: Callable[[], None]) -> dict[str, Any]:
-        """An error goes back as text, since Gymnasium would build it anew from the wrong arguments."""
+        """Does the work, packs the ports into the observation, and returns the info.
+
+        An error goes back as text, since Gymnasium would build it anew from the wrong arguments.
+        """
         try:
             work()
         except Exception as error:
@@ -193,6 +204,7 @@ def _outputs(env: BatchedEnv) -> list[NDArray[Any]]:
 
 
 def _bytes_of(arrays: Sequence[NDArray[Any]], worlds: int, start: int, stop: int) -> list[NDArray[np.uint8]]:
+    """Returns views of the bytes that worlds `start` to `stop` have in each array."""
     return [array.reshape(worlds, -1)[start:stop].ravel().view(np.uint8) for array in arrays]
 
 

@@ -8,7 +8,10 @@ from simbridge.engine.worlds import Worlds
 
 
 class Copyable:
-    """Machine code holds the addresses of the worlds' arrays, so a copy is built anew and then given their state."""
+    """The base class that makes an environment over compiled worlds work with `copy` and `pickle`.
+
+    Machine code holds the addresses of the worlds' arrays, so a copy is built anew and then given their state.
+    """
 
     worlds: Worlds
     rebuild: Callable[[], Any]
@@ -16,7 +19,7 @@ class Copyable:
     _REBUILT: ClassVar[tuple[str, ...]]
     """The attributes that reach into the worlds. All others are copied."""
     _simulation: Any
-    """What has the `snapshot` and `restore` of all that those attributes reach."""
+    """The object whose `snapshot` and `restore` cover all that those attributes reach."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         attributes = {name: value for name, value in vars(self).items() if name not in (*self._REBUILT, "_simulation")}

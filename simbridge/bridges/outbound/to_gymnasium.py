@@ -1,4 +1,4 @@
-"""A compiled game as a Gymnasium `Env` and a native `VectorEnv`."""
+"""Presents a compiled game as a Gymnasium `Env`, and as a `VectorEnv` whose worlds all step in one call."""
 
 from collections.abc import Sequence
 from typing import Any, TypeGuard
@@ -9,8 +9,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from simbridge.bridges.outbound.copying import Copyable
-from simbridge.bridges.outbound.frames import Frames
 from simbridge.bridges.outbound.one_seat import OneSeat
+from simbridge.bridges.outbound.rendering import Rendering
 from simbridge.bridges.spaces import mask_for_space
 from simbridge.core.arrays import Bools
 from simbridge.core.errors import UsageError
@@ -20,16 +20,16 @@ _ALL = np.ones(1, np.bool_)
 
 
 class _SeatEnv(Copyable):
-    """What one environment and a vector of them share."""
+    """Holds what one environment and a vector of them share."""
 
-    _REBUILT = "worlds", "_seat", "_frames", "_observation"
+    _REBUILT = "worlds", "_seat", "_rendering", "_observation"
     np_random: np.random.Generator
     np_random_seed: Any
 
     def __init__(self, seat: OneSeat, render_mode: str | None) -> None:
         self._seat = self._simulation = seat
         self.worlds, self.render_mode = seat.worlds, render_mode
-        self._frames = Frames(seat.worlds, render_mode, seat.spec.period)
+        self._rendering = Rendering(seat.worlds, render_mode, seat.spec.period)
         self._seeded_from: np.random.Generator | None = None
 
     def _new_seed(self) -> int | None:
@@ -42,21 +42,25 @@ class _SeatEnv(Copyable):
 
 
 class GameEnv(gymnasium.Env[Any, Any], _SeatEnv):
+    """Shows one seat of a compiled game as a Gymnasium environment. An episode is one life of that seat."""
+
     def __init__(self, seat: OneSeat, render_mode: str | None = None) -> None:
         _SeatEnv.__init__(self, seat, render_mode)
-        self.metadata = self._frames.metadata
+        self.metadata = self._rendering.metadata
         self.observation_space, self.action_space = seat.observation_space, seat.action_space
         self._is_one_choice = seat.masks is None and isinstance(self.action_space, gymnasium.spaces.Discrete)
         self._observation, self._is_over = seat.observations[0], True
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Starts an episode, and plays it up to the seat's first decision."""
         super().reset(seed=seed)
         self._seat.restart(_ALL, self._new_seed())
         self._is_over = False
-        self._frames.after_reset(_ALL)
+        self._rendering.after_reset(_ALL)
         return self._observation.copy(), self._with_mask({})
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Applies the action, and plays up to the seat's next decision or the end of its life."""
         seat, info = self._seat, dict[str, Any]()
         if self._is_over:
             raise gymnasium.error.ResetNeeded("The episode is over, or has not begun. Call reset first.")
@@ -71,20 +75,22 @@ class GameEnv(gymnasium.Env[Any, Any], _SeatEnv):
             info["won"] = seat.won.item()
             info |= {name: values.item() for name, values in self.worlds.metrics.items() if seat.world_ended[0]}
         if self.render_mode:
-            self._frames.after_step(seat.world_ended & self._is_over)
+            self._rendering.after_step(seat.world_ended & self._is_over)
         observation = seat.final_observations[0] if self._is_over else self._observation
         return observation.copy(), seat.rewards.item(), terminated, truncated, self._with_mask(info)
 
     def action_masks(self) -> Bools:
-        """For sb3-contrib's MaskablePPO."""
+        """Returns a flag for each choice that is allowed now, as sb3-contrib's MaskablePPO asks for them."""
         return _masks(self._seat)[0]  # type: ignore[no-any-return]
 
     def render(self) -> Any:
-        pictures = self._frames.render(self._seat.world_ended & self._is_over)
+        """Returns a picture, a list of them or None, as the render mode says."""
+        pictures = self._rendering.render(self._seat.world_ended & self._is_over)
         return pictures and pictures[0]
 
     def close(self) -> None:
-        self._frames.close()
+        """Closes the window of the `human` mode."""
+        self._rendering.close()
 
     def _with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
         if self._seat.masks is not None:
@@ -93,6 +99,8 @@ class GameEnv(gymnasium.Env[Any, Any], _SeatEnv):
 
 
 class GameVectorEnv(VectorEnv[Any, Any, Any], _SeatEnv):
+    """Shows one seat in each of many compiled worlds as a Gymnasium vector environment, in any autoreset mode."""
+
     def __init__(
         self,
         seat: OneSeat,
@@ -107,7 +115,7 @@ class GameVectorEnv(VectorEnv[Any, Any, Any], _SeatEnv):
         self.max_episode_steps = None if max_episode_steps == -1 else max_episode_steps
         self._steps = np.zeros(self.num_envs, np.int64)
         self.autoreset_mode = AutoresetMode(autoreset_mode)
-        self.metadata = {**self._frames.metadata, "autoreset_mode": self.autoreset_mode}
+        self.metadata = {**self._rendering.metadata, "autoreset_mode": self.autoreset_mode}
         self.single_observation_space, self.single_action_space = seat.observation_space, seat.action_space
         self.observation_space = batch_space(seat.observation_space, self.num_envs)
         self.action_space = batch_space(seat.action_space, self.num_envs)
@@ -132,10 +140,11 @@ class GameVectorEnv(VectorEnv[Any, Any, Any], _SeatEnv):
         self._restart(chosen, self._new_seed(), own_seeds)
         self._over &= ~chosen
         self._any_over = bool(self._over.any())
-        self._frames.after_reset(chosen)
+        self._rendering.after_reset(chosen)
         return self._seat.observations.copy(), self._with_masks({})
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """Applies each world's action, and plays each up to the seat's next decision or the end of its life."""
         seat, info = self._seat, dict[str, Any]()
         if self._seeded_from is None or (self._any_over and not self._resets_next_step):
             raise gymnasium.error.ResetNeeded("An episode is over, or has not begun. Call reset first.")
@@ -166,18 +175,21 @@ class GameVectorEnv(VectorEnv[Any, Any, Any], _SeatEnv):
             if self._resets_same_step:
                 info, observations = self._reset_at_once(info, observations, ended), seat.observations.copy()
         if self.render_mode:
-            self._frames.after_step(self._world_ended & self._over, over if self._resets_same_step else restarted)
+            self._rendering.after_step(self._world_ended & self._over, over if self._resets_same_step else restarted)
         return observations, rewards, terminated, truncated, self._with_masks(info)
 
     def action_masks(self) -> Bools:
+        """Returns a row for each world, with a flag for each choice that is allowed now."""
         return _masks(self._seat)
 
     def render(self) -> Any:
-        pictures = self._frames.render(self._world_ended & self._over)
+        """Returns a picture or a list of them for each world, or None, as the render mode says."""
+        pictures = self._rendering.render(self._world_ended & self._over)
         return pictures and tuple(pictures)
 
     def close_extras(self, **_: Any) -> None:
-        self._frames.close()
+        """Closes the window of the `human` mode."""
+        self._rendering.close()
 
     def _restart(self, chosen: Bools, seed: int | None = None, own_seeds: Sequence[int | None] = ()) -> None:
         self._seat.restart(chosen, seed, own_seeds)
@@ -185,6 +197,7 @@ class GameVectorEnv(VectorEnv[Any, Any, Any], _SeatEnv):
             self._steps[chosen] = 0
 
     def _reset_at_once(self, final_info: dict[str, Any], finals: Any, ended: Any) -> dict[str, Any]:
+        """Restarts the worlds that ended, and returns an info that holds their final observations and infos."""
         boxed = np.full(self.num_envs, None, object)
         for world in ended.tolist():
             boxed[world] = finals[world].copy()
@@ -203,6 +216,7 @@ class GameVectorEnv(VectorEnv[Any, Any, Any], _SeatEnv):
         return info
 
     def _add(self, info: dict[str, Any], key: str, values: Any, given: Bools | None = None) -> None:
+        """Adds values to an info, with the flags by which Gymnasium says which worlds gave one."""
         info[key], info[f"_{key}"] = values, np.ones(self.num_envs, np.bool_) if given is None else given.copy()
 
 

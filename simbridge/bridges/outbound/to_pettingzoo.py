@@ -1,4 +1,4 @@
-"""A compiled game as a PettingZoo `ParallelEnv`."""
+"""Presents a compiled game as a PettingZoo `ParallelEnv`."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from pettingzoo import ParallelEnv
 
 from simbridge.bridges import spaces
 from simbridge.bridges.outbound.copying import Copyable
-from simbridge.bridges.outbound.frames import Frames
 from simbridge.bridges.outbound.one_seat import make_legal
+from simbridge.bridges.outbound.rendering import Rendering
 from simbridge.core.errors import GameError, UsageError, unknown
 from simbridge.core.space_codecs import MASK_KEY
 from simbridge.engine.brains.brain import brains_of
@@ -16,19 +16,19 @@ from simbridge.engine.worlds import Worlds
 
 
 class GameParallelEnv(Copyable, ParallelEnv):  # type: ignore[misc]
-    """Each seat is an agent, named BRAIN_SEAT. A step runs until someone decides, and ignores the others' actions.
+    """Shows one world as a PettingZoo environment, in which each seat is an agent named BRAIN_SEAT.
 
-    PettingZoo lets no agent come back. So a seat that can be filled again lasts the whole episode, and sees zeros
-    while it is empty. Those are the seats of a pool with room to spare or, with `respawning`, of every pool.
+    PettingZoo lets no agent come back. So a seat that can be filled again lasts the whole episode, and sees zeros while
+    it is empty. Those are the seats of a pool with room to spare or, with `respawning`, of every pool.
     """
 
-    _REBUILT = "worlds", "_seats", "_frames"
+    _REBUILT = "worlds", "_seats", "_rendering"
 
     def __init__(self, worlds: Worlds, render_mode: str | None = None, respawning: bool = False) -> None:
         self.worlds, self.render_mode, app = worlds, render_mode, worlds.app
         periods = [port.action_mapper.spec.period for port in worlds.brains.values()]
-        self._simulation, self._frames = worlds, Frames(worlds, render_mode, min(periods))
-        self.metadata = {**self._frames.metadata, "name": app.title, "is_parallelizable": True}
+        self._simulation, self._rendering = worlds, Rendering(worlds, render_mode, min(periods))
+        self.metadata = {**self._rendering.metadata, "name": app.title, "is_parallelizable": True}
         self._seats = {
             f"{name}_{seat}": (port, seat) for name, port in worlds.brains.items() for seat in range(port.per_world)
         }
@@ -56,34 +56,38 @@ class GameParallelEnv(Copyable, ParallelEnv):  # type: ignore[misc]
         self._is_seeded = False
 
     def observation_space(self, agent: str) -> Any:
+        """Returns an agent's observation space."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> Any:
+        """Returns an agent's action space."""
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Starts an episode, and returns each agent's observation and info."""
         if seed is None and not self._is_seeded:
             seed = int(np.random.default_rng().integers(2**62))
         self.worlds.reset(seed)
         self._ticks = 0
         self.agents, self._is_seeded = list(self.possible_agents), True
         self._alive = {agent for agent, (port, seat) in self._seats.items() if port.deciding[seat]}
-        self._frames.after_reset(np.ones(1, np.bool_))
+        self._rendering.after_reset(np.ones(1, np.bool_))
         self._seen = {agent: self._observation(agent) for agent in self.agents}
         return dict(self._seen), {agent: self._info(agent) for agent in self.agents}
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        """Applies the actions of the agents that must decide, and plays until someone decides again or ends."""
         if not self.agents:
             raise UsageError("The episode is over, or has not begun. Call reset first.")
-        illegal = self._take(actions)
-        rewards, has_news = dict.fromkeys(self.agents, 0.0), False
-        while not has_news:
+        illegal = self._take_actions(actions)
+        rewards, is_due = dict.fromkeys(self.agents, 0.0), False
+        while not is_due:
             self.worlds.step()
             self._ticks += 1
             for agent in self.agents:
                 rewards[agent] += self._seats[agent][0].rewards.item(self._seats[agent][1])
             ports = self.worlds.brains.values()
-            has_news = self.worlds.ended[0] or any(port.deciding.any() or port.terminated.any() for port in ports)
+            is_due = self.worlds.ended[0] or any(port.deciding.any() or port.terminated.any() for port in ports)
         is_over, present = bool(self.worlds.ended[0]), self.agents
         timed_out = self._ticks == self.worlds.time_limit
         metrics = {name: values.item() for name, values in self.worlds.metrics.items() if is_over}
@@ -113,7 +117,7 @@ class GameParallelEnv(Copyable, ParallelEnv):  # type: ignore[misc]
         self.agents = [agent for agent in present if not (terminations[agent] or truncations[agent])]
         self._seen = self._unseen | observations
         if self.render_mode:
-            self._frames.after_step(self.worlds.ended)
+            self._rendering.after_step(self.worlds.ended)
         return observations, rewards, terminations, truncations, infos
 
     def state(self) -> Any:
@@ -121,13 +125,16 @@ class GameParallelEnv(Copyable, ParallelEnv):  # type: ignore[misc]
         return np.concatenate(list(self._seen.values()))
 
     def render(self) -> Any:
-        pictures = self._frames.render(self.worlds.ended)
+        """Returns a picture, a list of them or None, as the render mode says."""
+        pictures = self._rendering.render(self.worlds.ended)
         return pictures and pictures[0]
 
     def close(self) -> None:
-        self._frames.close()
+        """Closes the window of the `human` mode."""
+        self._rendering.close()
 
-    def _take(self, actions: dict[str, Any]) -> set[str]:
+    def _take_actions(self, actions: dict[str, Any]) -> set[str]:
+        """Writes the deciding agents' actions into their ports, and returns the agents whose choice was masked."""
         for agent in actions.keys() - self._seats.keys():
             raise UsageError(unknown("agent", str(agent), self._seats))
         illegal = set()
@@ -146,7 +153,7 @@ class GameParallelEnv(Copyable, ParallelEnv):  # type: ignore[misc]
         return illegal
 
     def _observation(self, agent: str, is_over: bool = False) -> Any:
-        """Between its decisions, an agent sees what it saw at the last."""
+        """Returns what an agent saw at its latest decision, or zeros if it is not alive."""
         port, seat = self._seats[agent]
         return (
             port.observations[seat].copy()

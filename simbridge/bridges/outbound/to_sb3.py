@@ -1,4 +1,4 @@
-"""A compiled game as a Stable-Baselines3 `VecEnv`."""
+"""Presents a compiled game as a Stable-Baselines3 `VecEnv`."""
 
 import functools
 import math
@@ -14,9 +14,10 @@ _METHODS = "reset", "render", "action_masks", "close"
 
 
 class GameVecEnv(VecEnv):
-    """Over a vector environment that resets in the same step. Wrap it in `VecMonitor` for SB3's episode statistics.
+    """Adapts a `GameVectorEnv` that resets in the same step to Stable-Baselines3's interface.
 
-    To `get_attr`, `set_attr` and `env_method`, each world looks like an environment of its own.
+    Wrap it in `VecMonitor` for SB3's episode statistics. To `get_attr`, `set_attr` and `env_method`, each world looks
+    like an environment of its own.
     """
 
     def __init__(self, envs: GameVectorEnv) -> None:
@@ -26,15 +27,18 @@ class GameVecEnv(VecEnv):
         self.metadata = dict(envs.metadata)
 
     def reset(self) -> Any:
+        """Starts a new episode in every world, and returns the observations."""
         observations, _ = self._envs.reset(seed=self._seeds[0])
         self._reset_seeds()
         self._reset_options()
         return observations
 
     def step_async(self, actions: Any) -> None:
+        """Keeps the actions for `step_wait`."""
         self._actions = actions
 
     def step_wait(self) -> Any:
+        """Steps every world, and returns the observations, rewards, ends and one info for each world."""
         observations, rewards, terminated, truncated, info = self._envs.step(self._actions)
         dones = terminated | truncated
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
@@ -52,15 +56,19 @@ class GameVecEnv(VecEnv):
         return observations, rewards.astype("float32"), dones, infos
 
     def close(self) -> None:
+        """Closes the vector environment."""
         self._envs.close()
 
     def get_images(self) -> Any:
+        """Returns a picture of each world."""
         return self._envs.render()
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        """Returns an attribute for each of these worlds."""
         return [self._attribute(attr_name, world) for world in self._worlds(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        """Sets an attribute for these worlds. One that the worlds share can only be set for them all."""
         worlds = self._worlds(indices)
         if attr_name in self._envs.worlds.app.settings:
             raise UsageError(f"{attr_name} is a setting. Change it with get_attr('worlds')[0].configure({{...}}).")
@@ -73,6 +81,7 @@ class GameVecEnv(VecEnv):
             raise UsageError(f"All the worlds share one {attr_name}, so set_attr takes no indices for it.")
 
     def env_method(self, method_name: str, *method_args: Any, indices: Any = None, **method_kwargs: Any) -> list[Any]:
+        """Calls a method for each of these worlds, and returns the results. `step` is refused."""
         worlds = self._worlds(indices)
         if method_name == "reset":
             return self._reset_some(worlds, *method_args, **method_kwargs)
@@ -86,6 +95,7 @@ class GameVecEnv(VecEnv):
         return [method(*method_args, **method_kwargs) for method in self.get_attr(method_name, worlds)]
 
     def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
+        """Returns False for each of these worlds, since none has a Gymnasium wrapper."""
         return [False for _ in self._worlds(indices)]
 
     def _worlds(self, indices: Any) -> list[int]:
