@@ -2,7 +2,7 @@ PYTHON ?= python3
 NEWEST ?= python3.15
 BIN := .venv/bin
 
-.PHONY: demo test newest lint wheel benchmark constraints
+.PHONY: demo test newest lint docs wheel benchmark constraints
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -18,6 +18,10 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual and the API reference, as pages in build/manual/site.
+docs: .venv/ready
+	$(BIN)/python scripts/build_docs.py
 
 wheel: .venv/ready
 	scripts/check_install.sh wheel

@@ -1,0 +1,58 @@
+"""Builds the manual and the API reference into build/manual/site, and fails if either is broken or incomplete."""
+
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import griffe
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = ROOT / "build" / "manual"
+PUBLIC_MODULES = ["simbridge", "simbridge.nn", "simbridge.testing"]
+
+
+def copy_sources() -> None:
+    """Copies the pages and the files that they link to, in the repository's own layout, so that every link holds."""
+    shutil.rmtree(BUILD, ignore_errors=True)
+    for folder in "docs", "simbridge", "games", "examples":
+        shutil.copytree(ROOT / folder, BUILD / "source" / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for page in ROOT.glob("*.md"):
+        shutil.copy(page, BUILD / "source")
+    shutil.copy(ROOT / "zensical.toml", BUILD)
+
+
+def omissions() -> Iterator[str]:
+    """Yields a complaint for each page, public name or docstring that the manual lacks."""
+    navigation, listed = (ROOT / "zensical.toml").read_text("utf-8"), []
+    for page in sorted(ROOT.glob("docs/**/*.md")):
+        if f'"{(name := page.relative_to(ROOT).as_posix())}"' not in navigation:
+            yield f"{name} is not in the nav of zensical.toml."
+        listed += re.findall(r"^::: (\S+)", page.read_text("utf-8"), re.MULTILINE)
+
+    package = griffe.load("simbridge", search_paths=[ROOT], allow_inspection=False).modules_collection
+    entries = {package[name].canonical_path for name in listed}
+    for module in PUBLIC_MODULES:
+        for name in package[module].imports:
+            is_ours = package[module].imports[name].startswith("simbridge.")
+            if is_ours and not (found := package[f"{module}.{name}"]).is_module and found.canonical_path not in entries:
+                yield f"{module}.{name} is on no page of docs/reference."
+    for name in listed:
+        yield from (f"{path} has no docstring." for path in undocumented(package[name]))
+
+
+def undocumented(entry: griffe.Object | griffe.Alias) -> Iterator[str]:
+    """Yields the path of a class or function that has no docstring, and likewise of its methods and properties."""
+    if (entry.is_class or entry.is_function or "property" in entry.labels) and not entry.has_docstring:
+        yield entry.canonical_path
+    for name, member in entry.all_members.items() if entry.is_class else ():
+        if not name.startswith("_"):
+            yield from undocumented(member)
+
+
+if __name__ == "__main__":
+    copy_sources()
+    has_failed = subprocess.run([sys.executable, "-m", "zensical", "build", "--strict"], cwd=BUILD).returncode
+    sys.exit("\n".join(dict.fromkeys(omissions())) or has_failed)
