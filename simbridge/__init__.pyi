@@ -11,7 +11,6 @@ from .api.check import check as check
 from .api.evaluate import evaluate as evaluate
 from .api.export import export as export
 from .api.export import load_module as load_module
-from .api.metrics import load_metrics as load_metrics
 from .api.new import new as new
 from .api.play import open_match as open_match
 from .api.play import play as play
@@ -23,8 +22,8 @@ from .api.train import train as train
 from .api.train import train_seeds as train_seeds
 from .api.watch import watch as watch
 from .bridges.inbound.python_game import PythonGame as PythonGame
-from .catalog.games import load_game as load_game
-from .catalog.games import make_env as make_env
+from .catalog.finding import load_game as load_game
+from .catalog.finding import make_env as make_env
 from .core.encoder import ObservationEncoder as ObservationEncoder
 from .core.env import Env as Env
 from .core.env import Step as Step
@@ -112,6 +111,7 @@ from .rl.policy import Policy as Policy
 from .rl.replay import ReplayBuffer as ReplayBuffer
 from .rl.rollout import Gae as Gae
 from .rl.rollout import RolloutBuffer as RolloutBuffer
+from .runs.metrics import load_metrics as load_metrics
 from .runs.players import load_policy as load_policy
 from .runs.recorders import JsonLinesRecorder as JsonLinesRecorder
 from .runs.recorders import TensorBoardRecorder as TensorBoardRecorder

@@ -1,4 +1,4 @@
-"""Our games under other libraries' interfaces."""
+"""Offers simbridge's games through the interfaces of Gymnasium, Stable-Baselines3 and PettingZoo."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -37,10 +37,19 @@ def _copyable(make: Callable[P, C]) -> Callable[P, C]:
 
 @_copyable
 def gym_env(game: GameLike, *, render_mode: str | None = None, **options: Any) -> GameEnv:
-    """One seat of a game as a Gymnasium `Env`.
+    """Returns one seat of a game as a Gymnasium `Env`.
 
-    `brain` and `seat` say which, by default the first. `control` says who drives the others, by default their scripts.
-    `settings` are the game's.
+    Args:
+        game: A game that was written for simbridge, or a run, whose brains then drive the other seats.
+        render_mode: `"human"` for a window, or `"rgb_array"` for pictures.
+        **options: `brain` and `seat` pick the seat, by default the first. `control` says who drives the others, by
+            default their scripts. `settings` holds the game's own.
+
+    Example:
+        ```python
+        env = simbridge.gym_env("pong", control={"paddle": "random"})
+        observation, info = env.reset(seed=0)
+        ```
     """
     return GameEnv(_one_seat(game, 1, render_mode, **options), render_mode)
 
@@ -55,13 +64,25 @@ def vector_env(
     max_episode_steps: int | None = None,
     **options: Any,
 ) -> GameVectorEnv:
-    """The same seat in many worlds, as a Gymnasium `VectorEnv`. It also takes `threads`."""
+    """Returns one seat of a game, in many worlds, as a Gymnasium `VectorEnv`.
+
+    Args:
+        game: A game or a run, as `gym_env` takes it.
+        num_envs: How many worlds step side by side.
+        render_mode: `"human"` for a window, or `"rgb_array"` for pictures.
+        autoreset_mode: When a world whose episode has ended starts the next, as Gymnasium's `AutoresetMode` says it.
+        max_episode_steps: The steps after which an episode is truncated, beside the game's own time limit.
+        **options: Those of `gym_env`, and `threads`.
+    """
     seat = _one_seat(game, num_envs, render_mode, **options)
     return GameVectorEnv(seat, render_mode, autoreset_mode, max_episode_steps)
 
 
 def sb3_vec_env(game: GameLike, num_envs: int = 1, **options: Any) -> "GameVecEnv":
-    """The same, as a Stable-Baselines3 `VecEnv`."""
+    """Returns one seat of a game, in many worlds, as a Stable-Baselines3 `VecEnv`.
+
+    It takes the arguments of `vector_env`, but for `autoreset_mode`, and needs the `sb3` extra.
+    """
     require_extra("stable_baselines3", "sb3")
     from simbridge.bridges.outbound.to_sb3 import GameVecEnv
 
@@ -76,7 +97,15 @@ def parallel_env(
     settings: Mapping[str, Any] | None = None,
     respawning: bool = False,
 ) -> "GameParallelEnv":
-    """Every seat of a game, as a PettingZoo `ParallelEnv`."""
+    """Returns all the seats of a game as a PettingZoo `ParallelEnv`. It needs the `pettingzoo` extra.
+
+    Args:
+        game: A game that was written for simbridge.
+        render_mode: `"human"` for a window, or `"rgb_array"` for pictures.
+        settings: The game's own settings.
+        respawning: Whether agents stay for the whole episode, and see zeros while dead. A game in which entities
+            come back after they die needs it.
+    """
     require_extra("pettingzoo")
     from simbridge.bridges.outbound.to_pettingzoo import GameParallelEnv
 
@@ -91,11 +120,12 @@ def _one_seat(
     control: Control | None = None, settings: Mapping[str, Any] | None = None, threads: int | None = None,
     **others: Any,
 ) -> OneSeat:  # fmt: skip
+    """Opens the worlds, and gives every seat but the chosen one a player."""
     for name in others:
         options = "brain", "seat", "control", "settings", "threads", "render_mode"
         raise UsageError(unknown("option", name, options) + " The game's own go in settings={...}.")
-    subject = GameWithRun.named(game, overrides={"game": settings or {}})
-    app = subject.app(drawing=bool(render_mode))
+    found = GameWithRun.named(game, overrides={"game": settings or {}})
+    app = found.app(drawing=bool(render_mode))
     if not (brains := brains_of(app)):
         raise GameError(f"{app.title} has no brain to be an agent.")
     brain = brain or next(iter(brains))
@@ -103,5 +133,5 @@ def _one_seat(
     refuse_unknown_brains([brain], worlds)
     if not 0 <= seat < worlds.brains[brain].per_world:
         raise UsageError(f"There are seats 0 to {worlds.brains[brain].per_world - 1}, but no seat {seat}.")
-    scripts = {name: SCRIPT for name, port in worlds.brains.items() if port.has_script and not subject.run_was_named}
-    return OneSeat(worlds, brain, seat, subject.drivers(worlds, {**scripts, **(control or {})}, 0, [(brain, seat)]))
+    scripts = {name: SCRIPT for name, port in worlds.brains.items() if port.has_script and not found.run_was_named}
+    return OneSeat(worlds, brain, seat, found.drivers(worlds, {**scripts, **(control or {})}, 0, [(brain, seat)]))

@@ -24,16 +24,26 @@ def bench(
     seconds: float = 2.0,
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, float]:
-    """Times one call a tick, on random actions from outside. Drawing them is not counted.
+    """Measures how fast a game simulates when it is stepped from Python, on random actions.
 
-    Runs for `steps` decisions if that is given, and otherwise for `seconds`. By default there are 4,096 worlds, or
-    16 of an imported game.
+    The time that it takes to choose those actions is not counted.
+
+    Args:
+        game: A game, as `train` takes it.
+        num_envs: How many worlds step side by side: by default 4,096, or 16 of an imported game.
+        threads: How many threads to use, by default one for each core.
+        steps: How many decisions to run for, in place of `seconds`.
+        seconds: How long to run for.
+        overrides: The game's settings, as in `{"game.gravity": 5}`.
+
+    Returns:
+        The `steps`, the `seconds`, `steps_per_second`, and `world_steps_per_second`, which counts every world's ticks.
     """
     if (steps is not None and steps < 1) or not seconds > 0:
         raise UsageError(f"bench needs steps and seconds above 0, not {steps if steps is not None else seconds}.")
-    subject = GameWithRun.named(game, None, overrides)
-    count = (4096 if subject.game.is_compiled else 16) if num_envs is None else num_envs
-    with subject.game.open(subject.settings, count, 0, threads=threads) as env:
+    found = GameWithRun.named(game, None, overrides)
+    count = (4096 if found.game.is_compiled else 16) if num_envs is None else num_envs
+    with found.game.open(found.settings, count, 0, threads=threads) as env:
         return _timed(env, steps, seconds)
 
 

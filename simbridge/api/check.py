@@ -31,25 +31,45 @@ MOST_FRAMES, SECONDS_OF_DRAWING = 1000, 2.0
 Extremes = Mapping[str, tuple[Any, Any]]
 """Holds the lowest and the highest value of each number in each brain's observation."""
 Snapshots = Iterator[Mapping[str, Any]]
-"""After each tick, what to compare, by name."""
+"""Yields after each tick the arrays to compare, by name."""
 
 
 @dataclass
 class Findings:
+    """Holds what `check` found, each as a sentence."""
+
     problems: list[str] = field(default_factory=list)
+    """What will spoil training or watching."""
     warnings: list[str] = field(default_factory=list)
     """What is often a mistake, but may be meant."""
     passed: list[str] = field(default_factory=list)
+    """What was checked and found right."""
 
 
 def check(game: GameLike, *, overrides: Mapping[str, Any] | None = None) -> Findings:
-    """Plays a game and draws it off screen. Even worlds play at random, and odd ones follow any scripts."""
+    """Plays a game for a while, and reports what would spoil training or watching.
+
+    Half of the worlds play at random, and half follow any scripts. It looks for observations that are constant or
+    not finite, rewards that never come, episodes that never end, runs that differ with one seed, and errors in drawing.
+
+    Args:
+        game: A game, as `train` takes it.
+        overrides: The game's settings, as in `{"game.gravity": 5}`.
+
+    Returns:
+        The `problems`, the `warnings` and the checks that `passed`, each as a list of sentences.
+
+    Example:
+        ```python
+        assert not simbridge.check("mygame/mygame.py").problems
+        ```
+    """
     findings = Findings()
     try:
-        subject = GameWithRun.named(game, None, overrides)
-        control = subject.game.summary(subject.settings).control
+        found = GameWithRun.named(game, None, overrides)
+        control = found.game.summary(found.settings).control
         learners = [name for name, own in control.items() if any(LEARN in lineup for lineup in lineups_in(own))]
-        (_check_compiled if subject.game.is_compiled else _check_imported)(subject, learners, findings)
+        (_check_compiled if found.game.is_compiled else _check_imported)(found, learners, findings)
     except (TickError, EnvError) as error:
         findings.problems.append(str(error))
     except SimbridgeError:
@@ -62,36 +82,36 @@ def check(game: GameLike, *, overrides: Mapping[str, Any] | None = None) -> Find
     return findings
 
 
-def _check_compiled(subject: GameWithRun, learners: Collection[str], findings: Findings) -> None:
-    _survey(Worlds(subject.app(), WORLDS), learners, findings)
-    rerun = _compare(_cells(Worlds(subject.app(), 2)), _cells(Worlds(subject.app(), WORLDS)))
+def _check_compiled(found: GameWithRun, learners: Collection[str], findings: Findings) -> None:
+    _survey(Worlds(found.app(), WORLDS), learners, findings)
+    rerun = _compare(_cells(Worlds(found.app(), 2)), _cells(Worlds(found.app(), WORLDS)))
     advice = "Take all randomness from `rng: Rng`, and keep all state in fields."
-    _note(findings, rerun, "Two runs with one seed", advice)
+    _report_comparison(findings, rerun, "Two runs with one seed", advice)
     if rerun[1] is None:
-        uncompiled = _compare(_cells(Worlds(subject.app(), 2)), _cells(Worlds(subject.app(), 2, debug=True)))
+        uncompiled = _compare(_cells(Worlds(found.app(), 2)), _cells(Worlds(found.app(), 2, debug=True)))
         advice = "Look for outside state: compiled code keeps the values that globals had when it was compiled."
-        _note(findings, uncompiled, "Compiled and uncompiled runs", advice)
-    if (app := subject.app(drawing=True)).schedules[Render]:
+        _report_comparison(findings, uncompiled, "Compiled and uncompiled runs", advice)
+    if (app := found.app(drawing=True)).schedules[Render]:
         _draw(Worlds(app, 1), findings)
 
 
-def _check_imported(subject: GameWithRun, learners: Collection[str], findings: Findings) -> None:
+def _check_imported(found: GameWithRun, learners: Collection[str], findings: Findings) -> None:
     with ExitStack() as closing:  # closing one copy may shut down what all share, so they close together
 
         def opened(count: int, drawing: bool = False) -> BatchedEnv:
-            count = min(count, subject.game.most_worlds)
-            return closing.enter_context(subject.game.open(subject.settings, count, 0, debug=True, drawing=drawing))
+            count = min(count, found.game.most_worlds)
+            return closing.enter_context(found.game.open(found.settings, count, 0, debug=True, drawing=drawing))
 
         env = opened(IMPORTED_WORLDS)
         _compare_with_spaces(env, _survey(env, learners, findings, SECONDS_AN_IMPORTED_SURVEY), findings)
         first_run = list(_for_a_while(_outcomes(opened(2))))
         advice = "Draw from self.np_random, `random` or `np.random`, and don't seed those from the clock or with None."
-        _note(findings, _compare(iter(first_run), _outcomes(opened(2))), "Two runs with one seed", advice)
+        _report_comparison(findings, _compare(iter(first_run), _outcomes(opened(2))), "Two runs with one seed", advice)
         _draw(opened(1, drawing=True), findings)
 
 
 def _ticks(worlds: BatchedEnv) -> Iterator[int]:
-    """The first two worlds get the same actions however many there are."""
+    """Steps the worlds, and yields each tick's number. The first two get the same actions however many there are."""
     actors = {
         name: [RandomActor(port.action_mapper.spec, seed) for seed in (0, 1)] for name, port in worlds.brains.items()
     }
@@ -109,12 +129,13 @@ def _ticks(worlds: BatchedEnv) -> Iterator[int]:
 
 
 def _survey(worlds: BatchedEnv, learners: Collection[str], findings: Findings, seconds: float = math.inf) -> Extremes:
+    """Plays whole episodes, notes what is wrong with them, and returns the range of each observed number."""
     ports, deadline, is_compiled = worlds.brains, time.perf_counter() + seconds, isinstance(worlds, Worlds)
     time_limit = worlds.time_limit or math.inf
     lowest = {name: np.full(port.encoder.size, np.inf) for name, port in ports.items()}
     highest = {name: np.full(port.encoder.size, -np.inf) for name, port in ports.items()}
     rewarded: set[str] = set()
-    spoilt: dict[str, str] = {}
+    not_finite: dict[str, str] = {}
     finished, terminated = np.zeros(worlds.num_envs, np.bool_), False
     for tick in _ticks(worlds):
         for name, port in ports.items():
@@ -122,22 +143,22 @@ def _survey(worlds: BatchedEnv, learners: Collection[str], findings: Findings, s
             lowest[name] = np.minimum(lowest[name], seen.min(axis=0, initial=np.inf))
             highest[name] = np.maximum(highest[name], seen.max(axis=0, initial=-np.inf))
             if not np.isfinite(seen).all():
-                spoilt.setdefault(
+                not_finite.setdefault(
                     name, f"observation {port.encoder.spec.name_of(np.argwhere(~np.isfinite(seen))[0, 1])}"
                 )
             if not np.isfinite(port.rewards).all():
-                spoilt.setdefault(name, "reward")
+                not_finite.setdefault(name, "reward")
             rewarded |= {name} if port.rewards.any() else set()
         terminated |= tick < time_limit and bool(worlds.ended.any())
         finished |= worlds.ended
         may_yet_be_rewarded = not (is_compiled or rewarded.issuperset(learners))  # it has far fewer worlds
-        if spoilt or (finished.all() and tick >= FEWEST_TICKS and not may_yet_be_rewarded):
+        if not_finite or (finished.all() and tick >= FEWEST_TICKS and not may_yet_be_rewarded):
             break
         if time.perf_counter() > deadline:
             break
-    if spoilt:
+    if not_finite:
         findings.problems += [
-            f"The {what} of the brain {name!r} is not finite at tick {tick}." for name, what in spoilt.items()
+            f"The {what} of the brain {name!r} is not finite at tick {tick}." for name, what in not_finite.items()
         ]
         return {}
 
@@ -167,6 +188,7 @@ def _survey(worlds: BatchedEnv, learners: Collection[str], findings: Findings, s
 
 
 def _compare_with_spaces(env: BatchedEnv, extremes: Extremes, findings: Findings) -> None:
+    """Warns of observations that leave an imported game's declared space, and of text, which no brain sees."""
     from simbridge.bridges import spaces  # it loads Gymnasium
 
     for name, space in getattr(env, "observation_spaces", {}).items():
@@ -222,6 +244,7 @@ def _compare(first: Snapshots, second: Snapshots) -> tuple[int, str | None]:
 
 
 def _for_a_while(snapshots: Snapshots) -> Snapshots:
+    """Yields the snapshots until a comparison's ticks or seconds are used up."""
     deadline = time.perf_counter() + SECONDS_A_COMPARISON
     for snapshot in itertools.islice(snapshots, COMPARED_TICKS):
         yield snapshot
@@ -250,9 +273,9 @@ def _outcomes(env: BatchedEnv) -> Snapshots:
         }
 
 
-def _note(findings: Findings, outcome: tuple[int, str | None], subject: str, advice: str) -> None:
+def _report_comparison(findings: Findings, outcome: tuple[int, str | None], what: str, advice: str) -> None:
     ticks, difference = outcome
     if difference:
-        findings.problems.append(f"{subject} disagree on {difference} at tick {ticks}. {advice}")
+        findings.problems.append(f"{what} disagree on {difference} at tick {ticks}. {advice}")
     else:
-        findings.passed.append(f"{subject} agree bit for bit, over {ticks:,} ticks.")
+        findings.passed.append(f"{what} agree bit for bit, over {ticks:,} ticks.")

@@ -1,4 +1,4 @@
-"""A trained brain for use elsewhere."""
+"""Turns a trained brain into an ONNX file or a torch module, for use elsewhere."""
 
 import os
 from pathlib import Path
@@ -17,7 +17,23 @@ def export(
     run: str | os.PathLike[str], out: str | os.PathLike[str], *, brain: str | None = None, network: Any = None,
     acting: Acting | None = None,
 ) -> Path:  # fmt: skip
-    """Writes ONNX, from `observation` to `action`. A brain that was trained with masks takes a `mask` too."""
+    """Writes a trained brain as an ONNX file, which runs without simbridge, and returns its path.
+
+    The model takes `observation` and gives `action`. A brain that was trained with masks takes a `mask` too. It needs
+    the `onnx` extra.
+
+    Args:
+        run: A run's folder, or a game that ships a brain.
+        out: The file to write, which ends in `.onnx`.
+        brain: Which brain to export, if the run trained several.
+        network: The network's factory, in place of the one that the run names.
+        acting: `"greedy"` or `"sampled"`, in place of the way of acting that training chose.
+
+    Example:
+        ```python
+        simbridge.export("runs/mine", "brain.onnx")
+        ```
+    """
     require_writable(file := Path(out), ".onnx")
     write_onnx(_policy(run, brain, network, acting), file)
     return file
@@ -26,7 +42,14 @@ def export(
 def load_module(
     run: str | os.PathLike[str] | Policy, brain: str | None = None, *, network: Any = None, acting: Acting | None = None
 ) -> PolicyModule:
-    """Returns a run's policy as a plain torch module."""
+    """Returns a trained brain as a `torch.nn.Module`, with the same inputs and outputs as `export` gives it.
+
+    Args:
+        run: A run's folder, a game that ships a brain, or a `Policy`.
+        brain: Which brain to load, if the run trained several.
+        network: The network's factory, in place of the one that the run names.
+        acting: `"greedy"` or `"sampled"`, in place of the way of acting that training chose.
+    """
     policy = run if isinstance(run, Policy) else _policy(run, brain, network, None)
     return PolicyModule(policy, checked_acting(acting or policy.acting))
 

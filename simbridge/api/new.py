@@ -11,7 +11,11 @@ _STARTER = Path(__file__).with_name("starter")
 
 
 def new(folder: str | Path) -> list[Path]:
-    """Writes NAME/NAME.py and its test, and returns their paths."""
+    """Writes a small working game to start from, with its test, and returns the two files' paths.
+
+    Args:
+        folder: A new folder. The game is named after it, as `NAME/NAME.py`.
+    """
     folder = Path(folder)
     name = folder.name.replace("-", "_")
     if not name.isidentifier() or keyword.iskeyword(name):

@@ -23,14 +23,31 @@ def record(
     control: Control | None = None, overrides: Mapping[str, Any] | None = None, game: GameLike = None,
     acting: Acting | None = None,
 ) -> Path:  # fmt: skip
-    """`seconds` are the game's, and pass as fast as they can."""
+    """Records a match between brains or scripts as a replay, with no window, and returns its path.
+
+    Args:
+        target: A run's folder, or a game, which then brings the brains that it ships.
+        out: The new replay's file.
+        seconds: How much of the game's time to record. It passes as fast as it can.
+        seed: The seed of every random choice. Without one, each match is different.
+        control: Who drives each brain, as in `{"paddle": "script"}`: `script`, `random` or a run, and `A,B` for
+            two sides.
+        overrides: The game's settings, as in `{"game.gravity": 5}`, and `network.factory`.
+        game: The game to use in place of the one that the run names.
+        acting: `"greedy"` or `"sampled"`, in place of the way of acting that training chose.
+
+    Example:
+        ```python
+        simbridge.watch(simbridge.record("pong", "rally.replay", seconds=20))
+        ```
+    """
     if not 0 < seconds <= MAX_SECONDS:
         raise UsageError(f"A replay lasts up to {MAX_SECONDS:,} seconds, not {seconds:g}.")
     refuse_overwriting(file := Path(out))
-    subject, seed = GameWithRun.named(target, game, overrides, acting=acting), seed_or_random(seed)
-    with subject.game.open(subject.settings, 1, seed, drawing=not subject.game.is_compiled) as env:
-        loop = AgentEnvLoop(env, subject.drivers(env, control or {}, seed))
-        recording = Recording(env, subject.game.source, subject.game.all_settings(subject.settings), seed)
+    found, seed = GameWithRun.named(target, game, overrides, acting=acting), seed_or_random(seed)
+    with found.game.open(found.settings, 1, seed, drawing=not found.game.is_compiled) as env:
+        loop = AgentEnvLoop(env, found.drivers(env, control or {}, seed))
+        recording = Recording(env, found.game.source, found.game.all_settings(found.settings), seed)
         for _ in range(round(seconds * env.tick_rate)):
             loop.tick()
             recording.add_tick(False, ())

@@ -1,4 +1,4 @@
-"""One self-contained HTML page about some runs."""
+"""Writes one self-contained HTML page that compares some runs."""
 
 import base64
 import io
@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from simbridge.api.metrics import load_metrics, mean_and_margin, runs_in
 from simbridge.api.watch import watch
 from simbridge.core.arrays import Doubles
 from simbridge.core.errors import SimbridgeError, UsageError, require_extra
@@ -19,6 +18,7 @@ from simbridge.core.files import require_writable, write_atomically
 from simbridge.core.state import leaves
 from simbridge.core.text import printable
 from simbridge.runs.config import as_table
+from simbridge.runs.metrics import load_metrics, mean_and_margin, runs_in
 
 _COLOURS = "#2a7de1", "#e8772e", "#1f9e6e", "#c24fa6", "#8a6fdf", "#b59a12", "#d6454f", "#4b9aa8"
 _CLIP_SECONDS, _CLIP_WIDTH = 8, 420
@@ -26,7 +26,19 @@ MAX_RUNS = 32
 
 
 def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] = "report.html") -> Path:
-    """Each is a run, or a group from `train_seeds`, which is drawn as its mean with a 95% band."""
+    """Writes an HTML page with some runs' curves, the settings that differ and a clip of each, and returns its path.
+
+    It needs the `report` extra.
+
+    Args:
+        *runs: Runs' folders, or groups from `train_seeds`. A group is drawn as its mean, with a 95% band.
+        out: The page to write. It needs no other file.
+
+    Example:
+        ```python
+        simbridge.report("runs/small", "runs/large", out="sizes.html")
+        ```
+    """
     require_extra("matplotlib", "report")
     import jinja2
 
@@ -53,6 +65,7 @@ def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] = "report.
 
 
 def _entry(path: str | os.PathLike[str], table: Mapping[str, Doubles], colour: str) -> dict[str, Any]:
+    """Gathers what the page says of one run or group."""
     members = runs_in(path)
     settings = {"game": members[0].game} | {
         key.replace("/", "."): str(value) for key, value in leaves(as_table(members[0].config)) if value != {}
@@ -76,6 +89,7 @@ def _entry(path: str | os.PathLike[str], table: Mapping[str, Doubles], colour: s
 
 
 def _clip(run: Path) -> dict[str, str]:
+    """Films the run as a GIF in base 64, or says why that failed."""
     with tempfile.TemporaryDirectory() as folder:
         try:
             watch(run, out=(film := Path(folder) / "clip.gif"), seconds=_CLIP_SECONDS, width=_CLIP_WIDTH, seed=0)
@@ -87,6 +101,7 @@ def _clip(run: Path) -> dict[str, str]:
 
 
 def _importance(name: str) -> tuple[bool, bool, bool, str]:
+    """Returns the key by which charts are sorted: returns first, then wins and the game's own metrics."""
     measure = name.rpartition(".")[2]
     return (
         measure != "mean_return",
@@ -97,7 +112,7 @@ def _importance(name: str) -> tuple[bool, bool, bool, str]:
 
 
 def _chart(name: str, tables: Sequence[Mapping[str, Doubles]], colours: Sequence[str]) -> str:
-    """As SVG. It holds only numbers: the page gives the names."""
+    """Draws one metric of all the runs as SVG. It holds only numbers, since the page gives the names."""
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, MaxNLocator

@@ -14,7 +14,8 @@ from typing import Any
 import tomli_w
 
 from simbridge.api.train import train
-from simbridge.catalog.games import GameLike, find_game
+from simbridge.catalog.finding import find_game
+from simbridge.catalog.games import GameLike
 from simbridge.catalog.settings import ConfigLike, read_config, resolve
 from simbridge.core.errors import NonFiniteError, UsageError, require_extra
 from simbridge.core.files import refuse_overwriting, write_atomically
@@ -32,23 +33,51 @@ log = logging.getLogger("simbridge.sweep")
 
 @dataclass(frozen=True)
 class SweepResult:
+    """Holds the outcome of a sweep."""
+
     config: Path
+    """The file with the best trial's settings, to give to `train` as its `config`."""
     trials: int
+    """How many trials finished."""
     score: float
+    """The best trial's score."""
     starting_score: float
-    """Of the settings that the sweep began with."""
+    """The score of the settings that the sweep began with."""
 
 
 def sweep(
-    game: GameLike, *, seconds: float = 300.0, out: str | os.PathLike[str] = "best.toml",
+    game: GameLike,
+    *,
+    seconds: float = 300.0,
+    out: str | os.PathLike[str] = "best.toml",
     algo: AlgorithmLike | None = None,
-    steps: int | None = None, seed: int = 0, threads: int | None = None, config: ConfigLike | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    config: ConfigLike | None = None,
     overrides: Mapping[str, Any] | None = None,
-) -> SweepResult:  # fmt: skip
-    """Trains one trial after another for `seconds`, and writes the best so far to `out` after each.
+) -> SweepResult:
+    """Searches for better training settings, by training one short trial after another.
 
-    A trial's score is the mean of five evaluations along it, so learning early counts too. Trials last `steps`: by
-    default the game's own, or fewer if twenty would not fit. The keys in `overrides` are not searched.
+    It varies the hidden layers and the keys in the algorithm's `search_space`. A trial's score is the mean of five
+    evaluations along it, so learning early counts too. It needs the `sweep` extra.
+
+    Args:
+        game: A game, as `train` takes it.
+        seconds: The time for all the trials.
+        out: A new TOML file, to which the best settings so far are written after each trial.
+        algo: The algorithm, as `train` takes it.
+        steps: The length of each trial: by default the game's own, or less if twenty trials would not fit.
+        seed: The seed of the search and of the trials.
+        threads: How many threads to use, by default one for each core.
+        config: The settings to start from, as a TOML file or its contents.
+        overrides: Settings by dotted key, which stay fixed and are not searched.
+
+    Example:
+        ```python
+        best = simbridge.sweep("snake", seconds=600)
+        simbridge.train("snake", config=best.config)
+        ```
     """
     require_extra("optuna", "sweep")
     import optuna
@@ -71,6 +100,7 @@ def sweep(
         space.pop(path.replace("/", "."), None)
 
     def run_trial(settings: Mapping[str, Any], number: int, limit: float) -> tuple[int, float, list[float]]:
+        """Trains for at most `limit` seconds, and returns the steps, their speed and the evaluations' scores."""
         with tempfile.TemporaryDirectory() as folder:
             options: dict[str, Any] = {"seed": 1000 * (seed + 1) + number, "threads": threads, "progress": False}
             result = train(
@@ -79,16 +109,16 @@ def sweep(
             scores = [next(iter(row["eval"].values()))["mean_return"] for row in Run(folder).rows() if "eval" in row]
             return result.steps, result.steps_per_second, scores
 
-    def over_the_start(layer: Mapping[str, Any]) -> dict[str, Any]:
-        """In one file a brain's own key wins over the same for all, so the brains that have tables get these too."""
-        for_all = {key: value for key, value in nested(layer).items() if key in (*BRAIN_KEYS, algorithm.name)}
-        return merged([{"brains": dict.fromkeys(start["brains"], for_all)} if "brains" in start else {}, layer])
+    def over_the_start(changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Repeats the keys for all brains under each brain that has a table, where they would otherwise lose."""
+        for_all = {key: value for key, value in nested(changes).items() if key in (*BRAIN_KEYS, algorithm.name)}
+        return merged([{"brains": dict.fromkeys(start["brains"], for_all)} if "brains" in start else {}, changes])
 
     def settings_with(chosen: Mapping[str, Any], length: int) -> dict[str, Any]:
-        own = {
+        values = {
             key: list(map(int, value.split())) if key == "network.hidden" else value for key, value in chosen.items()
         }
-        return merged([start, *map(over_the_start, (own, fixed)), {"steps": length}])
+        return merged([start, *map(over_the_start, (values, fixed)), {"steps": length}])
 
     if steps is None:
         share = seconds / _FEWEST_TRIALS
@@ -117,7 +147,7 @@ def sweep(
         if trial:
             study.tell(trial, scores[-1])
         if scores.index(max(scores)) == len(scores) - 1:
-            write_atomically(file, tomli_w.dumps(settings).encode())
+            write_atomically(file, _as_toml(settings, file).encode())
     if not scores:
         raise UsageError(
             f"No trial of {steps:,} steps finished in {seconds:g} s. Give more --seconds or fewer --steps."
@@ -126,8 +156,14 @@ def sweep(
 
 
 def _suggest(trial: Any, key: str, span: Any) -> Any:
-    return (
-        float(f"{trial.suggest_float(key, *span, log=True):.2g}")
-        if isinstance(span, tuple)
-        else trial.suggest_categorical(key, span)
-    )
+    """Draws a trial's value from a list of choices, or on a log scale from a (low, high) range."""
+    if not isinstance(span, tuple):
+        return trial.suggest_categorical(key, span)
+    return float(f"{trial.suggest_float(key, *span, log=True):.2g}")
+
+
+def _as_toml(settings: Mapping[str, Any], file: Path) -> str:
+    """Returns the text for the file. An algorithm below its folder is named from there, so the two can move as one."""
+    folder = f"{file.resolve().parent}{os.sep}"
+    algo = {"algo": settings["algo"].removeprefix(folder)} if "algo" in settings else {}
+    return tomli_w.dumps({**settings, **algo})

@@ -1,4 +1,4 @@
-"""Trains a game's brains headless."""
+"""Trains a game's brains with no window, from scratch or from where a run stopped."""
 
 import itertools
 import os
@@ -9,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from simbridge.catalog.games import GameLike, find_game
+from simbridge.catalog.finding import find_game
+from simbridge.catalog.games import GameLike
 from simbridge.catalog.settings import ConfigLike, network_settings, resolve
 from simbridge.catalog.trust import given_game, remember, settings_that_remain, stored_game
 from simbridge.core.errors import UsageError
@@ -52,11 +53,41 @@ def train(
     recorders: Sequence[Recorder] = (),
     interrupter: Interrupter | None = None,
 ) -> TrainResult:
-    """Trains from scratch into a new run folder.
+    """Trains a game's brains from scratch, into a new run folder.
 
-    The game's tuned settings come first, then `config` (a TOML file or its contents), then `overrides` (dotted keys,
-    as for `--set`), then the other arguments. Each recorder is called with every row of the run's metrics.
-    `imitate` lists replays, whose recorded players are cloned before PPO goes on.
+    Settings are taken from the algorithm's defaults, the game's tuned ones, `config`, `overrides` and the other
+    arguments, and the later of these win.
+
+    Args:
+        game: An installed game's name, `FILE.py`, `module:name`, `gym:ID` or `pettingzoo:module`; or a plugin, a
+            `PythonGame`, a function that makes an environment, or a Gymnasium `VectorEnv`.
+        algo: An installed algorithm's name, `FILE.py`, `FILE.py:Class`, `module:Class`, or a subclass of `Agent`.
+        steps: How many decisions to train for. Training stops at the first update past them.
+        seconds: How long the call may take. Given without `steps`, it is the only limit.
+        num_envs: How many worlds step side by side.
+        seed: The seed of every random choice, by default 0.
+        threads: How many threads to use, by default one for each core.
+        device: Where the networks run: `"cpu"` or `"cuda"`.
+        network: A `NetworkConfig`, or a function that makes a torch module.
+        config: A TOML file of settings, or its contents. A run's config.toml repeats that run.
+        overrides: Settings by dotted key, as `--set` takes them.
+        control: Who drives each brain, as in `{"paddle": "learn,script"}`: `learn`, `past`, `script`, `random` or a
+            run for each side. A list of such lineups takes the worlds in turn.
+        imitate: Replays, whose players the brains first learn to copy.
+        out: The new run's folder, by default under runs/.
+        debug: Whether to run the game's systems uncompiled, for breakpoints and `print`.
+        progress: Whether to show progress on standard error.
+        recorders: Functions that are each called with every record of the run's metrics.
+        interrupter: Lets another thread stop the training, which is then saved.
+
+    Returns:
+        The run's folder, its steps and its speed. The result also serves as the folder's path.
+
+    Example:
+        ```python
+        run = simbridge.train("cartpole", steps=100_000, overrides={"network.hidden": [32, 32]})
+        print(simbridge.evaluate(run)["mean_return"])
+        ```
     """
     began, found, ranks = take_start_time(), find_game(game), join_ranks()
     earlier = THIS_JOB.next_run_among(Path("runs").glob("*") if out is None else [Path(out)])
@@ -91,9 +122,21 @@ def train(
 def train_seeds(
     game: GameLike, seeds: Iterable[int], *, out: PathLike | None = None, **options: Any
 ) -> list[TrainResult]:
-    """One run after another, as `seed-N` in a new folder. `report` and `load_metrics` take that as a group.
+    """Trains one run for each seed, one after another, to show how much of a result is luck.
 
-    Each run gets all the `steps`, and an equal share of the `seconds`.
+    The runs form a group, which `report` and `load_metrics` take as one.
+
+    Args:
+        game: A game, as `train` takes it.
+        seeds: The seeds.
+        out: The group's new folder, by default under runs/. Each run is `seed-N` in it.
+        **options: The other arguments of `train`. Each run gets all the `steps`, and an equal share of the `seconds`.
+
+    Example:
+        ```python
+        simbridge.train_seeds("cartpole", range(5), out="runs/five")
+        simbridge.report("runs/five")
+        ```
     """
     found, seeds = find_game(game), list(dict.fromkeys(itertools.islice(seeds, MAX_SEEDS + 1)))
     if not 1 <= len(seeds) <= MAX_SEEDS or options.get("seed") is not None:
@@ -130,9 +173,23 @@ def resume(
     recorders: Sequence[Recorder] = (),
     interrupter: Interrupter | None = None,
 ) -> TrainResult:
-    """Goes on from a run's latest whole checkpoint. `steps` and `seconds` are new totals, which may extend it.
+    """Goes on training a run from its latest whole checkpoint, with the run's own settings.
 
-    `game` and `network` stand in for the code that the run names.
+    A compiled game ends with the same weights as if it had never stopped. The arguments that are not listed here are
+    as for `train`.
+
+    Args:
+        run: The run's folder.
+        steps: A new total of steps, which may extend the run. It replaces both of the old limits.
+        seconds: A new total of seconds. It too replaces both.
+        game: The game to use in place of the one that the run names.
+        algo: The run's own algorithm, to say that you trust its file or where that is now. Another is refused.
+        network: The network's factory, in place of the one that the run names.
+
+    Example:
+        ```python
+        simbridge.resume("runs/mine", steps=50_000_000)
+        ```
     """
     began = take_start_time()
     with ExitStack() as closing:
@@ -148,7 +205,7 @@ def resume(
         source, config = ranks.from_leader(None if ranks.rank else about) if ranks else about
         algorithm = stored_algorithm(run, config.algo) if algo is None else find_algorithm(algo)  # on every rank
         config = _with_budget(config, steps, seconds).with_algorithm(algorithm)
-        brains = {name: _with_network(own, network, run) for name, own in config.brains.items()}
+        brains = {name: _with_network(brain, network, run) for name, brain in config.brains.items()}
         found = stored_game(run, source) if game is None else given_game(game)
         found = found.as_trained_in(Run(run)) if Run.is_at(run) else found  # another rank may not see the folder
         settings = found.all_settings(settings_that_remain(found, config.game, run))
@@ -176,7 +233,7 @@ def _given(**arguments: Any) -> dict[str, Any]:
 
 
 def _with_budget(config: TrainConfig, steps: int | None, seconds: float | None) -> TrainConfig:
-    """A new limit stands in for both old ones. A schedule that spanned the old steps spans the new."""
+    """Replaces both limits if a new one is given. A schedule that spanned the old steps then spans the new."""
     if steps is None and seconds is None:
         return config
     require_budget(steps, seconds)
@@ -187,8 +244,9 @@ def _with_budget(config: TrainConfig, steps: int | None, seconds: float | None) 
     return from_table(table)
 
 
-def _with_network(own: BrainConfig, network: Any, run: PathLike) -> BrainConfig:
-    if not network or not own.network.factory:
-        require_trusted(own.network, run)
-        return own
-    return msgspec.structs.replace(own, network=network_config(network, own.network))
+def _with_network(brain: BrainConfig, network: Any, run: PathLike) -> BrainConfig:
+    """Puts the given factory in place of the brain's stored one, or else checks that the stored one is trusted."""
+    if not network or not brain.network.factory:
+        require_trusted(brain.network, run)
+        return brain
+    return msgspec.structs.replace(brain, network=network_config(network, brain.network))

@@ -1,1 +1,1 @@
-"""The catalog finds a game by its name or its file, and decides whether its code is trusted."""
+"""The catalog finds a game by its name or its file, decides whether its code is trusted, and works out its settings."""

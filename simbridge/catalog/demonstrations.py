@@ -23,6 +23,7 @@ log = logging.getLogger("simbridge.runs")
 
 
 def clone_players(game: Game, trainer: Trainer, files: Sequence[str | os.PathLike[str]]) -> None:
+    """Trains each learning brain to take the decisions that the replays hold, before it learns from rewards."""
     examples: dict[str, list[TimeStep]] = defaultdict(list)
     for file in files:
         replay = Replay(file)
@@ -41,8 +42,10 @@ def clone_players(game: Game, trainer: Trainer, files: Sequence[str | os.PathLik
 
 
 def _recorded_steps(game: Game, replay: Replay, learners: Collection[str]) -> list[TimeStep]:
-    """Returns people's decisions, if they played a brain that learns. Otherwise each brain gives its script's
-    decisions or, if no script drove it, everyone's.
+    """Plays a replay again, and returns the steps to imitate.
+
+    These are people's, if they played a brain that learns. Otherwise each brain gives its script's or, if no script
+    drove it, everyone's.
     """
     # An imported game was drawn while it was recorded, and may step differently when it is not.
     with open_replayed_world(game, replay, drawing=not game.is_compiled) as env:

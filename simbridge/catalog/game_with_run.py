@@ -1,8 +1,9 @@
-"""What a command works on: a game, with the run whose brains play it."""
+"""Works out the game and the run that a command's target stands for, and who plays in it."""
 
 import logging
 import os
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,14 +30,14 @@ log = logging.getLogger("simbridge.runs")
 
 @dataclass(frozen=True)
 class GameWithRun:
-    """A game, and the run whose brains play it unless told otherwise."""
+    """Pairs a game and its settings with the run whose brains play it unless a command says otherwise."""
 
     game: Game
     run: Run | None
     settings: Mapping[str, Any]
     network: Any = None
     run_was_named: bool = False
-    """Otherwise any run is the one that the game ships."""
+    """Whether the user named the run. If not, it is the one that the game ships."""
     acting: Acting | None = None
     """How every trained brain is to act, in place of the way that each has stored."""
 
@@ -45,7 +46,7 @@ class GameWithRun:
         cls, target: GameLike, game: GameLike = None, overrides: Mapping[str, Any] | None = None, network: Any = None,
         acting: Acting | None = None,
     ) -> "GameWithRun":  # fmt: skip
-        """`target` is a run, or a game with the brains that it ships. `game` stands in for the one that a run names."""
+        """Finds a run with its game, or a game with the run that it ships. `game` replaces the one that a run names."""
         tables = nested(overrides or {})
         settings = tables.pop("game", {})
         if isinstance(tables.get("network"), dict) and list(tables["network"]) == ["factory"]:
@@ -65,9 +66,11 @@ class GameWithRun:
         return cls(found, Run(shipped) if shipped and Run.is_at(shipped) else None, settings, network, False, acting)
 
     def app(self, *, drawing: bool = False) -> App:
+        """Builds the game's `App` with these settings."""
         return self.game.app(self.settings, drawing=drawing)
 
     def usual_player(self, brain: str, port: BrainPort) -> str:
+        """Names who plays a brain by default: the run if it trained it, or else its script, or else random play."""
         if self.run and brain in self.run.trained_brains():
             return str(self.run.path.resolve())
         return SCRIPT if port.has_script else RANDOM
@@ -76,7 +79,16 @@ class GameWithRun:
         """Returns the player that a name stands for, or None for the script."""
         return frozen_actor(player, brain, port, seed, threads, self.network, self.acting)
 
+    def trained_policies(self, env: BatchedEnv) -> dict[str, Policy]:
+        """Loads the run's brains that still fit the game, for the overlay to ask."""
+        policies: dict[str, Any] = {}
+        for name in self.run.trained_brains() if self.run else ():
+            with suppress(RunError, KeyError):
+                policies[name] = self.actor(self.usual_player(name, env.brains[name]), name, env.brains[name], 0, 1)
+        return policies
+
     def require_brains(self, env: BatchedEnv) -> None:
+        """Raises if the run trained a brain that the game no longer has."""
         if self.run and (lost := [brain for brain in self.run.trained_brains() if brain not in env.brains]):
             now = ", ".join(env.brains) or "none"
             raise UsageError(f"{self.run.path} trained the brain {lost[0]!r}, and the game now has: {now}.")
@@ -89,9 +101,9 @@ class GameWithRun:
         taken: Collection[tuple[str, int]] = (),
         policies: Mapping[str, Policy] | None = None,
     ) -> list[Driver]:
-        """For every slot that is not scripted, each playing its best. `taken` seats of brains are left out.
+        """Makes drivers, each playing its best, for all the slots that no script drives.
 
-        `policies` stand in for the usual players.
+        `taken` lists the brains' seats to leave out, and `policies` stand in for the brains' usual players.
         """
         if not isinstance(control, Mapping):
             raise UsageError(f"control says by brain who drives it, as in {{'paddle': 'script'}}, not {control!r}.")
@@ -128,6 +140,7 @@ def names_a_folder(target: GameLike) -> bool:
 
 
 def names_a_replay(target: GameLike) -> bool:
+    """Returns whether the target is meant as a replay. One that exists wins over a game of the same name."""
     if not (isinstance(target, str | os.PathLike) and os.path.isfile(target)):  # noqa: PTH113
         return False
     if not _may_be_a_path(target):

@@ -1,4 +1,4 @@
-"""Games that were not written for simbridge: Gymnasium's, PettingZoo's and plain Python ones."""
+"""Opens games that were not written for simbridge: Gymnasium's, PettingZoo's and plain Python ones."""
 
 import copy
 import functools
@@ -41,6 +41,8 @@ _FEWER_EPISODES = {"eval": {"episodes": 16}}  # since a step takes far longer th
 
 
 class ImportedGame(Game):
+    """Opens a game whose worlds are Python objects, after a short trial that finds out what its brains are like."""
+
     most_worlds = 32
     _run: Run | None = None
     _shares_a_brain = True
@@ -103,10 +105,12 @@ class ImportedGame(Game):
         return env
 
     @abstractmethod
-    def _trial(self, settings: Settings) -> Trial: ...
+    def _trial(self, settings: Settings) -> Trial:
+        """Returns what a trial of one world with these settings shows."""
 
     @abstractmethod
-    def _batch(self, settings: Settings, num_envs: int, seed: int, most_workers: int, drawing: bool) -> PythonBatch: ...
+    def _batch(self, settings: Settings, num_envs: int, seed: int, most_workers: int, drawing: bool) -> PythonBatch:
+        """Makes the worlds, in up to that many worker processes."""
 
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(self._maker).parameters if self._maker else {}
@@ -116,6 +120,7 @@ class ImportedGame(Game):
         return {}
 
     def _properties(self, trial: Trial) -> dict[str, BrainProperties]:
+        """Returns what the trial found of each brain, overruled by what the run, if there is one, was trained with."""
         properties, run = dict(trial.properties), self._run
         for name in properties.keys() & run.trained_brains() if run else ():
             assert run
@@ -128,7 +133,7 @@ class ImportedGame(Game):
 
 
 class FactoryGame(ImportedGame):
-    """A function that makes one environment. The first copy that it makes is played in a trial."""
+    """Opens a game from a function that makes one environment. The first copy that it makes is played in a trial."""
 
     def __init__(self, factory: factories.Factory, title: str, source: str) -> None:
         super().__init__(title, source)
@@ -171,7 +176,7 @@ class FactoryGame(ImportedGame):
 
 
 class PlainGame(ImportedGame):
-    """A `PythonGame`, which declares all that a trial would find. It steps in workers wherever it can."""
+    """Opens a `PythonGame`, which declares all that a trial would find. It steps in workers wherever it can."""
 
     def __init__(self, rules: PythonGame, source: str) -> None:
         super().__init__(rules.title, source, rules.training)
@@ -189,7 +194,7 @@ class PlainGame(ImportedGame):
 
 
 class ReadyVectorEnv(ImportedGame):
-    """There is only the one, so it fixes the number of worlds, and training has none to evaluate on."""
+    """Wraps a `VectorEnv` that is made already, so it fixes the number of worlds and leaves none for evaluation."""
 
     def __init__(self, envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
         super().__init__(envs.spec.id if envs.spec else "environment", "")
@@ -211,6 +216,7 @@ class ReadyVectorEnv(ImportedGame):
 
 
 def imported_game(found: Any, source: str) -> Game:
+    """Wraps a `PythonGame`, a `VectorEnv`, a `gym:` or `pettingzoo:` name, or a function that makes an environment."""
     if isinstance(found, PythonGame):
         return PlainGame(found, source)
     if isinstance(found, gymnasium.vector.VectorEnv):

@@ -1,9 +1,11 @@
-"""The installed games, and their Gymnasium ids. It imports little, since it loads with the package."""
+"""Lists the installed games, and gives them Gymnasium ids. It imports little, since it loads with the package."""
 
 import functools
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING, Any
+
+from simbridge.core.entry_points import installed
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -11,13 +13,15 @@ if TYPE_CHECKING:
 
 @functools.cache
 def installed_games() -> "dict[str, EntryPoint]":
-    from importlib.metadata import entry_points
-
-    return {entry.name: entry for entry in sorted(entry_points(group="simbridge.games"))}
+    """Returns the entry points of the installed games, by name."""
+    return installed("simbridge.games")
 
 
 def register_with_gymnasium() -> None:
-    """Now or whenever it is imported. Importing it here would slow every start, and it has no plugins."""
+    """Gives each installed game a Gymnasium id: now if Gymnasium is loaded, and otherwise as soon as it is.
+
+    Importing Gymnasium here would slow every start, and it has no entry points through which it would find us.
+    """
     if "gymnasium" in sys.modules:
         _register(sys.modules["gymnasium"])
     else:
@@ -25,6 +29,8 @@ def register_with_gymnasium() -> None:
 
 
 class _AfterGymnasium:
+    """Hooks into `import`, to register the games right after Gymnasium has loaded."""
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         spec: Any = PathFinder.find_spec(name) if name == "gymnasium" else None
         if spec and spec.origin:

@@ -1,8 +1,8 @@
 """Opens the world in which a replay's match is played again."""
 
-from simbridge.catalog.format_1_worlds import Format1Worlds
 from simbridge.catalog.games import Game
 from simbridge.core.protocols import BatchedEnv
+from simbridge.engine.format_1_worlds import Format1Worlds
 from simbridge.runtime.replays import Replay
 
 

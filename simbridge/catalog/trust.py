@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from simbridge.catalog.games import GYM, Game, GameLike, find_game
+from simbridge.catalog.finding import find_game
+from simbridge.catalog.games import GYM, Game, GameLike
 from simbridge.catalog.registry import installed_games
 from simbridge.core import code
 from simbridge.core.errors import UsageError
@@ -15,6 +16,7 @@ log = logging.getLogger("simbridge.runs")
 
 
 def remember(game: Game) -> None:
+    """Notes that the user has named this game, so that runs and replays may load it by themselves."""
     if game.source and _names_code(game.source):
         code.remember(game.source)
 
@@ -45,5 +47,5 @@ def settings_that_remain(game: Game, stored: Mapping[str, Any], place: object) -
 
 
 def _names_code(source: str) -> bool:
-    """A plain Gymnasium id only picks among the environments that are registered already."""
+    """Returns whether finding the game imports code. A plain Gymnasium id only picks among what is registered."""
     return source not in installed_games() and not (source.startswith(GYM) and source.count(":") == 1)

@@ -1,1 +1,1 @@
-"""The command line: parse, call the API, print."""
+"""The command line parses its arguments, calls the API and prints the result."""

@@ -1,4 +1,4 @@
-"""The commands that train and measure."""
+"""Defines the commands that train and measure. Their docstrings are their help."""
 
 import dataclasses
 from pathlib import Path
@@ -42,7 +42,7 @@ def train(
     if more_replays and not imitate:
         raise UsageError(f"train takes one game, but {more_replays[0]} follows it.")
     overrides, game = o.settings(assignments) | ({"tensorboard": True} if tensorboard else {}), game or game_of_run
-    both: dict[str, Any] = {
+    for_any_run: dict[str, Any] = {
         "algo": algo,
         "steps": steps,
         "seconds": seconds,
@@ -50,12 +50,12 @@ def train(
         "device": device,
         "debug": debug,
     }
-    fresh: dict[str, Any] = {"num_envs": num_envs, "seed": seed, "config": config, "out": out}
+    for_a_new_run: dict[str, Any] = {"num_envs": num_envs, "seed": seed, "config": config, "out": out}
     with keeping_stdout_clear(as_json):
         if resume:
             network = overrides.pop("network.factory", None)
             for name, value in {
-                **fresh,
+                **for_a_new_run,
                 "seeds": seeds,
                 "set": overrides or None,
                 "control": control,
@@ -65,25 +65,26 @@ def train(
                     raise UsageError(
                         f"A run resumes with its own settings, so --{name.replace('_', '-')} cannot be given."
                     )
-            result = dataclasses.asdict(simbridge.resume(resume, game=game, network=network, **both))
+            result = dataclasses.asdict(simbridge.resume(resume, game=game, network=network, **for_any_run))
         elif game is None:
             raise UsageError("Name a GAME to train, or a run with --resume. `simbridge list` shows the games.")
         else:
-            fresh |= {
+            for_a_new_run |= {
                 "overrides": overrides,
                 "control": o.lineups(control),
                 "imitate": [*(imitate or ()), *(more_replays or ())],
-                **both,
+                **for_any_run,
             }
             result = (
-                _group(simbridge.train_seeds(game, o.seeds(seeds), **fresh))
+                _group(simbridge.train_seeds(game, o.seeds(seeds), **for_a_new_run))
                 if seeds
-                else dataclasses.asdict(simbridge.train(game, **fresh))
+                else dataclasses.asdict(simbridge.train(game, **for_a_new_run))
             )
     show(result, as_json)
 
 
 def _group(results: "list[simbridge.TrainResult]") -> dict[str, Any]:
+    """Adds up the results of a group of seeds."""
     steps, seconds = sum(result.steps for result in results), sum(result.seconds for result in results)
     return {"run": results[0].run.parent, "steps": steps, "seconds": seconds, "steps_per_second": steps / seconds}
 

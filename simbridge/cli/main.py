@@ -1,4 +1,4 @@
-"""The program. Each command loads only what it needs, so that `--help` is instant."""
+"""Puts the `simbridge` program together. Each command loads only what it needs, so that `--help` is instant."""
 
 import atexit
 import gc
@@ -71,6 +71,7 @@ for command in (
 
 
 def main() -> None:
+    """Runs the command line, and prints simbridge's own errors without a traceback."""
     mark_command_start()
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     atexit.register(gc.freeze)  # searching numba's objects for cycles would add a fifth of a second to every command

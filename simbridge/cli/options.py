@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""Declares and parses the options that several commands share."""
 
 import itertools
 import re
@@ -12,7 +12,7 @@ from simbridge.core.errors import UsageError
 
 
 def count(text: str | int) -> int:
-    """Also 1e6 and 1_000_000."""
+    """Parses a whole number, which may be written as 1e6 or 1_000_000."""
     try:
         if float(text).is_integer():
             return int(text) if str(text).replace("_", "").isdecimal() else int(float(text))
@@ -68,12 +68,14 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and n
 
 
 def settings(assignments: list[str] | None) -> dict[str, Any]:
+    """Parses the values of `--set` into a dict with dotted keys."""
     from simbridge.runs.settings_dicts import parse_assignments
 
     return parse_assignments(assignments or [])
 
 
 def seeds(text: str) -> Iterator[int]:
+    """Parses the value of `--seeds`, such as 0-9 or 1,3,5."""
     spans = [re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part) for part in text.split(",")]
     if not all(spans):
         raise UsageError(f"--seeds takes numbers and ranges, as in 0-9 or 1,3,5, not {text!r}.")
@@ -81,6 +83,7 @@ def seeds(text: str) -> Iterator[int]:
 
 
 def lineups(assignments: list[str] | None) -> dict[str, list[str]]:
+    """Parses the values of `--control` into each brain's lineups."""
     by_brain: dict[str, list[str]] = {}
     for assignment in assignments or []:
         brain, _, lineup = (part.strip() for part in assignment.partition("="))

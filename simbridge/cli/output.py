@@ -1,4 +1,4 @@
-"""What the commands print."""
+"""Prints the commands' results and notices."""
 
 import contextlib
 import json
@@ -15,6 +15,8 @@ from simbridge.core.text import printable
 
 
 class Notices(logging.Handler):
+    """Prints logged warnings on standard error, and says once that compiling has begun."""
+
     _said_compiling = False
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -27,7 +29,7 @@ class Notices(logging.Handler):
 
 @contextlib.contextmanager
 def keeping_stdout_clear(as_json: bool) -> Iterator[None]:
-    """A game may print, which must not end up in the JSON."""
+    """Sends what a game prints to standard error if the result is to be JSON, and exits with 130 on Ctrl-C."""
     try:
         with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
             yield
@@ -37,7 +39,7 @@ def keeping_stdout_clear(as_json: bool) -> Iterator[None]:
 
 
 def show(result: Mapping[str, Any], as_json: bool, indent: str = "") -> None:
-    """Under torchrun, only on the first rank."""
+    """Prints a result as JSON or as an indented table. Under torchrun only the leading rank prints."""
     if not is_first_rank():
         return
     if as_json:
@@ -55,4 +57,5 @@ def show(result: Mapping[str, Any], as_json: bool, indent: str = "") -> None:
 
 
 def say(text: str, *, err: bool = False) -> None:
+    """Prints a line, with any control characters in it made harmless."""
     typer.echo(printable(text), err=err)

@@ -1,4 +1,4 @@
-"""The commands that play, watch and report."""
+"""Defines the commands that play, watch and report. Their docstrings are their help."""
 
 from pathlib import Path
 from typing import Annotated

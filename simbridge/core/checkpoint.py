@@ -1,4 +1,4 @@
-"""A `State` in one safetensors file: its arrays, its other values as JSON, and a checksum. No pickle, no code."""
+"""Stores a `State` in one safetensors file: its arrays, its other values as JSON, and a checksum, but never code."""
 
 import json
 import zlib
@@ -19,7 +19,7 @@ FORMAT_VERSION = 2
 
 
 def write(path: Path, state: Mapping[str, Any]) -> None:
-    """The file is whole or absent, whatever happens."""
+    """Writes a state to a file, which is then whole or absent whatever happens."""
     everything = dict(leaves(state))
     arrays = {name: np.asarray(leaf, order="C") for name, leaf in everything.items() if isinstance(leaf, np.ndarray)}
     values = json.dumps({name: leaf for name, leaf in everything.items() if name not in arrays})
@@ -35,6 +35,7 @@ def write(path: Path, state: Mapping[str, Any]) -> None:
 
 
 def read(path: Path, what: str = "checkpoint") -> State:
+    """Reads a state, and raises a `RunError` that calls the file a `what` if it is damaged or of a later format."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -48,6 +49,7 @@ def read(path: Path, what: str = "checkpoint") -> State:
 
 
 def require_readable(path: Path, what: str, version: object) -> None:
+    """Raises unless this simbridge reads that version of the format."""
     if str(version) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise RunError(f"{path} has {what} format {version}, but this simbridge reads up to {FORMAT_VERSION}.")
 
@@ -59,7 +61,7 @@ def format_of(path: Path) -> int:
 
 
 def part_of(path: Path, name: str) -> State:
-    """For a file that holds one thing, under its name."""
+    """Reads a file that holds one thing under its name, and returns that thing's state."""
     part: State | None = read(path, name).get(name)
     if part is None:
         raise RunError(f"{path} is not a {name} file.")
@@ -67,6 +69,7 @@ def part_of(path: Path, name: str) -> State:
 
 
 def require_same(path: object, what: str, stored: object, current: object) -> None:
+    """Raises if something that a checkpoint was trained with, such as its observation, has changed since."""
     if stored != current:
         raise RunError(f"{path} was trained with the {what} `{stored}`, which is now `{current}`.")
 

@@ -19,14 +19,14 @@ import platformdirs
 from simbridge.core import projects
 from simbridge.core.errors import UsageError, unknown
 
-_MADE_UP = "simbridge_file_"
+_FILE_MODULE_PREFIX = "simbridge_file_"
 
 _unnamed: dict[str, Any] = {}
 """Functions and classes that cannot be imported, by the names that this process has made up for them."""
 
 
 def source_of(function: Any) -> str:
-    """`module:name` or `FILE.py:name`. Empty for a function that cannot be imported, such as a lambda."""
+    """Returns `module:name` or `FILE.py:name` for a function or a class, or "" if it cannot be imported by name."""
     module = sys.modules.get(getattr(function, "__module__", ""))
     name = getattr(function, "__name__", "")
     return source_in(module, name) if module and getattr(module, name, None) is function else ""
@@ -66,6 +66,7 @@ def is_trusted(source: str) -> bool:
 
 
 def function_at(source: str, what: str) -> Any:
+    """Imports the function or class that a source names. Errors call it a `what`, such as "network"."""
     if source in _unnamed:
         return _unnamed[source]
     place, _, name = source.rpartition(":")
@@ -85,11 +86,12 @@ def looks_like_a_path(text: str) -> bool:
 
 def files_by_module() -> dict[str, str]:
     """Lists the files that were imported under made-up names, which another process can import only by path."""
-    made_up = [name for name in sys.modules if name.startswith(_MADE_UP)]
+    made_up = [name for name in sys.modules if name.startswith(_FILE_MODULE_PREFIX)]
     return {name: str(sys.modules[name].__file__) for name in made_up}
 
 
 def module_at(place: str, what: str) -> ModuleType:
+    """Imports a module by its name or as `FILE.py`. Errors say that a `what`, such as "game", was wanted from it."""
     if place.endswith(".py"):
         return _import_file(Path(place).resolve(), what)
     if not place or place.startswith(".") or looks_like_a_path(place):
@@ -107,26 +109,29 @@ def module_at(place: str, what: str) -> ModuleType:
 def remember(source: str) -> None:
     """Notes that this user named the code, so that runs may load it by themselves."""
     with contextlib.suppress(OSError):  # the user then has to name it again, as the error will say
-        _note_of(source).parent.mkdir(parents=True, exist_ok=True)
-        _note_of(source).write_text(source, "utf-8")
+        _marker_of(source).parent.mkdir(parents=True, exist_ok=True)
+        _marker_of(source).write_text(source, "utf-8")
 
 
 def is_remembered(source: str) -> bool:
-    return _note_of(source).exists()
+    """Returns whether `remember` has noted this code for this user."""
+    return _marker_of(source).exists()
 
 
-def _note_of(source: str) -> Path:
+def _marker_of(source: str) -> Path:
+    """Returns the file whose presence says that this user has named the code."""
     home = Path(os.environ.get("SIMBRIDGE_DATA") or platformdirs.user_data_dir("simbridge"))
     return home / "known-code" / hashlib.sha256(source.encode()).hexdigest()[:32]
 
 
 def _import_file(file: Path, what: str) -> ModuleType:
+    """Imports a file once, under its own name if that leads to it and otherwise under a made-up one."""
     if not file.is_file():
         raise UsageError(f"There is no {what} file {file}.")
     root, dotted_name = projects.package_of(file)
     for folder in dict.fromkeys([file.parent, root]):
         projects.prefer(folder, file)
-    name = _MADE_UP + hashlib.sha256(bytes(file)).hexdigest()[:8]
+    name = _FILE_MODULE_PREFIX + hashlib.sha256(bytes(file)).hexdigest()[:8]
     for module in sys.modules.get(name), sys.modules.get("__main__"), sys.modules.get(file.stem):
         if module and Path(getattr(module, "__file__", None) or "").resolve() == file:
             return module

@@ -37,7 +37,11 @@ class Origin(msgspec.Struct, frozen=True):
         return cls(tuple(paths.items()), token)
 
     def follow(self, folder: Path, name: str, option: str = "--game") -> str:
-        """Returns what lies beside the folder as `name` once did, if there is such a thing, and otherwise `name`."""
+        """Returns what now lies where `name` once lay as seen from the folder, or `name` if nothing does.
+
+        Code in a copy of this user's own project becomes trusted. When code is taken from its old place, a
+        notice names the command-line `option` that picks another copy.
+        """
         (original, function), nearby = _parts(name), dict(self.paths).get(name)
         if nearby and (path := (folder.resolve() / _parts(nearby)[0]).resolve()).exists():
             if function and path != original and code.is_remembered(f"{self.token} {nearby}"):

@@ -16,6 +16,7 @@ def package_of(file: Path) -> tuple[Path, str]:
 
 
 def is_installed(path: Path) -> bool:
+    """Returns whether a path lies in the standard library or among the installed packages."""
     in_the_standard_library = path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
     return in_the_standard_library or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 

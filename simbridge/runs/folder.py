@@ -1,4 +1,4 @@
-"""A run folder: run.json, config.toml, metrics.jsonl, checkpoints/STEPS/, early/, middle/ and best/."""
+"""Reads and writes a run's folder: run.json, config.toml, metrics.jsonl, checkpoints/, early/, middle/ and best/."""
 
 import functools
 import itertools
@@ -8,8 +8,8 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,22 +24,28 @@ from simbridge.core.state import State
 from simbridge.rl.registry import Algorithm, AlgorithmLike, class_name_in, find_algorithm, stored_algorithm
 from simbridge.runs import config as configs
 from simbridge.runs.config import TrainConfig
+from simbridge.runs.records import read_records, set_records_aside
 from simbridge.runs.settings_dicts import read_file
+from simbridge.runs.writing import LOCK, locked, writing
 from simbridge.runtime.lineup import lineups_in
 
 KEPT_CHECKPOINTS = 3
 EARLY, MIDDLE, BEST = NAMED = "early", "middle", "best"
-_PROGRESS, _LOCK = "training-state", ".lock"  # no brain's name has a hyphen
+_PROGRESS = "training-state"  # no brain's name has a hyphen
 _WAITING = ".waiting"  # a new file keeps this suffix for as long as a reader holds the one that it replaces
 
 log = logging.getLogger("simbridge.runs")
 
 
 class _Versioned(msgspec.Struct):
+    """Holds the one key of run.json that every format has, and which is checked first."""
+
     format_version: int
 
 
 class RunInfo(_Versioned):
+    """Holds the contents of run.json."""
+
     game: str
     origin: Origin = Origin()
     job: str = ""
@@ -47,11 +53,14 @@ class RunInfo(_Versioned):
 
 
 class Run:
-    """Its brains are those of its latest whole checkpoint, unless the path names another, as RUN/best does."""
+    """Opens a run's folder, which holds only data, and imports none of the code that it names.
+
+    Its brains are those of its latest whole checkpoint, unless the path names another, as RUN/best does.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = _named_in_full(Path(path))
-        self.folder = _home_of(self.path)
+        self.folder = _folder_of(self.path)
         self.metrics_file = self.folder / "metrics.jsonl"
         self._lock: Any = None
         self._named_as_damaged: set[Path] = set()
@@ -74,18 +83,18 @@ class Run:
 
     @functools.cached_property
     def game(self) -> str:
-        """The name by which the run's game is found from where the run is now."""
+        """Returns the name by which the run's game is found from where the run is now."""
         return self._follow(self.info.game)
 
     @functools.cached_property
     def config(self) -> TrainConfig:
-        """The run's settings, with the files that they name as they are found from where the run is now."""
+        """Returns the run's settings, with its networks and opponents as they are found from where the run is now."""
         brains = {
-            name: own.with_names(
-                self._follow(own.network.factory, "--set network.factory"),
-                [list(map(self._follow, one)) for one in lineups_in(own.control, dict(self.info.origin.paths))],
+            name: brain.with_names(
+                self._follow(brain.network.factory, "--set network.factory"),
+                [list(map(self._follow, one)) for one in lineups_in(brain.control, dict(self.info.origin.paths))],
             )
-            for name, own in self._stored_config.brains.items()
+            for name, brain in self._stored_config.brains.items()
         }
         return msgspec.structs.replace(self._stored_config, brains=brains)
 
@@ -106,20 +115,21 @@ class Run:
 
     @staticmethod
     def is_at(path: str | os.PathLike[str]) -> bool:
-        return os.path.isfile(_home_of(_named_in_full(Path(path))) / "run.json")  # noqa: PTH113, since Path's raises for some names
+        """Returns whether the path is a run's folder, or one of the checkpoints in it."""
+        return os.path.isfile(_folder_of(_named_in_full(Path(path))) / "run.json")  # noqa: PTH113, since Path's raises for some names
 
     @classmethod
     def create(
         cls, folder: str | os.PathLike[str] | None, name: str, game: str, config: TrainConfig, job: str = ""
     ) -> "Run":
-        """Without a folder, makes a new one under runs/. It never writes into one that holds anything."""
-        with _writing(folder or "runs"):
+        """Makes a new run and claims it: in `folder`, which must be empty, or else as runs/NAME-TIME."""
+        with writing(folder or "runs"):
             path = new_folder(name) if folder is None else Path(folder)
             refuse_used(path)
             path.mkdir(parents=True, exist_ok=True)
-            lock = _locked(path)
+            lock = locked(path)
             refuse_used(path)
-            _describe(path, game, config, job)
+            _write_settings(path, game, config, job)
             (path / "metrics.jsonl").touch()
         run = cls(path)
         run._lock = lock
@@ -127,35 +137,29 @@ class Run:
 
     def claim(self) -> None:
         """Makes this process the run's only writer, until `release` or its own end."""
-        with _writing(self.folder):
-            self._lock = self._lock or _locked(self.folder)
+        with writing(self.folder):
+            self._lock = self._lock or locked(self.folder)
 
     def release(self) -> None:
+        """Lets other processes write the run."""
         if self._lock:
             self._lock.release()
         self._lock = None
 
     def change(self, game: str, config: TrainConfig) -> None:
         """Stores the game and the settings with which the run goes on."""
-        _describe(self.folder, game, config, self.info.job)
+        _write_settings(self.folder, game, config, self.info.job)
         self.game, self.config = game, config
 
     def rows(self) -> list[dict[str, Any]]:
-        """Returns the records in metrics.jsonl. Lines that are cut off or damaged are left out."""
-        try:
-            lines = self.metrics_file.read_bytes().splitlines(keepends=True) if self.metrics_file.exists() else []
-        except OSError as error:
-            raise RunError(f"Cannot read {self.metrics_file}: {error.strerror}.") from None
-        rows = {number: _row_in(line) for number, line in enumerate(lines, 1) if line.strip()}
-        if damaged := [number for number, row in rows.items() if not row and lines[number - 1].endswith(b"\n")]:
-            more = f", and {len(damaged) - 1} more" * (len(damaged) > 1)
-            log.warning("Line %d of %s is damaged and is left out%s.", damaged[0], self.metrics_file, more)
-        return [row for row in rows.values() if row]
+        """Returns the records in metrics.jsonl, without any that are cut off or damaged."""
+        return read_records(self.metrics_file)
 
     def save_checkpoint(self, steps: int, agents: Mapping[str, LearningAgent], progress: State | None = None) -> None:
+        """Writes the agents and the rest of the training's state as a checkpoint, which appears whole or not at all."""
         finished = self.folder / "checkpoints" / f"{steps:012d}"
         partial = finished.with_suffix(".partial")
-        with _writing(finished):
+        with writing(finished):
             try:
                 with self.metrics_file.open("ab") as metrics:
                     os.fsync(metrics.fileno())
@@ -173,24 +177,27 @@ class Run:
 
     def save_named(self, name: str, brain: str, save: Callable[[Path], object]) -> None:
         """Has `save` write a brain's file in best/, early/ or middle/."""
-        with _writing(self.folder / name):
+        with writing(self.folder / name):
             (self.folder / name).mkdir(exist_ok=True)
             save(self.folder / name / f"{brain}{_WAITING}")
             self._tidy()
 
     def named_file(self, name: str, brain: str) -> Path:
+        """Returns the path of a brain's file in best/, early/ or middle/."""
         return _file(self.folder / name, brain)
 
     def checkpoints(self) -> list[Path]:
-        """Oldest first."""
+        """Lists the folders of the finished checkpoints, oldest first."""
         whole = [path for path in self.folder.glob("checkpoints/*") if path.name.isdecimal()]
         return sorted(whole, key=lambda path: int(path.name))
 
     def trained_brains(self) -> list[str]:
+        """Lists the brains of which the run has a checkpoint."""
         places = self._candidates()
         return [name for name in self.config.brains if any(_file(place, name).exists() for place in places)]
 
     def checkpoint_of(self, brain: str | None) -> Path:
+        """Returns a brain's file in the latest whole checkpoint. None stands for the run's only trained brain."""
         trained = self.trained_brains()
         if brain is None and len(trained) != 1:
             raise UsageError(f"{self.path} trained the brains {', '.join(trained)}. Name one.")
@@ -200,8 +207,8 @@ class Run:
         return _file(place, brain or trained[0])
 
     def to_resume(self, brains: list[str]) -> tuple[Path | None, dict[str, State], State]:
-        """The latest whole checkpoint, its agents and the rest of its state. Empty if there is none yet."""
-        with _writing(self.folder):
+        """Returns the latest whole checkpoint's folder, its agents and its other state, all empty if there is none."""
+        with writing(self.folder):
             for replaced in self.folder.glob("checkpoints/*.replaced"):  # a process died between its two renames
                 replaced.rename(replaced.with_suffix(".old" if replaced.with_suffix("").exists() else ""))
         if not self.checkpoints():
@@ -217,7 +224,7 @@ class Run:
 
     def rewind_to(self, place: Path | None, rows: int | None) -> None:
         """Sets aside the records past that many rows, and the damaged checkpoints after this one."""
-        with _writing(self.folder):
+        with writing(self.folder):
             for later in self.checkpoints():
                 if place is None or int(later.name) > int(place.name):
                     later.rename(later.with_suffix(f".damaged-{time.time_ns()}"))
@@ -225,21 +232,16 @@ class Run:
                 shutil.rmtree(left_over)
             for left_over in [*self.folder.glob("*/.*.partial"), *self.folder.glob("*/.tmp*")]:  # of a write cut short
                 left_over.unlink()
-            with self.metrics_file.open("ab+") as file:
-                file.seek(0)
-                lines = file.readlines()
-                ends = [number for number, line in enumerate(lines, 1) if line.endswith(b"\n") and _row_in(line)]
-                kept = max(ends[:rows], default=0)
-                if later_lines := b"".join(lines[kept:]).strip():
-                    with (self.folder / "metrics.set-aside.jsonl").open("ab") as aside:
-                        aside.write(later_lines + b"\n")
-                file.truncate(sum(map(len, lines[:kept])))
+            set_records_aside(self.metrics_file, rows)
 
     def _follow(self, name: str, option: str = "--game") -> str:
         return self.info.origin.follow(self.folder, name, option)
 
     def _tidy(self) -> None:
-        """On Windows a file that a reader holds cannot be replaced or removed, so it is left until the next time."""
+        """Moves waiting files into place, and removes old checkpoints.
+
+        On Windows a file that a reader holds cannot be replaced or removed, so it is left until the next time.
+        """
         for waiting in self.folder.glob(f"*/*{_WAITING}"):
             with suppress(PermissionError):
                 waiting.replace(waiting.with_suffix(".safetensors"))
@@ -250,6 +252,7 @@ class Run:
             shutil.rmtree(old, ignore_errors=True)
 
     def _candidates(self) -> list[Path]:
+        """Lists the folders from which brains may be read, the latest first."""
         places = [self.path] if self.path != self.folder else self.checkpoints()[::-1]
         if not places and (self.folder / BEST).is_dir():
             log.warning("%s has no checkpoints, so its best brains are used.", self.folder)
@@ -260,6 +263,7 @@ class Run:
         return places
 
     def _latest_whole(self, names: list[str]) -> tuple[Path, dict[str, State]]:
+        """Reads these files from the latest checkpoint in which none of them is damaged."""
         *later, oldest = self._candidates()
         for place in later:
             try:
@@ -272,15 +276,16 @@ class Run:
 
 
 def refuse_used(folder: Path) -> None:
+    """Raises if the folder holds anything, apart from what a process left when it died in making a run there."""
     if folder.exists():
         names = {path.name for path in folder.iterdir()} if folder.is_dir() else {"a file"}
-        # A process that died while it made the folder leaves these.
-        unfinished = {name for name in names if name in (_LOCK, "config.toml") or name.endswith(".partial")}
-        if names and (_LOCK not in names or names != unfinished):
+        unfinished = {name for name in names if name in (LOCK, "config.toml") or name.endswith(".partial")}
+        if names and (LOCK not in names or names != unfinished):
             raise RunError(f"{folder} exists already, and a run never overwrites anything. Choose another folder.")
 
 
 def new_folder(name: str) -> Path:
+    """Makes a folder under runs/ that is called after `name` and the time, and returns it."""
     stem = re.sub(r"[^\w-]", "_", name) + time.strftime("-%Y%m%d-%H%M%S")
     Path("runs").mkdir(exist_ok=True)
     for attempt in itertools.count(1):
@@ -299,7 +304,8 @@ def _named_in_full(path: Path) -> Path:
     return path.resolve() if is_a_short_cut and not (path / "run.json").exists() else path
 
 
-def _home_of(path: Path) -> Path:
+def _folder_of(path: Path) -> Path:
+    """Returns the run's folder for a path that is either that, or one of its checkpoints."""
     if not os.path.exists(path / "run.json"):  # noqa: PTH110
         if path.name in NAMED:
             return path.parent
@@ -313,35 +319,9 @@ def _file(place: Path, name: str) -> Path:
     return waiting if waiting.exists() else place / f"{name}.safetensors"
 
 
-def _describe(folder: Path, game: str, config: TrainConfig, job: str) -> None:
-    names = [game, config.algo, *(name for own in config.brains.values() for name in own.names())]
+def _write_settings(folder: Path, game: str, config: TrainConfig, job: str) -> None:
+    """Writes config.toml and run.json. All the code that they name must be trusted already."""
+    names = [game, config.algo, *(name for brain in config.brains.values() for name in brain.names())]
     info = RunInfo(checkpoint.FORMAT_VERSION, game, Origin.of(folder, names), job)
     write_atomically(folder / "config.toml", configs.as_toml(config).encode(errors="replace"))
     write_atomically(folder / "run.json", json.dumps(msgspec.to_builtins(info)).encode() + b"\n")
-
-
-def _row_in(line: bytes) -> dict[str, Any] | None:
-    with suppress(ValueError, RecursionError):
-        row = json.loads(line)
-        if isinstance(row, dict) and isinstance(row.get("steps"), int):
-            return row
-    return None
-
-
-def _locked(folder: Path) -> Any:
-    import filelock  # only writers need it
-
-    lock = filelock.FileLock(folder / _LOCK, blocking=False, thread_local=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise RunError(f"Another process is writing {folder}.") from None
-    return lock
-
-
-@contextmanager
-def _writing(place: object) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RunError(f"Cannot write {place}: {error.strerror}.") from None

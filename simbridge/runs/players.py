@@ -26,10 +26,21 @@ def load_policy(
     run: str | os.PathLike[str], brain: str | None = None, *, network: Any = None, device: str = "cpu",
     acting: Acting | None = None, seed: int | None = None,
 ) -> Policy:  # fmt: skip
-    """Loads a run's latest policy, which needs none of the game's code. `brain` picks one if the run trained several.
+    """Loads a trained brain from a run. It needs neither the game's code nor the algorithm's.
 
-    `network` stands in for the factory that the run names, and `acting` for the way of acting that training chose.
-    Without a `seed`, a policy that samples draws other actions each time that it is loaded.
+    Args:
+        run: A run's folder, for its latest checkpoint, or a checkpoint in it, such as `RUN/best`.
+        brain: Which brain to load, if the run trained several.
+        network: The network's factory, in place of the one that the run names.
+        device: Where the network runs.
+        acting: `"greedy"` or `"sampled"`, in place of the way of acting that training chose.
+        seed: The seed of sampled actions. Without one, they differ each time that the policy is loaded.
+
+    Example:
+        ```python
+        policy = simbridge.load_policy("runs/mine")
+        action = policy.act(observation)
+        ```
     """
     return policy_of(Run(run), brain, network=network, device=device, acting=acting, seed=seed_or_random(seed))
 
@@ -40,14 +51,15 @@ def policy_of(
     """Loads a brain of a run. Its network's factory is the one in the run's settings, which follow a moved project."""
     file = run.checkpoint_of(brain)
     if not network:
-        require_trusted(own := run.config.brains[file.stem].network, file)
-        network = own.factory
+        require_trusted(config := run.config.brains[file.stem].network, file)
+        network = config.factory
     policy = Policy.load(file, network=network, **options)
     policy.acting = acting or policy.acting
     return policy
 
 
 def refuse_unknown_brains(names: Iterable[str], env: BatchedEnv) -> None:
+    """Raises if any of the names is not a brain of the environment."""
     for name in names:
         if name not in env.brains:
             raise UsageError(unknown("brain", name, env.brains))

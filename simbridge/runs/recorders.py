@@ -1,4 +1,7 @@
-"""Where a run's records go. A recorder is any function of a record. If it has a `close`, that is called at the end."""
+"""Sends a run's records to a file, TensorBoard or the terminal.
+
+A recorder is any function that takes a record. If it has a `close`, that is called when training ends.
+"""
 
 import os
 import sys
@@ -23,6 +26,8 @@ _SHOWN = {
 
 
 class JsonLinesRecorder:
+    """Appends each record to a file as one line of JSON, as in a run's metrics.jsonl."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path)
 
@@ -35,7 +40,10 @@ class JsonLinesRecorder:
 
 
 class TensorBoardRecorder:
-    """Tags are paths in the record, such as `brains/cart/mean_return`."""
+    """Writes each record's numbers to a folder for TensorBoard, under tags such as `brains/cart/mean_return`.
+
+    It needs the `tensorboard` extra.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         require_extra("tensorboard")
@@ -51,12 +59,19 @@ class TensorBoardRecorder:
                 self._writer.add_scalar(tag, value, record["steps"])
 
     def close(self) -> None:
+        """Writes out what is still buffered, and closes the file."""
         if self._writer:
             self._writer.close()
 
 
 class TerminalRecorder:
-    """On standard error: a live bar in a terminal, and now and then a line elsewhere."""
+    """Shows progress on standard error: as a live bar in a terminal, and otherwise as a line every few seconds.
+
+    Args:
+        title: The name to show.
+        steps: The steps at which the bar is full, or 0.
+        seconds: The time at which the bar is full, or 0.
+    """
 
     def __init__(self, title: str = "training", steps: int = 0, seconds: float = 0.0) -> None:
         from rich.console import Console  # rich takes a while to load
@@ -82,6 +97,7 @@ class TerminalRecorder:
             self._show(record)
 
     def close(self) -> None:
+        """Shows the last record, and gives the terminal back."""
         if self._unshown:
             self._show(self._unshown)
         self._live.stop()
@@ -127,5 +143,6 @@ class EvaluationProgress:
             print(line, end="\r" if self._in_place else "\n", file=sys.stderr, flush=True)
 
     def close(self) -> None:
+        """Ends the line that was being rewritten in place."""
         if self._has_shown and self._in_place:
             print(file=sys.stderr)

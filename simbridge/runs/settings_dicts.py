@@ -1,4 +1,4 @@
-"""Settings as plain tables, from a file or from `--set`, which lie over one another."""
+"""Reads settings as plain dicts, from a file or from `--set`, and merges them."""
 
 import functools
 import json
@@ -14,6 +14,7 @@ SettingsDict = Mapping[str, Any]
 
 
 def read_file(path: str | Path) -> dict[str, Any]:
+    """Reads a TOML file, whichever Unicode encoding and line ends it was saved with."""
     try:
         return tomllib.loads(Path(path).read_text(json.detect_encoding(Path(path).read_bytes()), "replace"))
     except (OSError, ValueError, RecursionError) as error:
@@ -36,36 +37,38 @@ def require_table(value: Any, key: str) -> dict[str, Any]:
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """Each is KEY=VALUE. A value is TOML, and a bare word is a string."""
-    layer = {}
+    """Parses texts of the form KEY=VALUE, in which the value is TOML and a bare word is a string."""
+    settings = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not key or not equals:
             raise UsageError(f"--set takes KEY=VALUE, not {assignment!r}.")
         try:
-            layer[key] = tomllib.loads(f"value = {text}")["value"]
+            settings[key] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             if text == "None":
                 raise UsageError(f"Settings have no None. Leave {key} out to get its default.") from None
-            layer[key] = {"True": True, "False": False}.get(text, text)
-    return layer
+            settings[key] = {"True": True, "False": False}.get(text, text)
+    return settings
 
 
-def nested(layer: SettingsDict) -> dict[str, Any]:
-    """A copy, in which dotted keys have become tables."""
+def nested(settings: SettingsDict) -> dict[str, Any]:
+    """Returns a copy of the settings, in which dotted keys have become tables."""
     result: dict[str, Any] = {}
-    for key, value in layer.items():
+    for key, value in settings.items():
         first, dot, rest = key.partition(".")
         value = {rest: value} if dot else value
         merge_into(result, {first: nested(value) if isinstance(value, Mapping) else value})
     return result
 
 
-def merged(layers: Iterable[SettingsDict]) -> dict[str, Any]:
-    return functools.reduce(merge_into, map(nested, layers), {})
+def merged(dicts: Iterable[SettingsDict]) -> dict[str, Any]:
+    """Merges dicts of settings into a new one, in which the later ones win."""
+    return functools.reduce(merge_into, map(nested, dicts), {})
 
 
 def merge_into(target: dict[str, Any], source: SettingsDict) -> dict[str, Any]:
+    """Copies the source's values into the target, table by table, and returns the target."""
     for key, value in source.items():
         if isinstance(value, Mapping):
             target[key] = merge_into(target[key] if isinstance(target.get(key), dict) else {}, value)

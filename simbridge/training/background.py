@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
+from simbridge.catalog.finding import find_game
 from simbridge.catalog.game_with_run import GameWithRun
-from simbridge.catalog.games import find_game
 from simbridge.catalog.settings import resolve
 from simbridge.core import code
 from simbridge.core.errors import RunError, SimbridgeError, UsageError

@@ -16,7 +16,7 @@ import simbridge
 from simbridge import AgentEnvLoop, GameError, RandomActor, UsageError
 from simbridge.bridges.spaces import encoder_of
 from simbridge.catalog import imported
-from simbridge.catalog.games import find_game
+from simbridge.catalog.finding import find_game
 
 QUICK = {"num_envs": 4, "ppo.n_steps": 16, "ppo.batch_size": 64, "eval.episodes": 0}
 

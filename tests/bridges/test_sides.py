@@ -7,7 +7,7 @@ from gymnasium import spaces
 import simbridge
 from simbridge import AgentEnvLoop, GameError, RandomActor
 from simbridge.bridges import spaces as space_forms
-from simbridge.catalog.games import find_game
+from simbridge.catalog.finding import find_game
 from simbridge.runs.folder import Run
 
 pettingzoo = pytest.importorskip("pettingzoo")

@@ -5,7 +5,7 @@ from PIL import Image
 
 import simbridge
 from simbridge import Worlds
-from simbridge.catalog.games import find_game
+from simbridge.catalog.finding import find_game
 from simbridge.catalog.registry import installed_games
 from simbridge.runs.folder import Run
 from simbridge.viewer.person import Person

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from simbridge import Body, Contact, Events, GameError, Kind, Resource, Update, Wall, physics, wall, walls_around
-from simbridge.catalog.format_1_worlds import overlap
 from simbridge.engine.ecs.binding import event_counters
+from simbridge.engine.format_1_worlds import overlap
 from tiny import after, game
 
 

@@ -20,9 +20,9 @@ from simbridge import (
     Settings,
     Update,
 )
+from simbridge.api.play import recording
 from simbridge.api.watch import following_checkpoints
 from simbridge.catalog.game_with_run import GameWithRun
-from simbridge.catalog.matches import recording
 from simbridge.runtime.replays import Replay
 from simbridge.viewer.match import Match, TickClock
 from simbridge.viewer.play_window import PlayWindow

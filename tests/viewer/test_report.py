@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import simbridge
-from simbridge.api.metrics import mean_and_margin
+from simbridge.runs.metrics import mean_and_margin
 
 HOSTILE = '<img src=x onerror="document.title=1"> $x_$'
 

@@ -1,4 +1,4 @@
-"""A brain inside a `PythonGame`'s own loop."""
+"""Runs a brain inside a `PythonGame`'s own loop."""
 
 import functools
 import os
@@ -41,7 +41,7 @@ class LiveBrain:
             self.agent.compile_kernels()
         mode = ActMode.EXPLORE if learn else ActMode.EXPLOIT
         self._driver = Driver(self._port, np.arange(rules.capacity), actor, mode)
-        self._seats = [Slot(self._port, row) for row in range(rules.capacity)]
+        self._slots = [Slot(self._port, row) for row in range(rules.capacity)]
         self._roster: NpcRoster | None = None
 
     @functools.cached_property
@@ -61,7 +61,10 @@ class LiveBrain:
         return agent
 
     def drive(self, game: Any) -> None:
-        """Call it once a frame, just before the game's own step. A new game object starts a new episode."""
+        """Has the NPCs decide and act. Call it once a frame, just before the game's own step.
+
+        A new game object starts a new episode.
+        """
         roster, is_over = self._roster, self._rules.end(game)
         if roster:
             roster.collect_rewards()
@@ -70,14 +73,14 @@ class LiveBrain:
                 self._learn_and_decide()
                 roster = self._roster = None
         if not is_over:
-            roster = self._roster = roster or NpcRoster(self._rules, game, self._seats)
+            roster = self._roster = roster or NpcRoster(self._rules, game, self._slots)
             if roster.frames % self._rules.period == 0:
                 roster.request_decisions()
                 self._learn_and_decide()
             roster.apply_actions()
 
     def save(self, out: str | os.PathLike[str] | None = None) -> Path:
-        """Writes a new run folder, by default under runs/."""
+        """Writes the brain as a new run, in `out` or else under runs/, and returns its folder."""
         agents = {NPC: self.agent}
         run = Run.create(
             out, self._rules.title, self._run.game if self._run else "", config_of_agents(agents, 0, 0.0, 0)
