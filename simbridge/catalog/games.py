@@ -56,7 +56,7 @@ class Game(ABC):
         self, settings: Settings, num_envs: int, seed: int, *, threads: int | None = None, debug: bool = False,
         drawing: bool = False,
     ) -> BatchedEnv:  # fmt: skip
-        """Makes that many worlds of the game. With `drawing` they can be drawn, and with `debug` they run uncompiled."""
+        """Makes worlds of the game. With `drawing` they can be drawn, and with `debug` they run uncompiled."""
 
     def all_settings(self, given: Settings) -> dict[str, Any]:
         """Adds the game's defaults, so that editing one later changes nothing that was stored."""

@@ -25,14 +25,14 @@ class Origin(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, folder: Path, names: Iterable[str]) -> Self:
-        """Notes the names that are absolute paths. Any code among them must be trusted already."""
+        """Notes the names that are absolute paths. Copies of the trusted code among them will be trusted too."""
         paths, token = {}, secrets.token_hex(16)
         for name in names:
             path, function = _parts(name)
             with suppress(ValueError):  # another drive has no relative path
                 if path.is_absolute():
                     paths[name] = Path(os.path.relpath(path, folder.resolve())).as_posix() + function
-                    if function:
+                    if function and code.is_remembered(name):
                         code.remember(f"{token} {paths[name]}")
         return cls(tuple(paths.items()), token)
 

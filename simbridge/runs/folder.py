@@ -320,7 +320,7 @@ def _file(place: Path, name: str) -> Path:
 
 
 def _write_settings(folder: Path, game: str, config: TrainConfig, job: str) -> None:
-    """Writes config.toml and run.json. All the code that they name must be trusted already."""
+    """Writes config.toml and run.json."""
     names = [game, config.algo, *(name for brain in config.brains.values() for name in brain.names())]
     info = RunInfo(checkpoint.FORMAT_VERSION, game, Origin.of(folder, names), job)
     write_atomically(folder / "config.toml", configs.as_toml(config).encode(errors="replace"))

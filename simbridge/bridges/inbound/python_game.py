@@ -99,11 +99,11 @@ class PythonGame:
             run: The run whose brain to start from. Without one, the brain is untrained.
             learn: Whether it goes on learning from that play. Its `save(folder)` then writes a new run.
             seed: The seed of its random choices.
-            algo: The algorithm, as `simbridge.train` takes it. By default it is the run's, or else PPO.
+            algo: The algorithm, as `simbridge.train` takes it. A run's own is named again to trust its file.
         """
         from simbridge.bridges.inbound.live import LiveBrain  # a game that is only declared loads no learner
 
-        return LiveBrain(self, run, learn, seed, algo)
+        return LiveBrain(_LiveNpcs(self), run, learn, seed, algo)
 
     def port(self, num_envs: int) -> BrainPort:
         """Makes the arrays through which the NPCs of this many games meet their brain."""
@@ -158,6 +158,30 @@ class NpcRoster:
             seat.end(None if terminated else self._rules.observe(self.game, npc), terminated)
             self._free.append(seat)
         self._seated.clear()
+
+
+class _LiveNpcs:
+    """Follows the NPCs of a game that runs its own loop, from one game object to the next, for a `LiveBrain`."""
+
+    def __init__(self, rules: PythonGame) -> None:
+        self._rules, self.title, self.brain, self.port = rules, rules.title, NPC, rules.port(1)
+        self._slots = [Slot(self.port, row) for row in range(rules.capacity)]
+        self._roster: NpcRoster | None = None
+
+    def drive(self, game: Any, decide: Callable[[], None]) -> None:
+        roster, is_over = self._roster, self._rules.end(game)
+        if roster:
+            roster.collect_rewards()
+            if is_over or roster.game is not game:
+                roster.end_lives(bool(self._rules.end(roster.game)))
+                decide()
+                roster = self._roster = None
+        if not is_over:
+            roster = self._roster = roster or NpcRoster(self._rules, game, self._slots)
+            if roster.frames % self._rules.period == 0:
+                roster.request_decisions()
+                decide()
+            roster.apply_actions()
 
 
 class PythonGameBatch(PythonWorlds):
