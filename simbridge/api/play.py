@@ -81,14 +81,15 @@ def play(
             refuse_overwriting(Path(record))
         learner = None
         if learn:
-            from simbridge.training.background import LearningBehind
+            from simbridge.catalog.learning_in_play import start_learning
 
-            learner = closing.enter_context(LearningBehind(found, env, seed, out, algo))
+            learner, curve = start_learning(found, env, seed, out, algo)
+            closing.enter_context(learner)
         match = Match(env, found.drivers(env, control or {}, seed, policies=learner.policies if learner else {}))
-        match.seat(people)
+        match.set_people(people)
         closing.enter_context(recording(match, found, seed, record))
         if learner:
-            PlayWindow(match, learner.policies, seats, learner.curve, learner.take_news).run()
+            PlayWindow(match, learner.policies, seats, curve, learner.take_news).run()
         else:
             PlayWindow(match, found.trained_policies(env), seats).run()
     return learner.folder if learner else None
@@ -109,7 +110,7 @@ def open_match(
     refuse_unknown_brains([brain] if brain else [], env)
     every_seat = [(name, number) for name, port in env.brains.items() for number in range(port.per_world)]
     seats = every_seat if brain else _playable_seats(env) or every_seat
-    match.seat(_people(env, seats, brain, seat, players) if players else [])
+    match.set_people(_people(env, seats, brain, seat, players) if players else [])
     return match
 
 

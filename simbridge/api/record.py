@@ -11,9 +11,10 @@ from simbridge.core.errors import UsageError
 from simbridge.core.files import refuse_overwriting
 from simbridge.core.protocols import Acting
 from simbridge.core.seeds import seed_or_random
-from simbridge.loops.loop import AgentEnvLoop
 from simbridge.runs.players import Control
+from simbridge.runtime.driver import DrivenEnv
 from simbridge.runtime.replays import Recording
+from simbridge.runtime.tick import Tick
 
 MAX_SECONDS = 10 * 3600
 
@@ -46,10 +47,10 @@ def record(
     refuse_overwriting(file := Path(out))
     found, seed = GameWithRun.named(target, game, overrides, acting=acting), seed_or_random(seed)
     with found.game.open(found.settings, 1, seed, drawing=not found.game.is_compiled) as env:
-        loop = AgentEnvLoop(env, found.drivers(env, control or {}, seed))
+        tick = Tick(DrivenEnv(env, found.drivers(env, control or {}, seed)))
         recording = Recording(env, found.game.source, found.game.all_settings(found.settings), seed)
         for _ in range(round(seconds * env.tick_rate)):
-            loop.tick()
+            tick.run()
             recording.add_tick(False, ())
         recording.save(file)
     return file

@@ -26,7 +26,7 @@ from simbridge.runtime.interrupter import Interrupter
 from simbridge.runtime.lineup import lineups_in
 from simbridge.training.jobs import THIS_JOB
 from simbridge.training.session import TrainingSession, TrainResult
-from simbridge.training.trainer import Trainer, join_ranks
+from simbridge.training.setup import join_ranks, set_up, train_in_run
 
 PathLike = str | os.PathLike[str]
 MAX_SEEDS = 1000
@@ -106,14 +106,14 @@ def train(
         arguments[f"brains.{brain}.control"] = [",".join(lineup) for lineup in lineups_in(lineups)]
     summary, resolved = resolve(found, config, [overrides or {}, network_settings(network), arguments])
     with ExitStack() as closing:
-        trainer = Trainer(found, resolved, closing, ranks, debug)
+        setup = set_up(found, resolved, closing, ranks, debug)
         if imitate:
             from simbridge.catalog.demonstrations import clone_players
 
-            clone_players(found, trainer, [imitate] if isinstance(imitate, str | os.PathLike) else imitate)
+            clone_players(found, setup, [imitate] if isinstance(imitate, str | os.PathLike) else imitate)
         remember(found)
-        return trainer.train(
-            lambda: Run.create(out, summary.title.lower(), found.source, trainer.config, job),
+        return train_in_run(
+            setup, lambda: Run.create(out, summary.title.lower(), found.source, setup.config, job),
             prepare=lambda session: session.count_start_up(began), progress=progress, recorders=recorders,
             interrupter=interrupter, save_first=bool(imitate),
         )  # fmt: skip
@@ -211,20 +211,20 @@ def resume(
         settings = found.all_settings(settings_that_remain(found, config.game, run))
         config = msgspec.structs.replace(config, brains=brains, game=settings)
         config = from_table(as_table(config) | _given(threads=threads, device=device))
-        trainer = Trainer(found, config, closing, ranks, debug)
+        setup = set_up(found, config, closing, ranks, debug)
 
         def with_new_settings() -> Run:
-            stored.config = trainer.config
+            stored.config = setup.config
             return stored
 
         def take_up(session: TrainingSession) -> None:
             # A file that has only moved holds the same game.
-            session.resume(trainer.practice, is_another_game=Path(found.source).name != Path(source).name)
-            stored.change(found.source, trainer.config)
+            session.resume(setup.trainer, is_another_game=Path(found.source).name != Path(source).name)
+            stored.change(found.source, setup.config)
             session.count_start_up(began)
 
-        return trainer.train(
-            with_new_settings, prepare=take_up, progress=progress, recorders=recorders, interrupter=interrupter
+        return train_in_run(
+            setup, with_new_settings, prepare=take_up, progress=progress, recorders=recorders, interrupter=interrupter
         )
 
 

@@ -164,7 +164,7 @@ def following_checkpoints(found: GameWithRun, match: Match) -> Callable[[], str]
                     for driver in match.drivers:
                         if isinstance(driver.actor, Policy):
                             options = {"network": found.network, "acting": found.acting, "threads": 1}
-                            driver.actor.take_weights(policy_of(run, match.loop.brain_of(driver), **options))
+                            driver.actor.take_weights(policy_of(run, match.driven.brain_of(driver), **options))
                     shown = label
         return shown
 

@@ -12,30 +12,28 @@ from simbridge.catalog.registry import installed_games
 from simbridge.catalog.replaying import open_replayed_world
 from simbridge.core.errors import UsageError
 from simbridge.core.experience import TimeStep
-from simbridge.core.protocols import ActMode
 from simbridge.rl.cloning import clone
-from simbridge.runtime.actors import RandomActor
-from simbridge.runtime.driver import Driver, StepCollector
 from simbridge.runtime.replays import PERSON, Replay
-from simbridge.training.trainer import Trainer
+from simbridge.runtime.time_steps import StepCollector
+from simbridge.training.setup import Setup
 
 log = logging.getLogger("simbridge.runs")
 
 
-def clone_players(game: Game, trainer: Trainer, files: Sequence[str | os.PathLike[str]]) -> None:
+def clone_players(game: Game, setup: Setup, files: Sequence[str | os.PathLike[str]]) -> None:
     """Trains each learning brain to take the decisions that the replays hold, before it learns from rewards."""
     examples: dict[str, list[TimeStep]] = defaultdict(list)
     for file in files:
         replay = Replay(file)
         if replay.about.game != game.source and {replay.about.game, game.source} <= installed_games().keys():
             raise UsageError(f"{file} is a replay of {replay.about.game}, not of {game.source}.")
-        for step in _recorded_steps(game, replay, trainer.practice.agents):
+        for step in _recorded_steps(game, replay, setup.trainer.agents):
             examples[step.brain].append(step)
-    agents = {name: agent for name, agent in trainer.practice.agents.items() if name in examples}
+    agents = {name: agent for name, agent in setup.trainer.agents.items() if name in examples}
     if not agents:
-        raise UsageError(f"The replays hold no decision of a brain that learns ({', '.join(trainer.practice.agents)}).")
+        raise UsageError(f"The replays hold no decision of a brain that learns ({', '.join(setup.trainer.agents)}).")
     for name, agent in agents.items():
-        losses = clone(agent.policy, examples[name], agent.config.gamma, trainer.config.seed)
+        losses = clone(agent.policy, examples[name], agent.config.gamma, setup.config.seed)
         log.warning(
             "Cloned %s from %s decisions, to a loss of %.3g.", name, f"{len(examples[name]):,}", losses["action_loss"]
         )
@@ -54,15 +52,13 @@ def _recorded_steps(game: Game, replay: Replay, learners: Collection[str]) -> li
         wanted = {name: rows[f"{name} players"].max(initial=0) for name in env.brains if name in learners}
         if PERSON in wanted.values():
             wanted = dict.fromkeys(wanted, PERSON)
-        drivers = {
-            name: Driver(port, np.arange(port.per_world), RandomActor(port.action_mapper.spec), ActMode.EXPLOIT)
-            for name, port in env.brains.items()
-            if name in wanted
-        }
+        ports = {name: env.brains[name] for name in wanted}
         steps: list[TimeStep] = []
         for tick, row in enumerate(rows):
             if tick == 0 or row["restarts"]:
-                collectors = {name: StepCollector(driver, name) for name, driver in drivers.items()}
+                collectors = {
+                    name: StepCollector(name, port, np.arange(port.per_world)) for name, port in ports.items()
+                }
             tape.prepare(tick)
             for name, collector in collectors.items():
                 collector.note_decisions(row[f"{name} players"] == wanted[name])

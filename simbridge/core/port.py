@@ -1,4 +1,4 @@
-"""The arrays through which one brain meets a batch of worlds."""
+"""Defines the arrays through which one brain's players meet a batch of worlds."""
 
 from typing import Any
 
@@ -13,9 +13,9 @@ from simbridge.core.mappers import ActionMapper
 
 
 class BrainPort:
-    """Each array has a row for every slot, and slot `world * per_world + seat` is one agent.
+    """Holds one brain's observations, actions and rewards, which the worlds overwrite in place at each step.
 
-    The environment overwrites the arrays in place at each step.
+    Each array has a row for every slot. Row `world * per_world + seat` belongs to one agent.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class BrainPort:
         self.masks: Bools | None = np.ones((slots, spec.choices), np.bool_) if masked else None
         self.actions: Floats = aligned_zeros((slots, spec.width), np.float32)
         self.scripted: Bools = np.zeros(slots, np.bool_)
-        """Set by the caller where the game's own script is to decide. The step then writes `actions` there."""
+        """The slots for which the game's own script decides. The caller sets this, and the step writes `actions`."""
 
         self.closed: Bools = np.full(slots, steady)
         """The slots whose open decision the latest step closed. The arrays below hold what came of it, or of a life
@@ -64,13 +64,14 @@ class BrainPort:
         """Where an episode has just timed out, what its last observation would have allowed."""
 
     def take_actions(self, actions: ArrayLike) -> None:
+        """Copies an action for every slot into `actions`."""
         rows = np.asarray(actions)
         if rows.size != self.actions.size or (rows.ndim > 1 and self.actions.shape[1] not in (1, rows.shape[-1])):
             raise UsageError(f"Expected actions of shape {self.actions.shape}, but got {rows.shape}.")
         self.actions[...] = rows.reshape(self.actions.shape)
 
     def experiences(self, rows: Indices | slice, slots: Indices) -> Experiences:
-        """What came of these rows' decisions, for an agent that knows them as `slots`."""
+        """Returns what came of these rows' decisions, for an agent that knows them as `slots`."""
         terminated, truncated = self.terminated[rows], self.truncated[rows]
         ended = None if isinstance(rows, slice) else (terminated | truncated).nonzero()[0]
 
@@ -89,19 +90,20 @@ class BrainPort:
         )  # fmt: skip
 
     def outputs(self) -> list[NDArray[Any]]:
-        """All that a step writes."""
+        """Returns all the arrays that a step writes."""
         tables = self.observations, self.final_observations, self.masks, self.final_masks
-        return [*self._news(), *(table for table in tables if table is not None)]
+        return [*self._flags_and_rewards(), *(table for table in tables if table is not None)]
 
     def clear(self) -> None:
-        """Before a step that writes only where something happens."""
-        for array in self._news():
+        """Zeroes the flags and rewards, before a step that writes them only where something happens."""
+        for array in self._flags_and_rewards():
             array.fill(0)
 
     def clear_outcomes(self, worlds: Indices) -> None:
+        """Erases what the latest step reported for these worlds, which are being reset."""
         for array in self.rewards, self.terminated, self.truncated, self.won:
             array.reshape(-1, self.per_world)[worlds] = 0
         self.closed.reshape(-1, self.per_world)[worlds] = self.steady
 
-    def _news(self) -> list[NDArray[Any]]:
+    def _flags_and_rewards(self) -> list[NDArray[Any]]:
         return [self.deciding, self.closed, self.rewards, self.terminated, self.truncated, self.won]

@@ -1,9 +1,9 @@
-"""How environments, policies and learning agents meet."""
+"""Defines the interfaces at which environments, policies and learning agents meet."""
 
 import enum
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol, Self, runtime_checkable
 
@@ -14,10 +14,13 @@ from simbridge.core.errors import UsageError, named_brain
 from simbridge.core.experience import Experience, Experiences
 from simbridge.core.port import BrainPort
 from simbridge.core.seeds import seed_words
+from simbridge.core.selection import Requests, SlotRows
 from simbridge.core.state import State
 
 
 class ActMode(enum.Enum):
+    """Says whether an actor is to explore, as in training, or to play as well as it can."""
+
     EXPLORE = "explore"
     """Sample an action. A learning agent keeps the decision open until it observes what came of it."""
     EXPLOIT = "exploit"
@@ -30,22 +33,38 @@ Acting = Literal["greedy", "sampled"]
 
 @runtime_checkable
 class Actor(Protocol):
-    """Anything that decides: a policy, a learning agent, a person."""
+    """An actor is anything that decides: a policy, a learning agent or a person."""
 
     def act_batch(
         self, observations: ArrayLike, mode: ActMode, *, slots: ArrayLike | None = None, masks: ArrayLike | None = None
     ) -> Floats:
-        """Encoded actions for encoded observations. Row `i` belongs to `slots[i]`, by default to slot `i`."""
+        """Returns encoded actions for encoded observations. Row `i` belongs to `slots[i]`, by default to slot `i`."""
+
+
+class TaskActor(Protocol):
+    """An actor that gives a tick its own tasks, so that it needs no call from Python."""
+
+    def act_tasks(self, requests: Requests, mode: ActMode) -> Sequence[Callable[[], object]]:
+        """Returns the tasks that write an action for each slot that is requested at the moment when they run."""
+
+    def observe_tasks(self, selection: SlotRows, experiences: Experiences) -> Sequence[Callable[[], object]]:
+        """Returns the tasks that take in, after a step, the selected rows of the experiences."""
 
 
 @runtime_checkable
 class LearningAgent(Actor, Protocol):
+    """Lists what loops and sessions need of an agent that learns. A class with these members needs no base class.
+
+    Each action that it picks under `ActMode.EXPLORE` opens a decision in its slot, which an experience later closes.
+    """
+
     @property
     def total_steps(self) -> int:
         """The number of experiences observed while training."""
 
     @property
-    def is_train(self) -> bool: ...
+    def is_train(self) -> bool:
+        """Whether the agent learns from what it observes."""
 
     def act(self, observation: Any, mode: ActMode, *, slot: int = 0, mask: ArrayLike | None = None) -> Any:
         """Encodes one observation, decides, and decodes the action."""
@@ -60,20 +79,23 @@ class LearningAgent(Actor, Protocol):
         """Says that the slot starts afresh. An episode that was left unfinished counts as truncated."""
 
     def episode_extras(self) -> dict[str, float]:
-        """The metrics of the latest update."""
+        """Returns the metrics of the latest update."""
 
-    def train(self) -> None: ...
+    def train(self) -> None:
+        """Lets the agent learn again after `eval`."""
 
     def eval(self) -> None:
         """Freezes learning and the normalisers until `train`."""
 
-    def save(self, path: str | Path) -> list[Path]: ...
+    def save(self, path: str | Path) -> list[Path]:
+        """Writes a checkpoint, and returns the files that it wrote."""
 
-    def load(self, path: str | Path) -> None: ...
+    def load(self, path: str | Path) -> None:
+        """Takes over all that `save` wrote."""
 
 
 class ProcessGroup(Protocol):
-    """Processes that train one agent together."""
+    """Connects the processes that train one agent together."""
 
     rank: int
     size: int
@@ -83,22 +105,34 @@ class ProcessGroup(Protocol):
 
 
 Actions = ArrayLike | dict[str, ArrayLike]
-"""A row for each slot, by brain if there are several."""
+"""Actions have a row for each slot, and come by brain if there are several."""
 
 
 class BatchedEnv(ABC):
-    """Worlds that step in lockstep and reset by themselves."""
+    """Steps many worlds in lockstep, and starts a new episode in each one that ends. `simbridge.make_env` returns one.
+
+    Example:
+        ```python
+        with simbridge.make_env("cartpole", 64) as env:
+            env.step(env.port().observations[:, 2] > 0)  # each cart goes the way that its pole leans
+            print(env.experiences().rewards)
+        ```
+    """
 
     num_envs: int
+    """The number of worlds."""
     brains: Mapping[str, BrainPort]
+    """Each brain's observations, actions and rewards, by its name."""
     ended: Bools
     """The worlds whose episode ended at the latest step."""
     metrics: Mapping[str, Doubles]
     """The game's own metrics, for each world's latest finished episode."""
     may_add_metrics = True
+    """Whether `metrics` may gain a name, or get a new array, as the worlds run."""
     time_limit = 0
     """The most ticks in an episode, or 0 if that is not known."""
     title = "game"
+    """The game's name, for windows and progress lines."""
     tick_rate = 30.0
     """Ticks a second in a window."""
 
@@ -109,7 +143,8 @@ class BatchedEnv(ABC):
         self.close()
 
     @abstractmethod
-    def reset(self, seed: int | None = None) -> None: ...
+    def reset(self, seed: int | None = None) -> None:
+        """Breaks off every episode and starts new ones, from the seed if there is one."""
 
     @abstractmethod
     def step(self, actions: Actions | None = None) -> None:
@@ -134,7 +169,7 @@ class BatchedEnv(ABC):
         self.reset(seed_words(seed, "worlds", 1)[0])
 
     def checksum(self) -> int:
-        """Of the first world's state, as far as that can be seen."""
+        """Returns a checksum of the first world's state, as far as that can be seen."""
         return sum(
             zlib.crc32(port.observations[: port.per_world][port.deciding[: port.per_world]].data)
             for port in self.brains.values()
@@ -145,17 +180,19 @@ class BatchedEnv(ABC):
         raise UsageError("This environment cannot change its settings as it runs, so it takes no curriculum.")
 
     def snapshot(self) -> State | None:
-        """A copy of all the worlds, if they can be copied."""
+        """Returns a copy of all the worlds, or None if they cannot be copied."""
         return None
 
     def state(self) -> State | None:
-        """A snapshot that need last only until the next step."""
+        """Returns a snapshot that need last only until the next step."""
         return self.snapshot()
 
     def fits(self, snapshot: State) -> bool:
+        """Says whether `restore` can take this snapshot."""
         return False
 
     def restore(self, snapshot: State) -> None:
+        """Puts all the worlds back as they were when the snapshot was taken."""
         raise UsageError("This environment cannot be put back to an earlier moment.")
 
     def close(self) -> None:  # noqa: B027

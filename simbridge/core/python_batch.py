@@ -1,4 +1,4 @@
-"""What all batches of worlds that run in ordinary Python share."""
+"""Provides the base of every batch of worlds that runs in ordinary Python."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -17,7 +17,11 @@ MAX_METRICS = 256  # an environment may make up a new key at every step
 
 
 class PythonBatch(BatchedEnv):
-    """With a seed, world `n` of them all starts from `seed + n`. `first` is the number of this batch's first."""
+    """Keeps the metrics and the global random streams of worlds that run in Python.
+
+    The worlds may be split over several batches, and `first` is the number of this batch's first one. With a seed,
+    world `n` starts from `seed + n`.
+    """
 
     def __init__(self, brains: Mapping[str, BrainPort], num_envs: int, first: int = 0) -> None:
         self.brains, self.num_envs, self._first = brains, num_envs, first

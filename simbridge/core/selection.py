@@ -11,7 +11,7 @@ NO_MASKS: Bools = np.zeros((1, 0), np.bool_)
 
 
 class SlotRows(NamedTuple):
-    """Some of an actor's slots, each with the row of the arrays that holds its numbers."""
+    """Lists some of an actor's slots, each with the row of the arrays that holds its numbers."""
 
     slots: Indices
     rows: Indices
@@ -40,7 +40,7 @@ def selected(selection: SlotRows) -> tuple[Indices, Indices]:
 
 
 class Requests(NamedTuple):
-    """The decisions that an actor is asked for: it reads the selected rows, and writes the same rows of `actions`."""
+    """Asks an actor for decisions: it reads the selected rows, and writes the same rows of `actions`."""
 
     selection: SlotRows
     observations: Floats

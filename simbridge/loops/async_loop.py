@@ -1,4 +1,4 @@
-"""A loop that collects in the background while its caller learns."""
+"""Provides a loop that collects in the background while its caller learns."""
 
 import threading
 from collections.abc import Mapping
@@ -7,28 +7,49 @@ from typing import Any, Self
 from simbridge.core.errors import UsageError
 from simbridge.core.protocols import ActMode, Actor
 from simbridge.core.python_worlds import AnyEnv
-from simbridge.loops.loop import AgentEnvLoop, policy_in
+from simbridge.loops.loop import AgentEnvLoop
+from simbridge.runtime.driver import policy_if_any
 from simbridge.runtime.interrupter import Interrupter
 
 _SECONDS_BETWEEN_LOOKS = 0.002
 
 
 class AsyncAgentEnvLoop(AgentEnvLoop):
-    """Acts with a copy of the policy, which only `update_policy` changes. It stays at most about `ahead` steps ahead.
+    """Is an `AgentEnvLoop` that collects steps in another thread while you learn from the earlier ones.
 
-    Use it in a `with` block, or call `close`. An error in the background is raised by the next `run_steps`.
+    It acts with a copy of each policy, which only `update_policy` changes. Use it in a `with` block, or call `close`.
+    An error in the background is raised by the next `run_steps`.
+
+    Args:
+        env: what `simbridge.make_env` returns, one `Env`, or a list of them.
+        players: an agent or a policy, or several by the name of their brain.
+        mode: whether the copies sample their actions, or play as well as they can.
+        ahead: about the most steps that it collects before you take them.
+        seed: picks the copies' random streams.
+
+    Example:
+        ```python
+        with simbridge.AsyncAgentEnvLoop(env, agent, ahead=200) as loop:
+            buffer.extend(loop.run_steps(200))
+            agent.opt(buffer)
+            loop.update_policy(agent)
+        ```
     """
 
     def __init__(
-        self, env: AnyEnv, players: Actor | Mapping[str, Actor], mode: ActMode = ActMode.EXPLORE, *, ahead: int = 1024,
+        self,
+        env: AnyEnv,
+        players: Actor | Mapping[str, Actor],
+        mode: ActMode = ActMode.EXPLORE,
+        *,
+        ahead: int = 1024,
         seed: int = 0,
-    ) -> None:  # fmt: skip
+    ) -> None:
         if ahead < 1:
             raise UsageError(f"ahead is a number of steps from 1 up, not {ahead}.")
 
         def copy(actor: Any) -> Actor:
-            has_policy = hasattr(getattr(actor, "policy", actor), "frozen_copy")
-            return policy_in(actor).frozen_copy(seed) if has_policy else actor
+            return policy.frozen_copy(seed) if (policy := policy_if_any(actor)) else actor
 
         by_brain = {name: copy(actor) for name, actor in players.items()} if isinstance(players, Mapping) else None
         super().__init__(env, by_brain or copy(players), mode)
@@ -46,10 +67,11 @@ class AsyncAgentEnvLoop(AgentEnvLoop):
         self.close()
 
     def close(self) -> None:
+        """Stops the background thread, and waits for it to end."""
         self._closing.stop()
         self._thread.join()
 
-    def _refill(self, interrupter: Interrupter | None) -> None:
+    def _refill(self, interrupter: Interrupter | None, is_stale: bool) -> None:
         self._has_room.set()
         self._has_steps.wait(_SECONDS_BETWEEN_LOOKS)
         self._has_steps.clear()

@@ -1,105 +1,169 @@
-"""Joins an actor to the slots that it decides for."""
+"""Joins actors to the slots that they decide for."""
 
+import functools
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from simbridge.core.arrays import Bools, Indices
-from simbridge.core.experience import TimeStep
+from simbridge.core.errors import UsageError, unknown
 from simbridge.core.port import BrainPort
-from simbridge.core.protocols import ActMode, Actor, LearningAgent
+from simbridge.core.protocols import ActMode, Actor, BatchedEnv, LearningAgent, TaskActor
+from simbridge.core.seeds import seed_words
+from simbridge.core.selection import NO_MASKS, Requests, SlotRows
 from simbridge.jit.tasks import Task
-from simbridge.rl.agent import Agent
 from simbridge.rl.policy import Policy
+
+Players = Actor | Mapping[str, Actor] | Sequence["Driver"]
+"""One actor, one for each brain by name, or drivers that have been given their slots already."""
 
 
 class Driver:
-    """The actor knows its rows of the port as its slots 0, 1, 2 and so on."""
+    """Gives a tick the tasks by which one actor drives some rows of a port, which it knows as slots 0, 1, 2 and so on.
 
-    def __init__(self, port: BrainPort, rows: Indices, actor: Actor, mode: ActMode) -> None:
-        self.port = port
-        self.rows = rows
-        self.actor = actor
-        self.mode = mode
+    A `TaskActor` supplies its own tasks. Any other actor is called from Python, with copies of its rows.
+    """
+
+    def __init__(self, port: BrainPort, rows: Indices, actor: Actor | TaskActor, mode: ActMode) -> None:
+        self.port, self.rows, self.mode = port, rows, mode
+        self.actor: Any = actor
+        self.worlds = rows // port.per_world
+        """The world of each of the actor's slots."""
         self.learner = actor if mode is ActMode.EXPLORE and isinstance(actor, LearningAgent) else None
+        """The actor, if it learns from what it does here."""
         self._slots = np.arange(len(rows))
+        self._whole_port = port.experiences(slice(None), np.arange(len(port.actions)))
         # With every row at every tick, the port's own arrays are the batch and nothing is copied.
-        whole = port.steady and len(rows) == len(port.actions)
-        self._whole_batch = port.experiences(slice(None), self._slots) if whole else None
-        self._remembering: Any = actor if getattr(actor, "has_memory", False) else None
+        self._takes_whole_port = port.steady and len(rows) == len(port.actions)
 
-    def act(self, running: Bools | None = None) -> None:
-        """`running` says which worlds will step, if not all."""
-        port = self.port
-        if self._whole_batch and running is None:
-            port.actions[...] = self.actor.act_batch(port.observations, self.mode, slots=self._slots, masks=port.masks)
-            return
-        deciding = port.deciding[self.rows]
-        slots = (deciding if running is None else deciding & running[self.rows // port.per_world]).nonzero()[0]
-        if len(slots):
-            rows = self.rows[slots]
-            masks = None if port.masks is None else port.masks.take(rows, axis=0)
-            seen = port.observations.take(rows, axis=0)
-            port.actions[rows] = self.actor.act_batch(seen, self.mode, slots=slots, masks=masks)
+    def act_tasks(self, running: Bools | None = None) -> list[Task]:
+        """Returns the tasks that write an action for each slot that must decide, in all or the `running` worlds."""
+        port, deciding = self.port, self.port.deciding
+        tasks: list[Task] = []
+        if running is not None:
+            deciding = np.empty_like(deciding)
+            by_world = port.deciding.reshape(len(running), -1), running[:, None], deciding.reshape(len(running), -1)
+            tasks.append(functools.partial(np.logical_and, *by_world))
+        if running is None and (old := self._old()):  # SHIM
+            return list(old[0])  # SHIM
+        if not _supplies_tasks(self.actor):
+            return [*tasks, functools.partial(self._call_act_batch, deciding)]
+        masks = NO_MASKS if port.masks is None else port.masks
+        requests = Requests(SlotRows.of_flagged(deciding, self.rows), port.observations, masks, port.actions)
+        return [*tasks, *self.actor.act_tasks(requests, self.mode)]
 
-    def observe(self) -> None:
-        if self.learner is not None:
-            batch = self._whole_batch
-            if batch is None:
-                slots = self.port.closed[self.rows].nonzero()[0]
-                batch = self.port.experiences(self.rows[slots], slots)
-            self.learner.observe_batch(batch)
-        elif self._remembering:
-            self._remembering.forget((self.port.terminated | self.port.truncated)[self.rows].nonzero()[0])
+    def observe_tasks(self) -> list[Task]:
+        """Returns the tasks that tell the actor what came of the decisions that a step has closed."""
+        if (old := self._old()) and old[1]:  # SHIM
+            return list(old[1])  # SHIM
+        if _supplies_tasks(self.actor):
+            observer: Any = self.actor if self.learner else policy_if_any(self.actor) or self.actor
+            return list(observer.observe_tasks(SlotRows.of_flagged(self.port.closed, self.rows), self._whole_port))
+        if self.learner:
+            return [self._call_observe_batch]
+        return [self._call_forget] if getattr(self.actor, "has_memory", False) else []
 
-    def steps(self) -> tuple[list[Task], list[Task]]:
-        """`act` and `observe`, as tasks if the actor offers any."""
-        if isinstance(self.learner, Agent):
-            return self.learner.bound_to(self.port, self.rows, self.act, self.observe)
-        act: Task = self.act
-        if isinstance(self.actor, Policy):
-            act = self.actor.playing(self.mode, self.port, self.rows, self.act)
-        return [act], [self.observe] if self.learner is not None or self._remembering else []
+    def _old(self) -> Any:  # SHIM: until agents and policies have act_tasks
+        act = functools.partial(self._call_act_batch, self.port.deciding)
+        if self.learner and hasattr(self.actor, "bound_to"):
+            return self.actor.bound_to(self.port, self.rows, act, self._call_observe_batch)
+        return hasattr(self.actor, "playing") and ([self.actor.playing(self.mode, self.port, self.rows, act)], [])
 
     def leave(self, worlds: Indices | None = None) -> None:
         """Tells the actor that the episodes of these worlds, by default of all, were broken off."""
-        slots = self._slots if worlds is None else np.isin(self.rows // self.port.per_world, worlds).nonzero()[0]
-        if self.learner is not None:
+        slots = self._slots if worlds is None else np.isin(self.worlds, worlds).nonzero()[0]
+        if self.learner:
             for slot in slots.tolist():
                 self.learner.on_episode_start(slot)
-        elif self._remembering:
-            self._remembering.forget(slots)
+        elif getattr(self.actor, "has_memory", False):
+            self.actor.forget(slots)
+
+    def _call_act_batch(self, deciding: Bools) -> None:
+        port = self.port
+        if self._takes_whole_port and deciding is port.deciding:
+            port.actions[...] = self.actor.act_batch(port.observations, self.mode, slots=self._slots, masks=port.masks)
+        elif len(slots := deciding[self.rows].nonzero()[0]):
+            rows = self.rows[slots]
+            masks = None if port.masks is None else port.masks.take(rows, axis=0)
+            observations = port.observations.take(rows, axis=0)
+            port.actions[rows] = self.actor.act_batch(observations, self.mode, slots=slots, masks=masks)
+
+    def _call_observe_batch(self) -> None:
+        if self._takes_whole_port:
+            self.actor.observe_batch(self._whole_port)
+        else:
+            slots = self.port.closed[self.rows].nonzero()[0]
+            self.actor.observe_batch(self.port.experiences(self.rows[slots], slots))
+
+    def _call_forget(self) -> None:
+        self.actor.forget((self.port.terminated | self.port.truncated)[self.rows].nonzero()[0])
 
 
-class StepCollector:
-    """Keeps a driver's open decisions, to make time steps of them when they close."""
+class DrivenEnv:
+    """Holds a batch of worlds together with the drivers of its slots. The game's scripts drive the remaining slots."""
 
-    def __init__(self, driver: Driver, brain: str) -> None:
-        self.driver, self._brain = driver, brain
-        self._open: dict[int, tuple[Any, Any, Any]] = {}
-        self._under_way: set[int] = set()
+    def __init__(self, env: BatchedEnv, players: Players, mode: ActMode = ActMode.EXPLORE) -> None:
+        self.env = env
+        self.set_drivers(players if isinstance(players, Sequence) else _drivers_for(env, players, mode))
 
-    def note_decisions(self, chosen: Bools | bool = True) -> None:
-        port, slots = self.driver.port, (self.driver.port.deciding[self.driver.rows] & chosen).nonzero()[0]
-        rows = self.driver.rows[slots]
-        masks = [None] * len(rows) if port.masks is None else port.masks[rows]
-        self._open.update(
-            zip(slots.tolist(), zip(port.observations[rows], port.actions[rows], masks, strict=True), strict=True)
-        )
+    def set_drivers(self, drivers: Sequence[Driver]) -> None:
+        """Replaces the drivers. Where two have the same slot, the later one's action counts."""
+        self.drivers = drivers
+        for port in self.env.brains.values():
+            port.scripted[:] = True
+        for driver in drivers:
+            driver.port.scripted[driver.rows] = False
 
-    def closed_steps(self) -> list[TimeStep]:
-        slots = self.driver.port.closed[self.driver.rows].nonzero()[0]
-        batch, steps = self.driver.port.experiences(self.driver.rows[slots], slots), []
-        ends = batch.rewards.tolist(), batch.next_observations, batch.terminated.tolist(), batch.truncated.tolist()
-        for row, (slot, reward, following, terminated, truncated) in enumerate(zip(slots.tolist(), *ends, strict=True)):
-            if slot in self._open:
-                seen, action, mask = self._open.pop(slot)
-                masks = mask, None if mask is None else batch.next_masks[row]
-                is_first = slot not in self._under_way
-                steps.append(
-                    TimeStep(
-                        seen, action, reward, following, terminated, truncated, is_first, slot, *masks, self._brain
-                    )
-                )
-                (self._under_way.discard if terminated or truncated else self._under_way.add)(slot)
-        return steps
+    def reset(self, seed: int | None = None) -> None:
+        """Breaks off every episode, starts new ones, and tells the drivers."""
+        self.env.reset(seed)
+        for driver in self.drivers:
+            driver.leave()
+
+    def reseed_players(self, seed: int) -> None:
+        """Reseeds the frozen and random players. Learners keep their streams."""
+        for number, driver in enumerate(self.drivers):
+            if not driver.learner and hasattr(driver.actor, "reseed"):
+                driver.actor.reseed(seed_words(seed, f"player {number}", 1)[0])
+
+    def brain_of(self, driver: Driver) -> str:
+        """Returns the name of the brain whose slots a driver has."""
+        return next(name for name, port in self.env.brains.items() if port is driver.port)
+
+
+def policy_if_any(player: object) -> Policy | None:
+    """Returns a player that is a policy, or the policy of one that is an agent. Other players have none."""
+    policy = getattr(player, "policy", player)
+    return policy if isinstance(policy, Policy) else None
+
+
+def _supplies_tasks(actor: object) -> bool:
+    """Says whether an actor has tasks, and no override of `act_batch` or `observe_batch` that those would skip."""
+    if not hasattr(actor, "act_tasks"):
+        return False
+    scopes = [getattr(actor, "__dict__", {}), *map(vars, type(actor).__mro__)]
+
+    def depth(method: str) -> float:
+        return next((number for number, scope in enumerate(scopes) if method in scope), math.inf)
+
+    return depth("act_tasks") <= depth("act_batch") and depth("observe_tasks") <= depth("observe_batch")
+
+
+def _drivers_for(env: BatchedEnv, players: Actor | Mapping[str, Actor], mode: ActMode) -> list[Driver]:
+    """Gives each actor all the slots of its brain."""
+    if not isinstance(players, Mapping) and len(env.brains) != 1:
+        raise UsageError(f"The game has the brains {', '.join(env.brains)}. Give the players by name, in a dict.")
+    actors = players if isinstance(players, Mapping) else dict.fromkeys(env.brains, players)
+    for name, actor in actors.items():
+        if name not in env.brains:
+            raise UsageError(unknown("brain", name, env.brains))
+        if not isinstance(actor, Actor):
+            raise UsageError(f"A player needs an act_batch method, as agents and policies have. {actor!r} has none.")
+    for name, port in env.brains.items():
+        if name not in actors and not port.has_script:
+            raise UsageError(f"The brain {name!r} has no script, so it needs a player too.")
+    return [
+        Driver(port := env.brains[name], np.arange(len(port.actions)), actor, mode) for name, actor in actors.items()
+    ]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,40 +15,42 @@ from simbridge.core.port import BrainPort
 from simbridge.core.protocols import ActMode, Actor
 from simbridge.core.python_worlds import AnyEnv, batched
 from simbridge.core.seeds import seed_words
-from simbridge.loops.loop import AgentEnvLoop
 from simbridge.runtime.actors import RandomActor
-from simbridge.runtime.driver import Driver
-from simbridge.runtime.episodes import Limits, Round
+from simbridge.runtime.driver import DrivenEnv, Driver, policy_if_any
+from simbridge.runtime.episodes import Cutoff, OnProgress, Round
 from simbridge.runtime.interrupter import Interrupter
 from simbridge.runtime.lineup import rows_by_player
-from simbridge.runtime.repeats import Checksums, are_many, distinct_episodes
+from simbridge.runtime.repeats import Hashes, are_many, distinct_episodes
 from simbridge.runtime.statistics import margin_factor
 
 Figures = dict[str, float]
 Rival = Callable[[str, bool], Actor | None]
-"""From a brain's name, and whether it is the one being scored, to who drives it against that. None is its script."""
-Progress = Callable[[int, int], object]
-"""Gets the number of episodes that are over, and how many ticks the others have lasted."""
+"""This gets a brain's name, and whether it is being scored. It returns the rival, or None for the script."""
 
 MAX_EPISODES = 2**24
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    """How each of a player's episodes went."""
+class EpisodeResults:
+    """Says how each of a player's episodes went. Every array has an item for each episode."""
 
     port: BrainPort
     columns: dict[str, Doubles]
-    seatings: Indices
+    """Each figure, such as the return or one of the game's metrics."""
+    rotations: Indices
+    """How far the players were rotated through the sides."""
     openings: Indices
+    """A number for a rival's first decision, or -1 if none was noted."""
     others_returns: Doubles
+    """What the other brains earned together."""
     steps: int
     distinct: Indices | None
     """If the episodes were only copies of a few, one of each."""
-    hit_a_limit: bool
+    was_cut_off: bool
 
     @property
     def returns(self) -> Doubles:
+        """The return of each episode."""
         return self.columns["mean_return"]
 
     def figures(self) -> Figures:
@@ -62,9 +64,22 @@ class Outcomes:
 
 
 class Evaluator:
-    """Gives the same figures for the same players, every time. Each plays as well as it can.
+    """Scores players on fixed seeds, so that the same players get the same figures every time.
 
-    A brain plays one side, each in turn. By default its rivals are scripts, or else the other players or random play.
+    Each plays as well as it can. A brain plays one side, each in turn. By default its rivals are the scripts, or else
+    the other players or random play.
+
+    Args:
+        env: what `simbridge.make_env` returns, one `Env`, or a list of them. The evaluator resets it, so it should not
+            be the one that is trained in.
+        episodes: how many episodes each brain plays.
+        seed: picks the episodes.
+
+    Example:
+        ```python
+        evaluator = simbridge.Evaluator(simbridge.make_env("pong", 20), episodes=100)
+        print(evaluator({"paddle": simbridge.load_policy("runs/pong")})["paddle"]["win_rate"])
+        ```
     """
 
     def __init__(self, env: AnyEnv, episodes: int = 20, seed: int = 0) -> None:
@@ -74,65 +89,78 @@ class Evaluator:
     def __call__(
         self, players: Mapping[str, Actor | None], rival: Rival | None = None, interrupter: Interrupter | None = None
     ) -> dict[str, Figures]:
-        """Returns each brain's figures, or nothing if it is interrupted."""
-        limits, results = Limits(interrupter=interrupter or Interrupter()), {}
+        """Scores each brain's player, or its script for None. Returns figures by brain, or none if interrupted."""
+        cutoff, results = Cutoff(interrupter=interrupter or Interrupter()), {}
         for brain, player in players.items():
-            outcomes = self.play(brain, self._steady(player), rival or self.usual_rival(players), limits=limits)
-            if limits.interrupter.should_stop:
+            outcomes = self.play(brain, self._repeatable(player), rival or self.usual_rival(players), cutoff=cutoff)
+            if cutoff.interrupter.should_stop:
                 return {}
             results[brain] = outcomes.figures()
         return results
 
     def usual_rival(self, players: Mapping[str, Actor | None]) -> Rival:
+        """Returns the default choice of rivals: a brain's script, or else its player, or else random play."""
+
         def rival(name: str, is_scored: bool) -> Actor | None:
             port = self.env.brains[name]
             if port.has_script:
                 return None
-            player = None if is_scored else self._steady(players.get(name))
+            player = None if is_scored else self._repeatable(players.get(name))
             return player or RandomActor(port.action_mapper.spec, self.seed)
 
         return rival
 
     def play(
-        self, brain: str, player: Actor | None, rival: Rival, *, episodes: int = 0, limits: Limits | None = None,
-        enough_steps: float = math.inf, notes_openings: bool = False, progress: Progress | None = None,
-    ) -> Outcomes:  # fmt: skip
+        self,
+        brain: str,
+        player: Actor | None,
+        rival: Rival,
+        *,
+        episodes: int = 0,
+        cutoff: Cutoff | None = None,
+        enough_steps: float = math.inf,
+        notes_openings: bool = False,
+        progress: OnProgress | None = None,
+    ) -> EpisodeResults:
         """Plays rounds until it has the episodes, or until one more round would probably pass `enough_steps`.
 
-        The limits cut the first round short. A later round that meets them is left out.
+        The cutoff may cut the first round short. A later round that meets it is left out.
         """
         env, port = self.env, self.env.brains[brain]
-        episodes, limits = episodes or self.episodes, limits or Limits()
-        drivers, own_rows = self._seat(brain, player, rival)
-        loop, steps = AgentEnvLoop(env, drivers), 0
+        episodes, cutoff = episodes or self.episodes, cutoff or Cutoff()
+        drivers, own_rows = self._drivers(brain, player, rival)
+        driven, steps = DrivenEnv(env, drivers), 0
         rounds: list[Round] = []
         may_repeat = True
         for first in range(0, episodes, env.num_envs):
-            if rounds and steps + steps / len(rounds) > min(enough_steps, limits.steps):
+            if rounds and steps + steps / len(rounds) > min(enough_steps, cutoff.steps):
                 break
-            loop.reset(self.seed + first)
-            latest = Round(loop, port, own_rows, may_repeat)
-            shown = progress and functools.partial(_after, first, progress)
-            latest.play(dataclasses.replace(limits, steps=limits.steps - steps), notes_openings, shown)
+            driven.reset(self.seed + first)
+            latest = Round(driven, port, own_rows, may_repeat)
+            shown = progress and functools.partial(_report_progress, progress, first)
+            latest.play(dataclasses.replace(cutoff, steps=cutoff.steps - steps), notes_openings, shown)
             steps += latest.steps
-            if not (rounds and latest.hit_a_limit):
+            if not (rounds and latest.was_cut_off):
                 rounds.append(latest)
-            may_repeat = may_repeat and rounds[-1].courses.checksums is not None and not are_many(*_courses(rounds))
-            if latest.hit_a_limit:
+            may_repeat = may_repeat and rounds[-1].hashes.of_episodes is not None and not are_many(*_hashes(rounds))
+            if latest.was_cut_off:
                 break
-        tables, unknown = [one.columns() for one in rounds], np.full(env.num_envs, np.nan)
-        names = dict.fromkeys(name for table in tables for name in table)
-        columns = {name: np.concatenate([table.get(name, unknown) for table in tables])[:episodes] for name in names}
-        seatings = np.concatenate([one.seatings for one in rounds])[:episodes]
-        openings = np.concatenate([one.openings for one in rounds])[:episodes]
-        others_returns = np.concatenate([one.others_returns for one in rounds])[:episodes]
+
+        def joined(arrays: Iterable[np.ndarray]) -> np.ndarray:
+            return np.concatenate(list(arrays))[:episodes]
+
+        tables, others_returns = zip(*(one.finish() for one in rounds), strict=True)
+        names, unknown = dict.fromkeys(name for table in tables for name in table), np.full(env.num_envs, np.nan)
+        columns = {name: joined(table.get(name, unknown) for table in tables) for name in names}
+        rotations, openings = joined(one.rotations for one in rounds), joined(one.openings for one in rounds)
         distinct = None
         if may_repeat:
-            starts, checksums = _courses(rounds)
-            distinct = distinct_episodes(starts[:episodes], checksums[:episodes], columns["mean_return"])
-        return Outcomes(port, columns, seatings, openings, others_returns, steps, distinct, rounds[0].hit_a_limit)
+            starts, hashes = _hashes(rounds)
+            distinct = distinct_episodes(starts[:episodes], hashes[:episodes], columns["mean_return"])
+        was_cut_off = rounds[0].was_cut_off
+        return EpisodeResults(port, columns, rotations, openings, joined(others_returns), steps, distinct, was_cut_off)
 
-    def _seat(self, brain: str, player: Actor | None, rival: Rival) -> tuple[list[Driver], Indices]:
+    def _drivers(self, brain: str, player: Actor | None, rival: Rival) -> tuple[list[Driver], Indices]:
         """Returns the drivers of all the slots that are not scripted, and the rows of the player that is scored."""
         drivers = []
         for name, port in self.env.brains.items():
@@ -144,30 +172,32 @@ class Evaluator:
                     own_rows = rows
         return drivers, own_rows
 
-    def _steady(self, player: Actor | None) -> Actor | None:
-        """A policy that samples is replaced by a copy, whose random stream starts in the same place each time."""
-        policy = getattr(player, "policy", player)
-        return policy.frozen_copy(self.seed) if getattr(policy, "acting", "") == "sampled" else player  # type: ignore[union-attr]
+    def _repeatable(self, player: Actor | None) -> Actor | None:
+        """Returns the player or, if it samples, a copy whose random stream starts in the same place each time."""
+        policy = policy_if_any(player)
+        return policy.frozen_copy(self.seed) if policy and policy.acting == "sampled" else player
 
 
 def checked_episodes(episodes: int) -> int:
+    """Returns a number of episodes as an int, or refuses it."""
     if not isinstance(episodes := int_if_whole(episodes), int) or not 1 <= episodes <= MAX_EPISODES:
         raise UsageError(f"episodes must be a whole number from 1 to {MAX_EPISODES:,}, not {episodes!r}.")
     return episodes
 
 
 def unseen_seed(seed: int, purpose: str) -> int:
+    """Returns a seed for worlds that a run with this seed has never trained in."""
     return 2**32 + seed_words(seed, purpose, 1)[0]
 
 
-def _courses(rounds: list[Round]) -> tuple[Checksums, Checksums]:
-    """Returns how each episode of these rounds started, and the checksum of how it went."""
-    checksums = [one.courses.checksums for one in rounds if one.courses.checksums is not None]
-    return np.concatenate([one.courses.starts for one in rounds]), np.concatenate(checksums)
+def _hashes(rounds: list[Round]) -> tuple[Hashes, Hashes]:
+    """Returns the hashes of how each episode of these rounds started, and of how it went."""
+    of_episodes = [one.hashes.of_episodes for one in rounds if one.hashes.of_episodes is not None]
+    return np.concatenate([one.hashes.of_starts for one in rounds]), np.concatenate(of_episodes)
 
 
-def _after(earlier: int, progress: Progress, over: int, ticks: int) -> None:
-    progress(earlier + over, ticks)
+def _report_progress(progress: OnProgress, earlier_episodes: int, episodes: int, ticks: int) -> None:
+    progress(earlier_episodes + episodes, ticks)
 
 
 def _mean_of_numbers(values: Doubles) -> float:

@@ -37,7 +37,7 @@ def lineups_in(control: str | os.PathLike[str] | Sequence[Any], known: Collectio
 
 
 def rows_by_player(brain: str, port: BrainPort, lineups: Sequence[Sequence[str]]) -> dict[str, Indices]:
-    """The port's rows for each name in the lineups, which take the worlds in turn.
+    """Returns the port's rows for each name in the lineups, which take the worlds in turn.
 
     A lineup names a player for each side, and its last name fills any sides left. Players rotate through the sides
     from world to world, so that each gets to play them all.

@@ -12,7 +12,7 @@ from simbridge.runs.folder import Run
 
 
 class Job:
-    """A script that is started again asks for the same runs in the same order, so each is known by its number."""
+    """Names a job's runs by their number, since a script that is started again asks for them in the same order."""
 
     def __init__(self) -> None:
         self._runs = 0

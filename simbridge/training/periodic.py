@@ -11,8 +11,9 @@ from simbridge.core.state import State
 from simbridge.rl.policy import Policy
 from simbridge.runs.config import TrainConfig
 from simbridge.runs.folder import Run
-from simbridge.runtime.episodes import Limits
-from simbridge.runtime.evaluation import Evaluator, Figures, Outcomes
+from simbridge.runtime.driver import policy_if_any
+from simbridge.runtime.episodes import Cutoff
+from simbridge.runtime.evaluation import EpisodeResults, Evaluator, Figures
 from simbridge.runtime.interrupter import Interrupter
 from simbridge.runtime.lineup import LEARN
 from simbridge.training.acting import greedy_is_beaten, greedy_is_safe, meets_rivals, sampling_scores_more
@@ -37,13 +38,13 @@ def worlds_to_evaluate_in(env: BatchedEnv, config: TrainConfig, is_compiled: boo
     longest_episode = (env.time_limit or _ASSUMED_TIME_LIMIT) * decisions_a_tick
     episodes = config.eval.share * config.planned_steps / _most_matches(env, learners) / longest_episode
     fewest = min(_MOST_FOR_ONE * episodes, 16 if is_compiled else 4)  # a compiled tick costs much the same up to 16
-    seatings = math.lcm(*(env.brains[name].side_count for name in learners))
+    rotations = math.lcm(*(env.brains[name].side_count for name in learners))
     worlds = max(_AIMED_AT * episodes, fewest, 2)
-    return min(config.eval.episodes, seatings * max(1, int(worlds / seatings)))
+    return min(config.eval.episodes, rotations * max(1, int(worlds / rotations)))
 
 
 class PeriodicEvaluation:
-    """Everything here follows step counts, so a resumed run evaluates just as an unbroken one does."""
+    """Scores a run's agents now and then. It follows step counts, so a resumed run evaluates like an unbroken one."""
 
     def __init__(self, evaluator: Evaluator, run: Run, agents: dict[str, Any]) -> None:
         self._evaluator, self._run, self._agents = evaluator, run, agents
@@ -66,12 +67,12 @@ class PeriodicEvaluation:
         budget = self._budget(steps)
         most = (max(0.0, budget - self.steps_spent) if is_last else _MOST_FOR_ONE * budget) / self._matches
         enough = most if is_last else _AIMED_AT * budget / self._matches
-        matches = _Matches(self._evaluator, self._agents, Limits(most, deadline, interrupter), enough, self._matches)
+        matches = _Matches(self._evaluator, self._agents, Cutoff(most, deadline, interrupter), enough, self._matches)
         holds_duels = is_last or steps >= self._next_duel
-        results = {name: self._try_out(name, matches, holds_duels) for name in self._agents}
+        verdicts = {name: self._try_out(name, matches, holds_duels) for name in self._agents}
         if interrupter.should_stop:
             return {}
-        for name, (outcomes, acting, is_exploitable, is_beaten) in results.items():
+        for name, (results, acting, is_exploitable, is_beaten) in verdicts.items():
             if acting:
                 self._agents[name].policy.acting = acting
             if is_beaten:
@@ -79,15 +80,15 @@ class PeriodicEvaluation:
             rescore = functools.partial(matches.rescore, name)
             is_stale = (is_exploitable and self.best.let_it_sample(name)) or self._meets_learners(name)
             if not (matches.ran_out_of_time and name in self.best.scores):
-                self.best.consider(name, outcomes, steps, most, rescore, is_stale)
+                self.best.consider(name, results, steps, most, rescore, is_stale)
         self.steps_spent += matches.steps
         if holds_duels:
             self._next_duel = steps + _BETWEEN_DUELS * self._run.config.planned_steps
-        return {name: verdict.outcomes.figures() for name, verdict in results.items()}
+        return {name: verdict.results.figures() for name, verdict in verdicts.items()}
 
     def take_up_best(self, steps: int) -> bool:
         """Scores a resumed run's best brains again. Returns whether that shows that the rules have changed."""
-        matches = _Matches(self._evaluator, self._agents, Limits(), math.inf, self._matches)
+        matches = _Matches(self._evaluator, self._agents, Cutoff(), math.inf, self._matches)
         most, changes = _MOST_FOR_ONE * self._budget(steps) / self._matches, []
         for name in self._agents:
             has_changed = self.best.take_up(name, most, functools.partial(matches.rescore, name))
@@ -96,9 +97,11 @@ class PeriodicEvaluation:
         return any(changes)
 
     def state(self) -> State:
+        """Returns the steps that evaluation has spent, and what its duels have shown."""
         return {"steps_spent": self.steps_spent, "next_duel": self._next_duel, "must_mix": self._must_mix}
 
     def restore(self, state: State) -> None:
+        """Takes up what `state` returned."""
         self.steps_spent, self._next_duel, self._must_mix = state["steps_spent"], state["next_duel"], state["must_mix"]
 
     def _meets_learners(self, brain: str) -> bool:
@@ -110,7 +113,8 @@ class PeriodicEvaluation:
         return config.eval.share * (max(config.steps, steps) or config.planned_steps) or math.inf
 
     def _try_out(self, brain: str, matches: "_Matches", holds_duels: bool) -> "_Verdict":
-        policy = _policy_of(self._agents[brain])
+        """Scores a brain and, if it is time to, finds out whether it should act greedily or sample."""
+        policy = policy_if_any(self._agents[brain])
         # A policy that explores by acting at random now and then has learnt no mixed strategy.
         may_mix = policy and not policy.epsilon and _may_have_rivals(self._evaluator.env, brain, self._agents)
         if not policy or brain in self._must_mix or (may_mix and not holds_duels):
@@ -129,9 +133,11 @@ class PeriodicEvaluation:
 
 
 class _Verdict(NamedTuple):
-    outcomes: Outcomes
+    """Holds what one evaluation found out about one brain."""
+
+    results: EpisodeResults
     acting: Acting | None = None
-    """The way of acting that played better and had those outcomes, if both were tried."""
+    """The way of acting that played better and had those results, if both were tried."""
     is_exploitable: bool = False
     is_beaten: bool = False
 
@@ -139,20 +145,21 @@ class _Verdict(NamedTuple):
 class _Matches:
     """Plays the matches of one evaluation, which share its time evenly, and adds up their steps."""
 
-    def __init__(self, evaluator: Evaluator, agents: dict[str, Any], limits: Limits, enough: float, count: int) -> None:
-        self._evaluator, self._agents, self._limits, self._enough, self._left = evaluator, agents, limits, enough, count
+    def __init__(self, evaluator: Evaluator, agents: dict[str, Any], cutoff: Cutoff, enough: float, count: int) -> None:
+        self._evaluator, self._agents, self._cutoff, self._enough, self._left = evaluator, agents, cutoff, enough, count
         self.steps = 0
         self.ran_out_of_time = False
 
-    def score(self, brain: str, acting: Acting | None) -> Outcomes:
+    def score(self, brain: str, acting: Acting | None) -> EpisodeResults:
         """Plays against scripts, other brains or random play, as `eval` does."""
-        return self._play(brain, self._copy(brain, acting), self._usual_rival(), self._limits.steps, self._enough)
+        return self._play(brain, self._copy(brain, acting), self._usual_rival(), self._cutoff.steps, self._enough)
 
-    def rescore(self, brain: str, policy: Policy, episodes: int, most_steps: float) -> Outcomes:
+    def rescore(self, brain: str, policy: Policy, episodes: int, most_steps: float) -> EpisodeResults:
+        """Plays a stored policy against the usual rivals."""
         player = policy.frozen_copy()
         return self._play(brain, player, self._usual_rival(), most_steps, math.inf, episodes=episodes)
 
-    def duel(self, brain: str, acting: Acting, episodes: int) -> Outcomes:
+    def duel(self, brain: str, acting: Acting, episodes: int) -> EpisodeResults:
         """Plays against the learning brains as they sample their actions."""
         usual = self._usual_rival()
 
@@ -161,17 +168,19 @@ class _Matches:
 
         player = self._copy(brain, acting)
         return self._play(
-            brain, player, rival, self._limits.steps, self._enough, episodes=episodes, notes_openings=True
+            brain, player, rival, self._cutoff.steps, self._enough, episodes=episodes, notes_openings=True
         )
 
-    def _play(self, brain: str, player: Actor, rival: Any, most: float, enough: float, **options: Any) -> Outcomes:
+    def _play(
+        self, brain: str, player: Actor, rival: Any, most: float, enough: float, **options: Any
+    ) -> EpisodeResults:
         now = time.perf_counter()
-        deadline = now + (self._limits.deadline - now) / max(1, self._left)
-        limits = Limits(most, deadline, self._limits.interrupter)
-        outcomes = self._evaluator.play(brain, player, rival, limits=limits, enough_steps=enough, **options)
-        self.steps, self._left = self.steps + outcomes.steps, self._left - 1
-        self.ran_out_of_time |= outcomes.hit_a_limit and time.perf_counter() > deadline
-        return outcomes
+        deadline = now + (self._cutoff.deadline - now) / max(1, self._left)
+        cutoff = Cutoff(most, deadline, self._cutoff.interrupter)
+        results = self._evaluator.play(brain, player, rival, cutoff=cutoff, enough_steps=enough, **options)
+        self.steps, self._left = self.steps + results.steps, self._left - 1
+        self.ran_out_of_time |= results.was_cut_off and time.perf_counter() > deadline
+        return results
 
     def _usual_rival(self) -> Any:
         others = len(self._agents) > 1
@@ -179,16 +188,11 @@ class _Matches:
 
     def _copy(self, brain: str, acting: Acting | None, seed: int = 0) -> Actor:
         agent: Actor = self._agents[brain]
-        if not (policy := _policy_of(agent)):
+        if not (policy := policy_if_any(agent)):
             return agent
         copy = policy.frozen_copy(seed)
         copy.acting = acting or policy.acting
         return copy
-
-
-def _policy_of(agent: object) -> Policy | None:
-    policy = getattr(agent, "policy", None)
-    return policy if isinstance(policy, Policy) else None
 
 
 def _may_have_rivals(env: BatchedEnv, brain: str, learners: Collection[str]) -> bool:
@@ -196,5 +200,5 @@ def _may_have_rivals(env: BatchedEnv, brain: str, learners: Collection[str]) -> 
 
 
 def _most_matches(env: BatchedEnv, learners: Collection[str]) -> int:
-    """Each brain plays greedily and sampled, twice if it may have rivals, and its best may have to be scored again."""
+    """Counts an evaluation's matches: each brain greedy and sampled, both again in duels, and a rescore of its best."""
     return sum(5 if _may_have_rivals(env, brain, learners) else 3 for brain in learners)

@@ -1,13 +1,10 @@
-"""Data-parallel PPO under torchrun. Rank 0 runs the session, and the others follow it from update to update."""
+"""Connects the processes of a data-parallel training under torchrun."""
 
 import argparse
 import atexit
-import math
 import os
 import socket
-import time
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,21 +19,13 @@ from torch.distributed.rendezvous import rendezvous
 
 from simbridge.core.errors import RankError
 from simbridge.core.launch import set_leader_rank
-from simbridge.core.state import State
-from simbridge.loops.loop import AgentEnvLoop
-from simbridge.runtime.interrupter import Interrupter
-from simbridge.training.curriculum import Curriculum
-from simbridge.training.practice import Practice
-from simbridge.training.signals import noting_signals
-
-_STOP, _RESTORE = -1, -2  # any other order is the lesson for the next rollout
 
 
 class Ranks:
-    """A `Team`. Gradients are on the host whatever the device, so gloo serves everywhere."""
+    """Is the `ProcessGroup` of a torchrun job. Gradients are on the host whatever the device, so gloo always serves."""
 
     def __init__(self, holds_the_run: bool = False) -> None:
-        """torchrun numbers machines by their names, so the ranks are counted anew from the one that is to lead."""
+        """Joins the other ranks. torchrun numbers machines by name, so ranks are counted anew from the one to lead."""
         given = self.rank = int(os.environ["RANK"])
         self.size = int(os.environ["WORLD_SIZE"])
         if not dist.is_initialized():
@@ -54,10 +43,21 @@ class Ranks:
         set_leader_rank(self._leader)
 
     def add_up(self, array: NDArray[Any]) -> None:
+        """Replaces the array, on every rank, with the sum of all theirs."""
         with self._talking():
             dist.all_reduce(torch.from_numpy(array))
 
+    def agree_on(self, order: int, checksum: int) -> int:
+        """Returns rank 0's order, for which the others pass 0. It raises if the checksums of their weights differ."""
+        words = np.zeros(1 + self.size, np.int64)
+        words[0], words[1 + self.rank] = order, checksum
+        self.add_up(words)
+        if len(set(words[1:].tolist())) > 1:
+            raise RankError("The ranks' weights differ. They need the same processors and library versions.")
+        return int(words[0])
+
     def from_leader(self, value: Any = None) -> Any:
+        """Returns, on every rank, the value that rank 0 passes."""
         box = [value]
         with self._talking():
             dist.broadcast_object_list(box, self._leader)
@@ -90,9 +90,9 @@ def _is_at_the_endpoint() -> bool:
 
 @contextmanager
 def _starting_patient_threads() -> Iterator[None]:
-    """On a busy core, a gloo thread that wakes would push aside the one whose lock it needs, and spin.
+    """Has the threads that start in this block wait their turn when they wake, which makes an exchange thrice as quick.
 
-    Threads that start in this block wait their turn, which makes an exchange three times as quick.
+    Otherwise, on a busy core, a gloo thread would push aside the one whose lock it needs, and spin.
     """
     if not hasattr(os, "SCHED_BATCH") or os.sched_getscheduler(0) != os.SCHED_OTHER:
         yield
@@ -102,69 +102,3 @@ def _starting_patient_threads() -> Iterator[None]:
         yield
     finally:
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
-
-
-class SharedPractice(Practice):
-    """Only rank 0 looks at the clock, at signals and at the curriculum. It tells the rest before each rollout."""
-
-    def __init__(self, loop: AgentEnvLoop, curriculum: Curriculum | None, ranks: Ranks) -> None:
-        super().__init__(loop, curriculum)
-        self._ranks = ranks
-        for agent in self.agents.values():
-            agent.join(ranks)
-
-    def advance(self, until_steps: float, deadline: float, interrupter: Interrupter) -> None:
-        while not interrupter.should_stop:
-            self._roll_out(self._agree_on(self._curriculum.lesson if self._curriculum else 0))
-            if (
-                sum(agent.total_steps for agent in self.agents.values()) >= until_steps
-                or time.perf_counter() > deadline
-            ):
-                break
-
-    def follow(self, seed: int) -> Any:
-        """For the other ranks. Returns what rank 0 dismisses them with."""
-        with noting_signals(lambda: None):  # torchrun signals every rank, and rank 0 stops them all once it has saved
-            while (order := self._agree_on(0)) != _STOP:
-                if order == _RESTORE:
-                    self._restore_together(None, seed)
-                else:
-                    self._roll_out(order)
-            return self._ranks.from_leader()
-
-    def dismiss(self, result: Any) -> None:
-        self._agree_on(_STOP)
-        self._ranks.from_leader(result)
-
-    def state(self, *, mid_tick: bool = False) -> State:
-        """Without the worlds, so that any number of ranks can take it up."""
-        return super().state(mid_tick=True)
-
-    def restore(self, state: State, agents: Mapping[str, State], seed: int) -> bool:
-        self._agree_on(_RESTORE)
-        self._restore_together((state | {"worlds": None}, agents), seed)
-        return False
-
-    def _restore_together(self, stored: Any, seed: int) -> None:
-        state, agents = self._ranks.from_leader(stored)
-        super().restore(state, agents, seed)
-        self.loop.reseed_players(seed)
-        for agent in self.agents.values():
-            agent.join(self._ranks)
-
-    def _agree_on(self, order: int) -> int:
-        """Rank 0's order. Each rank adds a checksum of its weights, so that ranks which have drifted are found out."""
-        words = np.zeros(1 + self._ranks.size, np.int64)
-        words[0], words[1 + self._ranks.rank] = order, self._checksum()
-        self._ranks.add_up(words)
-        if len(set(words[1:].tolist())) > 1:
-            raise RankError("The ranks' weights differ. They need the same processors and library versions.")
-        return int(words[0])
-
-    def _roll_out(self, lesson: int) -> None:
-        if self._curriculum and self._curriculum.lesson != lesson:
-            self._curriculum.go_to(lesson)
-        super().advance(0, math.inf, Interrupter())
-
-    def _checksum(self) -> int:
-        return sum(zlib.crc32(agent.policy.network.parameters.data) for agent in self.agents.values())

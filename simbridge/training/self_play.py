@@ -43,16 +43,18 @@ class OpponentPool:
         self._winners = np.zeros(self._seats.shape[1:], np.bool_)
         self.opponents = np.zeros(len(self._in_play), np.int64)
         """The member that each world faces."""
-        self.after_update(0)
+        self.snapshot_if_due(0)
 
     def reseed(self, seed: int) -> None:
         self._random = np.random.default_rng(seed_words(seed, "opponents", 4))
 
-    def after_update(self, updates: int) -> None:
+    def snapshot_if_due(self, updates: int) -> bool:
         if not self.members or updates >= max(self.members) + self._config.snapshot_every:
             self.members[updates] = PastSelf(self._learner.frozen_copy(int(self._random.integers(2**62))), self.rating)
             kept = {*self._drawable(), *np.unique(self.opponents[self._world_of_slot]).tolist()}
             self.members = {number: member for number, member in self.members.items() if number in kept}
+            return True
+        return False
 
     def after_tick(self, ended: Bools) -> None:
         self._winners |= self._port.won.reshape(self._winners.shape)

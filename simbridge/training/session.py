@@ -13,54 +13,76 @@ from typing import Any, Self
 from simbridge.core.errors import RunError, UsageError, named_brain
 from simbridge.core.experience import Experience, Experiences
 from simbridge.core.protocols import LearningAgent
-from simbridge.core.python_worlds import AGENT, AnyEnv
+from simbridge.core.python_worlds import AGENT, AnyEnv, batched
 from simbridge.core.text import quoted
-from simbridge.loops.loop import AgentEnvLoop
 from simbridge.runs.config import config_of_agents
 from simbridge.runs.folder import EARLY, MIDDLE, Run
 from simbridge.runs.recorders import JsonLinesRecorder, Recorder
+from simbridge.runtime.driver import DrivenEnv
 from simbridge.runtime.evaluation import Evaluator
 from simbridge.runtime.interrupter import Interrupter
 from simbridge.runtime.statistics import EpisodeTotals
 from simbridge.training.periodic import PeriodicEvaluation
-from simbridge.training.practice import Practice, is_at_an_update
 from simbridge.training.signals import noting_signals
+from simbridge.training.trainer import Trainer, is_at_an_update, without_experience
 
 _RECORDS_A_RUN, _EVALUATIONS_A_RUN = 100, 10
 _MOST_SECONDS_FOR_THE_LAST_EVALUATION, _MOST_SECONDS_FOR_START_UP = 0.1, 0.5  # as shares of those that are left
+_TRAINER_STATE = "practice"  # its key in checkpoints
 
 log = logging.getLogger("simbridge.runs")
 
 
 @dataclass(frozen=True)
 class TrainResult:
-    """Also serves as the path of the run's folder."""
+    """Says how a training went. It also serves as the path of the run's folder, as in `simbridge.evaluate(result)`."""
 
     run: Path
+    """The run's folder."""
     steps: int
+    """The steps of all the learning brains, since the run first began."""
     seconds: float
+    """The time that the run has spent on training and evaluation, before any resume too."""
     steps_per_second: float
+    """The steps divided by the seconds."""
 
     def __fspath__(self) -> str:
         return str(self.run)
 
 
 class TrainingSession:
-    """Call `train`, or else run your own loop inside a `with` block and send each experience to `observe`.
+    """Gives agents a run folder, with statistics, evaluations on fixed seeds, checkpoints and a copy of their best.
+
+    Call `train`, or else run your own loop inside a `with` block and send each experience to `observe`.
 
     Args:
-        agents: one, or several by the name of their brain.
+        agents: one agent, or several by the name of their brain.
         run: a new folder, by default under runs/.
-        steps, seconds: the budget, which counts from now. It ends at the first update past the steps.
-        evaluator: scores the agents every `eval_every` steps, by default ten times a run. The best go to RUN/best.
-        recorders: each gets every record, as the run's metrics.jsonl does.
+        steps: a budget of steps, which counts from now. Training ends at the first update past it.
+        seconds: a budget of time, which counts from now.
+        evaluator: scores the agents now and then. The best of them go to RUN/best.
+        eval_every: the steps between two evaluations, by default a tenth of the run.
+        recorders: functions that get every record, as the run's metrics.jsonl does.
+
+    Example:
+        ```python
+        env = simbridge.make_env("cartpole", 16)
+        agent = simbridge.PpoAgent(env.port().encoder, env.port().action_mapper, slots=16)
+        result = simbridge.TrainingSession(agent, "runs/mine", steps=100_000).train(env)
+        ```
     """
 
     def __init__(
-        self, agents: LearningAgent | Mapping[str, LearningAgent], run: Run | str | os.PathLike[str] | None = None, *,
-        steps: int = 0, seconds: float = 0.0, evaluator: Evaluator | None = None, eval_every: int = 0,
+        self,
+        agents: LearningAgent | Mapping[str, LearningAgent],
+        run: Run | str | os.PathLike[str] | None = None,
+        *,
+        steps: int = 0,
+        seconds: float = 0.0,
+        evaluator: Evaluator | None = None,
+        eval_every: int = 0,
         recorders: Sequence[Recorder] = (),
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.agents: dict[str, Any] = dict(agents) if isinstance(agents, Mapping) else {AGENT: agents}
         if evaluator and not isinstance(agents, Mapping) and len(evaluator.env.brains) == 1:
             self.agents = dict.fromkeys(evaluator.env.brains, agents)
@@ -72,7 +94,7 @@ class TrainingSession:
         """The steps that the agents had taken before this run."""
         self._recorders: list[Recorder] = [JsonLinesRecorder(run.metrics_file), *recorders]
         self._totals = {name: EpisodeTotals() for name in self.agents}
-        self._practice: Practice | None = None
+        self._trainer: Trainer | None = None
         self._interrupter = Interrupter()
         self._record_every = max(1, run.config.planned_steps // _RECORDS_A_RUN)
         self._eval_every = run.config.eval.every or max(1, run.config.planned_steps // _EVALUATIONS_A_RUN)
@@ -80,14 +102,14 @@ class TrainingSession:
         self._saved_at_steps = -1
         self._records = self._saves = 0
         self._milestones = {EARLY: 0.03, MIDDLE: 0.3}
-        """By the share of the budget at which each is saved. Most learning is early."""
+        """The share of the budget at which each of these copies is saved. Most learning is early."""
         self._began = self._saved_at = time.perf_counter()
         self._deadline = self._began + (run.config.seconds or math.inf)
         self._most_for_the_last_evaluation = _MOST_SECONDS_FOR_THE_LAST_EVALUATION * run.config.seconds
         self._longest_evaluation = 0.0
         self._is_closed = False
         self._earlier_extras: dict[str, dict[str, float]] = {}
-        """From before a resume, for a record that falls ahead of an agent's next update."""
+        """Each agent's latest metrics from before a resume, for a record that falls ahead of its next update."""
 
     def __enter__(self) -> Self:
         return self
@@ -111,44 +133,54 @@ class TrainingSession:
 
     @property
     def seconds(self) -> float:
+        """The time that this run has taken so far."""
         return time.perf_counter() - self._began
 
     @property
     def is_done(self) -> bool:
+        """Whether the budget is spent, so that a loop of your own should stop."""
         has_all_its_steps = 0 < self.run.config.steps <= self.steps and is_at_an_update(self.agents)
         return has_all_its_steps or time.perf_counter() >= self._end_of_training()
 
     def observe(self, experience: Experience, brain: str | None = None) -> None:
-        """In place of the agent's own `observe`."""
+        """Passes an experience to a brain's agent, and makes any record, evaluation or checkpoint that is due."""
         self.agents[brain := self._brain(brain)].observe(experience)
         self._totals[brain].add_experiences(Experiences.of_one(experience, [[]]))
-        self._keep_up()
+        self._do_what_is_due()
 
     def observe_batch(self, experiences: Experiences, brain: str | None = None) -> None:
+        """Passes one tick's experiences to a brain's agent, and then does whatever is due, as `observe` does."""
         self.agents[brain := self._brain(brain)].observe_batch(experiences)
         self._totals[brain].add_experiences(experiences)
-        self._keep_up()
+        self._do_what_is_due()
 
-    def train(self, env: AnyEnv | Practice, interrupter: Interrupter | None = None) -> TrainResult:
-        """Runs to the budget, and finishes. If it is interrupted it saves and returns; Ctrl-C saves and raises."""
+    def train(self, env: AnyEnv | Trainer, interrupter: Interrupter | None = None) -> TrainResult:
+        """Trains the agents in an environment until the budget is spent, and finishes the session.
+
+        If the interrupter stops it, it saves and returns. Ctrl-C saves, and then raises `KeyboardInterrupt`.
+
+        Args:
+            env: what `simbridge.make_env` returns, one `Env`, or a list of them.
+            interrupter: lets another thread end the training early.
+        """
         config = self.run.config
         self._interrupter = stop = interrupter or self._interrupter
         with noting_signals(stop.stop) as signals, self:
             if not (config.steps or config.seconds or interrupter):
                 raise UsageError("Training needs steps, seconds or an interrupter to stop it.")
             players = next(iter(self.agents.values())) if list(self.agents) == [AGENT] else self.agents
-            self._practice = practice = env if isinstance(env, Practice) else Practice(AgentEnvLoop(env, players))
+            self._trainer = trainer = env if isinstance(env, Trainer) else Trainer(DrivenEnv(batched(env), players))
             while not (self.is_done or stop.should_stop):
                 until = min(self._next_due(), config.steps or math.inf)
-                practice.advance(until + self._earlier_steps, min(self._save_due(), self._end_of_training()), stop)
-                self._keep_up()
+                trainer.advance(until + self._earlier_steps, min(self._save_due(), self._end_of_training()), stop)
+                self._do_what_is_due()
             self._record_the_end()
             seconds = self.seconds
             for name, agent in () if stop.should_stop else self.agents.items():
                 if getattr(agent, "updates", None) == 0:
                     log.warning("The run ended before %s learnt anything. Give it more steps or seconds.", name)
         result = TrainResult(self.run.folder, self.steps, seconds, self.steps / seconds)
-        practice.dismiss(result)
+        trainer.stop_followers(result)
         if signals:
             raise KeyboardInterrupt(f"Go on with: simbridge train --resume {quoted(str(self.run.folder))}")
         return result
@@ -160,19 +192,19 @@ class TrainingSession:
             self._deadline = now + left - min(now - began, _MOST_SECONDS_FOR_START_UP * left)
             self._most_for_the_last_evaluation = _MOST_SECONDS_FOR_THE_LAST_EVALUATION * left
 
-    def resume(self, practice: Practice, is_another_game: bool = False) -> None:
+    def resume(self, trainer: Trainer, is_another_game: bool = False) -> None:
         """Takes up the run's latest whole checkpoint or, if it stopped before its first, starts it again."""
         place, agents, progress = self.run.to_resume(list(self.agents))
         for name, state in agents.items():
             self.agents[name].require_fit(state, place)
-        stored = progress.get("practice", {})
+        stored = progress.get(_TRAINER_STATE, {})
         if self._evaluation and place:
             has_new_scores = self._evaluation.take_up_best(int(place.name))
             is_another_game |= has_new_scores and bool(stored.get("worlds"))  # only such worlds are known to repeat
         if is_another_game:
             log.warning("The game's rules have changed, so the experience that was stored under the old is left out.")
-            stored = practice.without_experience(stored)
-        if place and not practice.restore(stored, agents, self.run.config.seed):
+            stored = without_experience(stored)
+        if place and not trainer.restore(stored, agents, self.run.config.seed):
             log.warning("The weights go on from %s. The episodes that were under way start again.", place)
         rows = progress.get("records") if place else 0
         self.run.rewind_to(place, rows)
@@ -185,11 +217,12 @@ class TrainingSession:
         self._began = time.perf_counter() - progress.get("seconds", 0.0)
         self._deadline = self._began + (self.run.config.seconds or math.inf)
         self._saved_at_steps = self.steps if place else -1
-        self._keep_up(practice)
+        self._trainer = trainer
+        self._do_what_is_due()
 
-    def mark_start(self, practice: Practice) -> None:
+    def mark_start(self, trainer: Trainer) -> None:
         """Saves and evaluates before any step, for agents that have learnt something already."""
-        self._practice = practice
+        self._trainer = trainer
         self._record(evaluating=True)
         self._save()
 
@@ -215,7 +248,7 @@ class TrainingSession:
         return self._deadline - (min(expected, self._most_for_the_last_evaluation) if self._evaluation else 0)
 
     def _abandon(self, error: BaseException) -> None:
-        """A step whose gradient is not finite is never applied, so the weights are sound and are saved."""
+        """Saves and closes after an error. The weights are sound: a gradient that is not finite is never applied."""
         try:
             if not self._is_closed and not isinstance(error, RunError) and self.steps > self._saved_at_steps:
                 with suppress(RunError):
@@ -243,12 +276,11 @@ class TrainingSession:
         return _next_multiple(self._evaluated_at, self._eval_every) if self._evaluation else math.inf
 
     def _save_due(self) -> float:
-        """The first few come sooner, so that there is soon something to watch."""
+        """Returns the time of the next checkpoint. The first few come sooner, so that there is soon one to watch."""
         return self._saved_at + min(self.run.config.checkpoint_seconds, 2.0 ** min(self._saves + 1, 30))
 
-    def _keep_up(self, practice: Practice | None = None) -> None:
-        """Records fall on steps, never on the clock, so that a resumed run makes the same ones."""
-        self._practice = practice or self._practice
+    def _do_what_is_due(self) -> None:
+        """Records and saves if either is due. Records fall on steps, so that a resumed run makes the same ones."""
         if self.steps >= self._next_due() and is_at_an_update(self.agents):
             is_last = self.is_done
             self._record(evaluating=is_last or self.steps >= self._evaluation_due(), is_last=is_last)
@@ -271,8 +303,8 @@ class TrainingSession:
             self._longest_evaluation = max(self._longest_evaluation, time.perf_counter() - began)
         if evaluating:
             self._evaluated_at = self.steps
-        if self._practice:
-            taken = self._practice.take_figures()
+        if self._trainer:
+            taken = self._trainer.take_figures()
         else:
             taken = {"game": {}, "brains": {name: totals.take_means() for name, totals in self._totals.items()}}
         pairs = zip(self.agents, taken["brains"].values(), strict=True)
@@ -302,8 +334,8 @@ class TrainingSession:
                     self.run.save_named(milestone, name, agent.save)
 
     def _save(self, mid_tick: bool = False) -> None:
-        progress = None if self._practice is None else {
-            "practice": self._practice.state(mid_tick=mid_tick), "records": self._records, "seconds": self.seconds,
+        progress = None if self._trainer is None else {
+            _TRAINER_STATE: self._trainer.state(mid_tick=mid_tick), "records": self._records, "seconds": self.seconds,
             "marks": [self._recorded_at, self._evaluated_at], "earlier_steps": self._earlier_steps,
             "evaluation": self._evaluation.state() if self._evaluation else None,
             "extras": [(name, list(self._extras_of(name).items())) for name in self.agents],

@@ -10,9 +10,9 @@ from simbridge.jit.interrupts import ask_to_stop
 
 @contextmanager
 def noting_signals(note: Callable[[], None]) -> Iterator[list[int]]:
-    """The first only calls `note`, so that the tick finishes and what is saved is whole. A second does not wait.
+    """Has the first Ctrl-C or SIGTERM only call `note`, so that the tick finishes and what is saved is whole.
 
-    A compiled tick that is still going a few seconds after the first fails.
+    A second signal does not wait, and a compiled tick that is still going a few seconds after the first one fails.
     This yields a list, which gets the number of a signal that comes.
     """
     heard: list[int] = []

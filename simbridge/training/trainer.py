@@ -1,153 +1,193 @@
-"""Builds a run's worlds and players from its settings, and trains them."""
+"""Runs the ticks of a training, and holds all that changes in them."""
 
-import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from typing import TYPE_CHECKING
+import functools
+import math
+import time
+import zlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-import msgspec
-
-from simbridge.catalog.games import Game
-from simbridge.core.errors import UsageError, require_extra, unknown
-from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.core.seeds import seed_words
-from simbridge.loops.loop import AgentEnvLoop
-from simbridge.rl.registry import find_algorithm
-from simbridge.runs.config import TrainConfig
-from simbridge.runs.folder import Run
-from simbridge.runs.players import frozen_actor
-from simbridge.runs.recorders import Recorder, TensorBoardRecorder, TerminalRecorder
-from simbridge.runtime.driver import Driver
-from simbridge.runtime.evaluation import Evaluator, unseen_seed
+from simbridge.core.state import State
+from simbridge.rl.rollout import RolloutBuffer
+from simbridge.runtime.driver import DrivenEnv
 from simbridge.runtime.interrupter import Interrupter
-from simbridge.runtime.lineup import LEARN, PAST, lineups_in, rows_by_player
+from simbridge.runtime.statistics import EpisodeTotals, MetricTotals
+from simbridge.runtime.tick import MOST_IDLE_TICKS, Tick, nobody_decides
 from simbridge.training.curriculum import Curriculum
-from simbridge.training.periodic import worlds_to_evaluate_in
-from simbridge.training.practice import Practice
 from simbridge.training.self_play import OpponentPool
-from simbridge.training.session import TrainingSession, TrainResult
+from simbridge.training.signals import noting_signals
 
 if TYPE_CHECKING:
     from simbridge.training.ranks import Ranks
 
-
-def join_ranks(holds_the_run: bool = False) -> "Ranks | None":
-    """Joins the other processes, if torchrun started several. One that holds the run to resume becomes their leader."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
-        return None
-    from simbridge.training.ranks import Ranks  # it loads torch
-
-    return Ranks(holds_the_run)
+_FEW_IDLE_TICKS, _IDLE_SECONDS = 4000, 5.0
+_SECONDS_OUTSIDE_PYTHON = 0.002  # only Python hears signals and looks at the clock
+_STOP, _RESTORE = -1, -2  # any other order from rank 0 is the lesson for the next rollout
 
 
 class Trainer:
-    """Everything that can be refused is refused here, before a folder is made. `closing` gets what must be closed."""
+    """Steps the worlds while agents learn in them, and keeps their statistics, past selves and curriculum.
 
-    def __init__(
-        self, game: Game, config: TrainConfig, closing: ExitStack, ranks: "Ranks | None" = None, debug: bool = False
-    ) -> None:
-        self.config, self._ranks = config, ranks
-        self.is_leader = not (ranks and ranks.rank)
-        self._seed = config.seed if self.is_leader or not ranks else seed_words(config.seed, f"rank {ranks.rank}", 1)[0]
-        self._algorithm = find_algorithm(config.algo)
-        if ranks and not self._algorithm.agent_class.supports_ranks:
-            raise UsageError(f"The algorithm {self._algorithm.name} cannot train on several ranks.")
-        if config.tensorboard:
-            require_extra("tensorboard")
+    It knows nothing of run folders: a `TrainingSession` tells it how far to go, and stores its state.
+    With `ranks`, only rank 0 has a session. It gives the other ranks an order before each rollout, which they `follow`.
+    """
 
-        def open_worlds(count: int) -> BatchedEnv:
-            return closing.enter_context(game.open(config.game, count, self._seed, threads=config.threads, debug=debug))
+    def __init__(self, driven: DrivenEnv, curriculum: Curriculum | None = None, ranks: "Ranks | None" = None) -> None:
+        self.driven, self.ranks, self._curriculum = driven, ranks, curriculum
+        self._learning = {driven.brain_of(driver): driver for driver in driven.drivers if driver.learner}
+        self.agents: dict[str, Any] = {name: driver.learner for name, driver in self._learning.items()}
+        self._totals = {name: EpisodeTotals(len(d.rows), d.port.has_winners) for name, d in self._learning.items()}
+        self._pools = {driven.brain_of(d): d.actor for d in driven.drivers if isinstance(d.actor, OpponentPool)}
+        self._metrics = MetricTotals()
+        self._ticks_at_once = 1
+        self._latest_steps = self._idle_ticks = 0
+        self._idle_deadline = 0.0
+        self._join_ranks()
 
-        self.env = open_worlds(config.num_envs)
-        if set(self.env.brains) != set(config.brains):
-            raise UsageError(
-                f"The run has the brains {', '.join(config.brains)}, and the game now {', '.join(self.env.brains)}."
-            )
-        self._evaluator = None
-        if config.eval.episodes and self.is_leader and not debug:
-            count = config.eval.worlds or worlds_to_evaluate_in(self.env, config, game.is_compiled)
-            worlds = open_worlds(count := min(count, config.eval.episodes, game.most_worlds))
-            self.config = msgspec.structs.replace(config, eval=msgspec.structs.replace(config.eval, worlds=count))
-            self._evaluator = Evaluator(worlds, config.eval.episodes, unseen_seed(config.seed, "periodic evaluation"))
-        curriculum = self._curriculum()
-        if not all(own.network.is_compiled_on(config.device) for own in config.brains.values()):
-            import torch
+    @property
+    def steps(self) -> int:
+        """The steps that all the agents have taken."""
+        return sum([agent.total_steps for agent in self.agents.values()])
 
-            torch.set_num_threads(config.threads)  # before any network is made, since its first weights depend on it
-        loop = AgentEnvLoop(self.env, self._seat_players())
-        if ranks:
-            from simbridge.training.ranks import SharedPractice
+    def new_tick(self) -> Tick:
+        """Returns a tick that ends by adding up the statistics and keeping the curriculum's books."""
+        tasks = [self._totals[name].task(driver.port, driver.rows) for name, driver in self._learning.items()]
+        tasks += self._metrics.tasks(self.driven.env)
+        tasks += [self._curriculum.task()] if self._curriculum else []
+        tasks += [functools.partial(pool.after_tick, self.driven.env.ended) for pool in self._pools.values()]
+        return Tick(self.driven, after=tasks)
 
-            self.practice: Practice = SharedPractice(loop, curriculum, ranks)
-        else:
-            self.practice = Practice(loop, curriculum)
-        self._prepare_agents()
+    def advance(self, until_steps: float, deadline: float, interrupter: Interrupter) -> None:
+        """Ticks until an update falls at or past those steps, or the deadline has passed, or it is interrupted."""
+        if not self.ranks:
+            self._run_ticks(until_steps, deadline, interrupter)
+        while self.ranks and not interrupter.should_stop:
+            self._roll_out(self._agree_on(self._curriculum.lesson if self._curriculum else 0))
+            if self.steps >= until_steps or time.perf_counter() > deadline:
+                break
 
-    def train(
-        self, open_run: Callable[[], Run], *, prepare: Callable[[TrainingSession], None] | None = None,
-        progress: bool = True, recorders: Sequence[Recorder] = (), interrupter: Interrupter | None = None,
-        save_first: bool = False,
-    ) -> TrainResult:  # fmt: skip
-        """`open_run`, and then `prepare`, are called only on the rank that writes."""
-        config, ranks, practice = self.config, self._ranks, self.practice
-        if ranks and not self.is_leader:
-            return practice.follow(self._seed)  # type: ignore[attr-defined, no-any-return]
-        run = open_run()
-        own: list[Recorder] = [TensorBoardRecorder(run.folder / "tensorboard")] if config.tensorboard else []
-        own += [TerminalRecorder(self.env.title, config.steps, config.seconds)] if progress else []
-        session = TrainingSession(practice.agents, run, evaluator=self._evaluator, recorders=[*recorders, *own])
-        try:
-            if prepare:
-                prepare(session)
-            if save_first:
-                session.mark_start(practice)
-        except BaseException:
-            run.release()
-            raise
-        return session.train(practice, interrupter)
+    def take_figures(self) -> dict[str, Any]:
+        """Returns the means since the last call, and lets the curriculum move on if they are good enough."""
+        episodes, game = self._metrics.episodes, self._metrics.take_means()
+        brains = {name: totals.take_means() for name, totals in self._totals.items()}
+        for name, pool in self._pools.items():
+            brains[name]["elo"] = pool.rating
+        figures: dict[str, Any] = {"game": game, "brains": brains}
+        if self._curriculum:
+            figures["lesson"] = self._curriculum.lesson
+            self._curriculum.consider(game | {"episodes": episodes}, next(iter(brains.values())))
+        return figures
 
-    def _curriculum(self) -> Curriculum | None:
-        if not self.config.curriculum:
-            return None
-        measures = ["mean_return", "mean_length", "win_rate", *self.env.metrics]
-        for lesson in self.config.curriculum:
-            if lesson.measure not in measures:
-                raise UsageError(unknown("curriculum measure", lesson.measure, measures))
-        curriculum = Curriculum(self.env, self.config.curriculum)
-        self.env.reset(self._seed)
-        return curriculum
+    def state(self, *, mid_tick: bool = False) -> State:
+        """Returns all that a resumed run needs, apart from the agents' own states.
 
-    def _seat_players(self) -> list[Driver]:
-        config, drivers = self.config, []
-        device = f"cuda:{os.environ['LOCAL_RANK']}" if self._ranks and config.device == "cuda" else config.device
-        for name, port in self.env.brains.items():
-            own = config.brains[name]
-            seats = rows_by_player(name, port, lineups_in(own.control))
-            seeds = iter(seed_words(self._seed, f"brain {name}", 1 + len(seats)))
-            if LEARN in seats:
-                agent = own.new_agent(
-                    self._algorithm,
-                    port,
-                    device=device,
-                    seed=next(seeds),
-                    threads=config.threads,
-                    slots=len(seats[LEARN]),
-                )
-                drivers.append(Driver(port, seats[LEARN], agent, ActMode.EXPLORE))
-            for player, rows in seats.items():
-                if player == PAST and LEARN in seats:
-                    pool = OpponentPool(agent.policy, port, rows, seats[LEARN], own.self_play, next(seeds))
-                    drivers.append(Driver(port, rows, pool, ActMode.EXPLORE))
-                elif player != LEARN and (actor := frozen_actor(player, name, port, next(seeds), config.threads)):
-                    drivers.append(Driver(port, rows, actor, ActMode.EXPLORE))
-        if not any(driver.learner for driver in drivers):
-            raise UsageError("No brain is set to learn. Give one with --control BRAIN=learn.")
-        return drivers
+        In the middle of a tick the worlds don't match the open decisions, and a rollout may hold what caused an error,
+        so both are left out. They are with ranks too, so that any number of ranks can resume the run.
+        """
+        is_whole = not (mid_tick or self.ranks)
+        parts = {name: part for name, part in self._parts().items() if is_whole or not isinstance(part, RolloutBuffer)}
+        states = {name: part.state() for name, part in parts.items()}
+        return states | {"worlds": self.driven.env.state() if is_whole else None}
 
-    def _prepare_agents(self) -> None:
-        agents = list(self.practice.agents.values())
-        for agent in agents if len(agents) > 1 else ():
-            agent.schedule_clock = lambda: sum(other.total_steps for other in agents)
-        if all(agent.policy.network.is_compiled for agent in agents):
-            for agent in agents:
-                agent.compile_kernels()
+    def restore(self, state: State, agents: Mapping[str, State], seed: int) -> bool:
+        """Takes up a stored state and those of the agents. Returns whether the episodes under way go on too."""
+        if self.ranks:
+            self._agree_on(_RESTORE)
+            state, agents = self.ranks.from_leader((state | {"worlds": None}, agents))
+        return self._restore(state, agents, seed)
+
+    def follow(self, seed: int) -> Any:
+        """Carries out rank 0's orders on another rank, and returns the result that rank 0 gives to `stop_followers`."""
+        assert self.ranks
+        with noting_signals(lambda: None):  # torchrun signals every rank, and rank 0 stops them all once it has saved
+            while (order := self._agree_on(0)) != _STOP:
+                if order == _RESTORE:
+                    state, agents = self.ranks.from_leader()
+                    self._restore(state, agents, seed)
+                else:
+                    self._roll_out(order)
+            return self.ranks.from_leader()
+
+    def stop_followers(self, result: Any) -> None:
+        """Tells any other ranks that training has ended, and with what result."""
+        if self.ranks:
+            self._agree_on(_STOP)
+            self.ranks.from_leader(result)
+
+    def _run_ticks(self, until_steps: float, deadline: float, interrupter: Interrupter) -> None:
+        tick, now = self.new_tick(), time.perf_counter()
+        while not interrupter.should_stop:
+            ticks = tick.run(self._ticks_at_once)
+            began, now = now, time.perf_counter()
+            if ticks == self._ticks_at_once:
+                fitting = int(ticks * _SECONDS_OUTSIDE_PYTHON / (now - began + 1e-9))
+                self._ticks_at_once = max(1, min(2 * ticks, fitting))
+            # An update always ends `run`, so a past self is copied right after the update at which it is due.
+            for name, pool in self._pools.items():
+                if pool.snapshot_if_due(self.agents[name].updates):
+                    tick = self.new_tick()
+            if (steps := self.steps) == self._latest_steps:
+                self._count_idle_ticks(ticks, now)
+            else:
+                self._latest_steps, self._idle_ticks = steps, 0
+            if (steps >= until_steps and is_at_an_update(self.agents)) or now > deadline:
+                break
+
+    def _count_idle_ticks(self, ticks: int, now: float) -> None:
+        """Raises if no learner has decided for too long. A slow game would take very long to reach a limit in ticks."""
+        if self._idle_ticks < _FEW_IDLE_TICKS:
+            self._idle_deadline = now + _IDLE_SECONDS
+        self._idle_ticks += ticks
+        if self._idle_ticks >= MOST_IDLE_TICKS or now > self._idle_deadline:
+            raise nobody_decides(min(self._idle_ticks, MOST_IDLE_TICKS))
+
+    def _restore(self, state: State, agents: Mapping[str, State], seed: int) -> bool:
+        for name, part in self._parts().items():
+            if name in state:
+                part.restore(state[name])
+        for name, stored in agents.items():
+            self.agents[name].restore(stored)
+        if state.get("worlds") and self.driven.env.fits(state["worlds"]):
+            self.driven.env.restore(state["worlds"])
+            return True
+        self.driven.reset(seed_words(seed, f"resumed at {self.steps}", 1)[0])
+        for totals in self._totals.values():
+            totals.drop_unfinished()
+        if self.ranks:  # every rank has just been given rank 0's random streams
+            self.driven.reseed_players(seed)
+            self._join_ranks()
+        return False
+
+    def _parts(self) -> dict[str, Any]:
+        """Returns each thing that has a state, by the name under which that is stored."""
+        actors = {f"actor {n}": driver.actor for n, driver in enumerate(self.driven.drivers) if not driver.learner}
+        buffers = {f"buffer of {name}": getattr(agent, "buffer", None) for name, agent in self.agents.items()}
+        totals = {f"totals of {name}": totals for name, totals in self._totals.items()}
+        parts = {**actors, **buffers, **totals, "metrics": self._metrics, "curriculum": self._curriculum}
+        return {name: part for name, part in parts.items() if hasattr(part, "state")}
+
+    def _join_ranks(self) -> None:
+        for agent in self.agents.values() if self.ranks else ():
+            agent.join(self.ranks)
+
+    def _agree_on(self, order: int) -> int:
+        assert self.ranks
+        weights = sum(zlib.crc32(agent.policy.network.parameters.data) for agent in self.agents.values())
+        return self.ranks.agree_on(order, weights)
+
+    def _roll_out(self, lesson: int) -> None:
+        """Ticks up to the next update, which all the ranks make together."""
+        if self._curriculum and self._curriculum.lesson != lesson:
+            self._curriculum.go_to(lesson)
+        self._run_ticks(0, math.inf, Interrupter())
+
+
+def without_experience(state: State) -> State:
+    """Returns a trainer's stored state less its worlds and buffers, for a game whose rules have changed since."""
+    return {name: part for name, part in state.items() if name != "worlds" and not name.startswith("buffer of ")}
+
+
+def is_at_an_update(agents: Mapping[str, Any]) -> bool:
+    """Says whether some agent has learnt from all that it has seen. Runs report and stop only then."""
+    return not all(getattr(agent, "awaits_update", False) for agent in agents.values())

@@ -1,4 +1,4 @@
-"""Worlds with their players, their clock and their picture: all that a window needs, and no window."""
+"""Holds worlds with their players, their clock and their picture: all that a window needs, and no window."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,9 +12,9 @@ from simbridge.core.errors import UsageError
 from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.engine.brains.brain import Mouse
 from simbridge.engine.worlds import World, Worlds
-from simbridge.loops.loop import AgentEnvLoop
-from simbridge.runtime.driver import Driver
+from simbridge.runtime.driver import DrivenEnv, Driver
 from simbridge.runtime.replays import Recording
+from simbridge.runtime.tick import Tick
 from simbridge.viewer.keyboard import Keyboard
 from simbridge.viewer.painter import Painter
 from simbridge.viewer.person import Person, Press
@@ -32,20 +32,35 @@ class TickClock:
     def __init__(self, tick_rate: float) -> None:
         self._tick_rate = tick_rate
         self.share = 0.0
-        """Of the time to the next tick, that has passed."""
+        """The share of the time between two ticks that has passed since the latest."""
 
     def advance(self, seconds: float, speed: float = 1.0) -> int:
+        """Lets so much time pass, and returns the number of ticks that fall in it."""
         due, self.share = divmod(self.share + min(seconds, self.LONGEST_CATCH_UP) * speed * self._tick_rate, 1)
         return int(due)
 
 
 class Match:
-    """`drivers` and scripts decide for every slot, and people's decisions then replace theirs."""
+    """Runs and draws a game inside a pygame loop of your own. `simbridge.open_match` makes one.
+
+    Brains and scripts decide for every slot, and people's decisions then replace theirs.
+
+    Example:
+        ```python
+        match = simbridge.open_match("pong")
+        while True:
+            for event in pygame.event.get():
+                match.handle(event)
+            match.advance(clock.tick(60) / 1000)
+            match.draw(screen)
+            pygame.display.flip()
+        ```
+    """
 
     def __init__(self, env: BatchedEnv, drivers: Sequence[Driver], labels: Sequence[str] = ()) -> None:
         self.env, self.drivers, self.painter = env, drivers, Painter(env, labels)
         self.size = self.painter.size
-        self.loop, self.clock = AgentEnvLoop(env, drivers), TickClock(env.tick_rate)
+        self.driven, self.clock = DrivenEnv(env, drivers), TickClock(env.tick_rate)
         self.people: list[Person] = []
         self.keyboard = Keyboard([])
         self.recording: Recording | None = None
@@ -55,21 +70,23 @@ class Match:
 
     @property
     def world(self) -> World:
-        """The first, to read or change."""
+        """The first world, whose entities and resources you can read or change."""
         if not isinstance(self.env, Worlds):
             raise UsageError("An imported game has no entities to look at.")
         return self.env[0]
 
     @property
     def is_waiting(self) -> bool:
-        """For a person's move, in a game of turns."""
+        """Whether a game of turns is waiting for a person's move."""
         thinking = [person.is_thinking for person in self.people]  # each looks at what has been pressed
         return any(thinking)
 
-    def seat(self, people: Sequence[Person]) -> None:
+    def set_people(self, people: Sequence[Person]) -> None:
+        """Lets these people play their seats, in place of any who have played so far."""
         self.people = list(people)
         self.keyboard = Keyboard(keys for person in people for keys in person.controls.keys_by_action)
-        self.loop.seat([*self.drivers, *(Driver(p.port, np.array([p.seat]), p, ActMode.EXPLOIT) for p in people)])
+        their_drivers = [Driver(person.port, np.array([person.seat]), person, ActMode.EXPLOIT) for person in people]
+        self.driven.set_drivers([*self.drivers, *their_drivers])
 
     def handle(self, event: pygame.event.Event, *, paused: bool = False) -> bool:
         """Gives the people a key or the mouse, and returns whether it was a key that one of them uses.
@@ -99,16 +116,16 @@ class Match:
         self.people[0].given.append(self.people[0].controls.encode(actions))
 
     def advance(self, seconds: float) -> None:
-        """By the ticks that fall in that time."""
+        """Advances the game by the ticks that fall in so many seconds."""
         for _ in range(self.clock.advance(seconds)):
             self.tick()
 
     def tick(self) -> bool:
-        """Returns whether it did: it waits for a person's move."""
+        """Advances the game by one tick, unless it is waiting for a person's move. Returns whether it advanced."""
         if self.is_waiting:
             return False
         self.before_step()
-        self.loop.tick()
+        Tick(self.driven).run()
         self.ticks += 1
         for person in self.people:
             person.after_tick(self.env.ended[0])
@@ -118,6 +135,7 @@ class Match:
         return True
 
     def before_step(self) -> None:
+        """Lets the drawing note the state that a step is about to change."""
         if self.painter.drawing:
             self.painter.drawing.before_tick()
 
@@ -126,33 +144,41 @@ class Match:
         if not self._has_restarted:
             if self.recording:
                 self.recording.before_restart()
-            self.loop.reset()
+            self.driven.reset()
             for person in self.people:
                 person.forget_presses()
             self._has_restarted = True
             self.after_jump()
 
     def after_jump(self) -> None:
+        """Has the drawing forget the ticks before, since the worlds have jumped to another moment."""
         if self.painter.drawing:
             self.painter.drawing.forget()
 
     def draw(self, surface: pygame.Surface, area: Any = None, *, seconds: float = math.inf) -> pygame.Rect:
-        """As large as fits the area, by default the whole surface. Returns where it went."""
+        """Draws the game as large as fits, and returns the rectangle that it took.
+
+        Args:
+            surface: what to draw on.
+            area: a rectangle of the surface, by default all of it.
+            seconds: the most time to spend on drawing the worlds.
+        """
         return self.show(surface, self.painter.frame(share=self.clock.share, seconds=seconds), area)
 
     def show(self, surface: pygame.Surface, frame: pygame.Surface, area: Any = None) -> pygame.Rect:
+        """Scales a finished frame to fit an area of the surface, and returns the rectangle that it took."""
         self._place = blit_to_fit(surface, frame, pygame.Rect(area or surface.get_rect()))
         return self._place
 
     def place_of(self, world: int) -> pygame.Rect:
-        """On the surface that was last drawn on."""
+        """Returns the rectangle that a world took on the surface that was last drawn on."""
         cell, scale = self.painter.place_of(world), self._place.width / self.size[0]
         return pygame.Rect(
             pygame.Vector2(cell.topleft) * scale + self._place.topleft, pygame.Vector2(cell.size) * scale
         )
 
     def to_screen(self, world: int, x: float, y: float) -> pygame.Vector2 | None:
-        """None if the game does not say where its coordinates are drawn."""
+        """Returns the pixel at which a point of a world is drawn, or None if the game has no `app.to_pixel`."""
         if not (to_pixel := isinstance(self.env, Worlds) and self.env.app.to_pixel):
             return None
         place = self.place_of(world)

@@ -118,7 +118,7 @@ class Overlay:
         """Returns a policy for the chosen agent, the slot by which it knows the agent, and whether it drives it."""
         assert self.chosen
         brain, row = self.chosen
-        drivers = [d for d in self._match.loop.drivers if d.port is self._env.brains[brain] and row in d.rows]
+        drivers = [d for d in self._match.driven.drivers if d.port is self._env.brains[brain] and row in d.rows]
         if drivers and isinstance(drivers[-1].actor, Policy):
             return drivers[-1].actor, drivers[-1].rows.tolist().index(row), True
         return (self._policies[brain], 0, False) if brain in self._policies else None

@@ -74,7 +74,9 @@ class PlayWindow(Window):
             self._begin_episode()
             self._take_down_banner()
         elif command == "hand over":
-            self.match.seat([] if self.match.people else self._people_in([(p.brain, p.seat) for p in self._people]))
+            self.match.set_people(
+                [] if self.match.people else self._people_in([(p.brain, p.seat) for p in self._people])
+            )
         elif command == "switch":
             self._switch_sides()
         elif command == "inspect":
@@ -184,7 +186,7 @@ class PlayWindow(Window):
         place = self._seats.index(own[0]) + 1
         later = [seat for seat in [*self._seats[place:], *self._seats[:place]] if self.overlay.is_in_play(*seat)]
         if len(own) == 1 or own[0][0] == own[1][0]:
-            self.match.seat(self._people_in(own[::-1] if len(own) > 1 else later[:1] or own))
+            self.match.set_people(self._people_in(own[::-1] if len(own) > 1 else later[:1] or own))
             self._reward = 0.0
 
     def _point_out_people(self, screen: pygame.Surface) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 import simbridge
 from simbridge import Array, Brain, Episode, Kind, Query, Rng, UsageError, brain
-from simbridge.runtime.evaluation import Outcomes
+from simbridge.runtime.evaluation import EpisodeResults
 from simbridge.training.acting import greedy_is_safe
 from tiny import Agent, game, mind
 
@@ -121,7 +121,7 @@ def test_two_brains_that_share_their_luck_are_no_rivals():
 def test_a_favourite_that_gains_on_average_is_still_unsafe_if_one_reply_beats_it():
     def outcomes(own, rivals):
         returns = np.array([0.0, 1.0, -1.0])[(own - rivals) % 3]
-        return Outcomes(None, {"mean_return": returns}, np.zeros(len(own), int), rivals, -returns, 0, None, False)
+        return EpisodeResults(None, {"mean_return": returns}, np.zeros(len(own), int), rivals, -returns, 0, None, False)
 
     own, rivals = np.random.default_rng(0).choice(3, (2, 500), p=[0.5, 0.07, 0.43])
     rock = outcomes(0 * own, rivals)

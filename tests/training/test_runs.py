@@ -137,7 +137,7 @@ def test_opponents_change_only_at_resets():
     bias[0] = 50
     pool = OpponentPool(policy, port, np.arange(1, 100, 2), np.arange(0, 100, 2), SelfPlayConfig(pool_size=1), seed=0)
     bias[2] = 100
-    pool.after_update(20)
+    pool.snapshot_if_due(20)
     pool.after_tick(np.arange(50) < 10)
     assert pool.act_batch(np.zeros((50, 1)), ActMode.EXPLORE)[:, 0].tolist() == [2] * 10 + [0] * 40
 

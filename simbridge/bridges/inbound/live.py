@@ -89,6 +89,6 @@ class LiveBrain:
         return run.folder
 
     def _learn_and_decide(self) -> None:
-        self._driver.observe()
-        self._driver.act()
+        for task in *self._driver.observe_tasks(), *self._driver.act_tasks():  # the game's own loop makes the step
+            task()
         self._port.clear()

@@ -1,6 +1,7 @@
-"""Compiled worlds as one of their agents sees them: a step lasts from one of its decisions to the next."""
+"""Shows compiled worlds as one of their agents sees them: a step lasts from one of its decisions to the next."""
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,18 +14,26 @@ from simbridge.core.specs import ActionSpec
 from simbridge.core.state import State
 from simbridge.engine.ecs.resources import Rng
 from simbridge.engine.worlds import Worlds
-from simbridge.loops.loop import MOST_IDLE_TICKS, AgentEnvLoop
-from simbridge.runtime.driver import Driver
+from simbridge.runtime.driver import DrivenEnv, Driver
+from simbridge.runtime.tick import MOST_IDLE_TICKS, Tick
 
 
 class OneSeat:
-    """Its arrays are views with a row for each world. An episode is one life. `others` drive the unscripted rest."""
+    """Presents one seat of a brain as a single-agent environment, in which an episode is one life.
+
+    Its arrays are views with a row for each world. `others` drive the remaining slots, apart from the scripted ones.
+    """
 
     def __init__(self, worlds: Worlds, brain: str, seat: int, others: Sequence[Driver]) -> None:
         self.worlds, port = worlds, worlds.brains[brain]
         self.spec, own = port.action_mapper.spec, slice(seat, None, port.per_world)
         self._others = others
-        self._loop = AgentEnvLoop(worlds, others)
+        self._driven = DrivenEnv(worlds, others)
+        self._waiting = np.zeros_like(worlds.ended)
+        """The worlds that must tick on, because the seat has not yet been asked again."""
+        running = None if port.steady else self._waiting
+        step = functools.partial(worlds.step, running=running)
+        self._tick = Tick(self._driven, step=step, running=running).run if others else step
         port.scripted[own] = False
         self._is_steady, self._deciding, self.actions = port.steady, port.deciding[own], port.actions[own]
         self.observations, self.final_observations = port.observations[own], port.final_observations[own]
@@ -40,7 +49,7 @@ class OneSeat:
         self._is_pair = bool(self.spec.branches and self.spec.ranges)
 
     def take_actions(self, actions: Any) -> Bools | None:
-        """With masks, returns which were not allowed."""
+        """Writes an action for each world. With masks, it replaces those that are not allowed and flags them."""
         if self._is_pair:
             actions = np.hstack([np.reshape(part, (len(self.actions), -1)) for part in actions])
         try:
@@ -52,20 +61,21 @@ class OneSeat:
         return None if self.masks is None else make_legal(self.spec, self.actions, self.masks)
 
     def masks_now(self, are_over: Bools | bool) -> Bools:
-        """For a life that has timed out, what it would have been allowed. After a termination, all."""
+        """Returns each world's mask. A life that has timed out gets its last one, and a terminated one allows all."""
         assert self.masks is not None and self.final_masks is not None
         return np.where(np.reshape(are_over, (-1, 1)), self.final_masks | self.terminated[:, None], self.masks)
 
     def step(self) -> None:
+        """Advances each world until the seat must decide again, or its life has ended."""
         if self._is_steady:
-            self._tick(None)
+            self._tick()
             return
-        waiting = np.ones_like(self.world_ended)
+        self._waiting.fill(True)
         self.world_ended.fill(False)
-        while waiting.any():
-            self._tick(waiting)
+        while self._waiting.any():
+            self._tick()
             self.world_ended |= self.worlds.ended
-            waiting &= ~(self._deciding | self.terminated | self.truncated)
+            self._waiting &= ~(self._deciding | self.terminated | self.truncated)
 
     def cut_short(self, chosen: Bools) -> None:
         """Takes what these worlds show now as the last of their episodes, for a time limit from outside the game."""
@@ -82,24 +92,26 @@ class OneSeat:
             self.worlds.restart(chosen)
         else:
             self.worlds.reset(seed, chosen.nonzero()[0])
-            self._loop.reseed_players(seed)
+            self._driven.reseed_players(seed)
         if own_seeds:
             self._seed_each({world: own for world, own in enumerate(own_seeds) if own is not None and chosen[world]})
         for driver in self._others:
             driver.leave(chosen.nonzero()[0])
         for _ in () if self._is_steady else range(MOST_IDLE_TICKS):
-            if not (waiting := chosen & ~self._deciding).any():
+            if not np.logical_and(chosen, ~self._deciding, out=self._waiting).any():
                 return
-            self._tick(waiting)
+            self._tick()
         if not self._is_steady:
             raise GameError(f"The seat was not asked for a decision in {MOST_IDLE_TICKS:,} ticks. Is it ever filled?")
 
     def snapshot(self) -> State:
+        """Returns a copy of the worlds and of the other players' states."""
         players: list[Any] = [driver.actor for driver in self._others]
         rest = {"players": [player.state() for player in players], "world_ended": self.world_ended}
         return {"worlds": self.worlds.snapshot(), **copy.deepcopy(rest)}
 
     def restore(self, snapshot: State) -> None:
+        """Puts the worlds and the other players back as `snapshot` found them."""
         self.worlds.restore(snapshot["worlds"])
         self.world_ended[:] = snapshot["world_ended"]
         players: list[Any] = [driver.actor for driver in self._others]
@@ -115,18 +127,11 @@ class OneSeat:
             for name, value in ("world", 0), ("episode", -1):
                 self.worlds.memory.write(keys[name], seeded, value)
             self.worlds.restart(np.isin(np.arange(self.worlds.num_envs), seeded))
-            self._loop.reseed_players(next(iter(seeds.values())))
-
-    def _tick(self, running: Bools | None) -> None:
-        for driver in self._others:
-            driver.act(running)
-        self.worlds.step(running=running)
-        for driver in self._others:
-            driver.observe()
+            self._driven.reseed_players(next(iter(seeds.values())))
 
 
 def make_legal(spec: ActionSpec, actions: Floats, masks: Bools) -> Bools:
-    """Trainers that know no masks must work too, so a choice that is not allowed becomes the first that is."""
+    """Replaces each forbidden choice by the first allowed one, for trainers that know no masks. Flags those rows."""
     replaced, start = np.zeros(len(actions), np.bool_), 0
     for column, branch in enumerate(spec.branches):
         allowed = masks[:, start : (start := start + len(branch.labels))]

@@ -28,6 +28,8 @@ _SCRIPT_DRAWS = -(2**31)  # a script draws from its own stretch of the stream, s
 
 
 class Slots:
+    """Makes one brain's port, and the stages that read its actions and write its observations, masks and rewards."""
+
     def __init__(self, brain: BrainDeclaration, layout: Layout, num_envs: int) -> None:
         if brain.kind not in layout.tables:
             raise GameError(f"The brain {brain.name!r} has no entities: add some with app.spawn or app.add_pool.")
@@ -70,6 +72,7 @@ class Slots:
         self._episode = One(layout.view(Episode))
 
     def script_groups(self) -> list[StageGroup]:
+        """Returns the stages that run the script for the scripted slots, and write its decisions as their actions."""
         if self.brain.script is None:
             return []
         layout, rng = self._layout, self._layout.tables[Rng]
@@ -84,6 +87,7 @@ class Slots:
         return [StageGroup(tuple(self._only(_is_scripted, stages)), self.columns["scripted"])]
 
     def apply_actions(self) -> list[Stage]:
+        """Returns the stages that begin a tick, and decode each deciding slot's action into its entity's fields."""
         stages = [self._stage(_begin_tick if not self.port.steady else _note_decision)]
         for name, values in self.actions.choices.items():
             decode = actions.decoder(values, self._table.columns[name].field.type, name in self.brain.masks)
@@ -93,13 +97,17 @@ class Slots:
         return stages
 
     def close_the_dying(self) -> list[Stage]:
+        """Returns the stages that end the lives of despawned entities, after a last observation."""
         if self.brain.kind not in self._layout.app.pools:
             return []
         last_look = self._only(_is_dying_with_open_decision, [*self._sense(), self._keep_final("observations")])
         return [*last_look, self._stage(_close_if_dying)]
 
     def close_and_observe(self, *, starting: bool = False) -> list[Stage]:
-        """At an episode's start nothing is open, so this only observes."""
+        """Returns the stages that observe for each slot that must decide or whose episode ends, and close its decision.
+
+        When an episode is `starting` nothing is open, so they only observe.
+        """
         fresh = {"open": constant(False)} if starting and self.port.steady else {}
         stages = [] if self.port.steady else [self._stage(_plan, self._episode)]
         settle = [] if fresh else [self._stage(_settle, self._episode)]
@@ -107,6 +115,7 @@ class Slots:
         return stages + self._mask()
 
     def keep_final_observations(self) -> list[Stage]:
+        """Returns the stages that copy an ended world's last observations and masks, before its reset replaces them."""
         masks = [self._keep_final("masks")] if self.brain.masks else []
         return self._only(_is_closed, [self._keep_final("observations"), *masks])
 
@@ -187,7 +196,10 @@ class Slots:
         return column
 
     def _sides(self) -> tuple[int, ...]:
-        """Seats that start empty take the sides in turn. An entity spawns only into a seat of its own side."""
+        """Returns each seat's side.
+
+        Seats that start empty take the sides in turn. An entity spawns only into a seat of its own side.
+        """
         layout, table, team = self._layout, self._table, self.brain.team
         if team is None:
             return (0,) * table.rows
@@ -215,6 +227,7 @@ def _begin_tick(slot: Any) -> None:
 
 
 def _plan(slot: Any, episode: Episode) -> None:
+    """Works out whether the slot must decide before the next step, and whether it needs an observation."""
     alive, over = slot.state >= ALIVE, episode.terminated or episode.truncated
     slot.wait = max(slot.wait - 1, 0)
     slot.deciding = alive and not over and (slot.wants or (slot.wait == 0 and not slot.on_demand))
@@ -254,7 +267,7 @@ def _must_decide(slot: Any, episode: Episode) -> Any:
 
 
 def _has_a_future(slot: Any, episode: Episode) -> Any:
-    """A time-out bootstraps, from the choices that would have been allowed."""
+    """Says whether a slot needs a mask. It does at a time-out too, to bootstrap from the allowed choices."""
     return slot.sensing and not episode.terminated
 
 
