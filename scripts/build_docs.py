@@ -1,5 +1,6 @@
 """Builds the manual and the API reference into build/manual/site, and fails if either is broken or incomplete."""
 
+import importlib
 import re
 import shutil
 import subprocess
@@ -32,13 +33,13 @@ def omissions() -> Iterator[str]:
             yield f"{name} is not in the nav of zensical.toml."
         listed += re.findall(r"^::: (\S+)", page.read_text("utf-8"), re.MULTILINE)
 
-    package = griffe.load("simbridge", search_paths=[ROOT], allow_inspection=False).modules_collection
+    extensions = griffe.load_extensions("griffe_inherited_docstrings")
+    package = griffe.load("simbridge", search_paths=[ROOT], extensions=extensions).modules_collection
     entries = {package[name].canonical_path for name in listed}
     for module in PUBLIC_MODULES:
-        for name in package[module].imports:
-            is_ours = package[module].imports[name].startswith("simbridge.")
-            if is_ours and not (found := package[f"{module}.{name}"]).is_module and found.canonical_path not in entries:
-                yield f"{module}.{name} is on no page of docs/reference."
+        for name in importlib.import_module(module).__all__:
+            if package[path := f"{module}.{name}"].canonical_path not in entries and path not in PUBLIC_MODULES:
+                yield f"{path} is on no page of docs/reference."
     for name in listed:
         yield from (f"{path} has no docstring." for path in undocumented(package[name]))
 
@@ -52,7 +53,17 @@ def undocumented(entry: griffe.Object | griffe.Alias) -> Iterator[str]:
             yield from undocumented(member)
 
 
+def build() -> Iterator[str]:
+    """Runs Zensical, and yields its report if it failed or warned."""
+    command = [sys.executable, "-m", "zensical", "build", "--strict"]
+    result = subprocess.run(command, cwd=BUILD, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8")
+    # Strict mode does not count the docstring parser's warnings, such as for an argument that does not exist.
+    if result.returncode or re.search(r"^(griffe|mkdocstrings)", result.stdout, re.MULTILINE):
+        yield result.stdout
+
+
 if __name__ == "__main__":
     copy_sources()
-    has_failed = subprocess.run([sys.executable, "-m", "zensical", "build", "--strict"], cwd=BUILD).returncode
-    sys.exit("\n".join(dict.fromkeys(omissions())) or has_failed)
+    if problems := [*build()] or dict.fromkeys(omissions()):
+        sys.exit("\n".join(problems))
+    print(f"The manual is at {BUILD / 'site' / 'index.html'}")
