@@ -126,7 +126,7 @@ def _require_algorithm(found: Any, given: object) -> None:
     config_class = found.config_class()
     if not (isinstance(config_class, type) and issubclass(config_class, AgentConfig)):
         raise UsageError(f"{found.__name__}.config must be declared as a subclass of AgentConfig.")
-    if not isinstance(getattr(config_class, "algorithm", None), str):
+    if not getattr(config_class, "algorithm", ""):
         raise UsageError(
             f"The settings of {found.__name__} have no name. Declare `config: MyConfig` in it, and give that subclass "
             f'of AgentConfig a line such as `algorithm: ClassVar[str] = "mine"`.'
