@@ -36,7 +36,7 @@ def list_games() -> None:
     for name, entry in installed_games().items():
         summary = (inspect.getdoc(entry.load()) or "").partition("\n")[0]
         say(f"{name:12}{summary}")
-    say(f"\nAlgorithms, for --algo: {', '.join(installed('simbridge.algorithms'))}")
+    say(f"Algorithms, for --algo: {', '.join(installed('simbridge.algorithms'))}")
 
 
 @app.command()
