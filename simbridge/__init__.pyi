@@ -1,7 +1,12 @@
+from . import nn as nn
+from . import rl as rl
 from . import testing as testing
 from .algorithms.dqn import DqnAgent as DqnAgent
+from .algorithms.dqn import DqnConfig as DqnConfig
 from .algorithms.ppo import PpoAgent as PpoAgent
+from .algorithms.ppo import PpoConfig as PpoConfig
 from .algorithms.sac import SacAgent as SacAgent
+from .algorithms.sac import SacConfig as SacConfig
 from .api.adapters import gym_env as gym_env
 from .api.adapters import parallel_env as parallel_env
 from .api.adapters import sb3_vec_env as sb3_vec_env
@@ -104,9 +109,6 @@ from .loops.phases import Phase as Phase
 from .loops.phases import RolloutConfig as RolloutConfig
 from .loops.rollout_training import RolloutTraining as RolloutTraining
 from .nn.config import NetworkConfig as NetworkConfig
-from .rl.configs import DqnConfig as DqnConfig
-from .rl.configs import PpoConfig as PpoConfig
-from .rl.configs import SacConfig as SacConfig
 from .rl.policy import Policy as Policy
 from .rl.replay import ReplayBuffer as ReplayBuffer
 from .rl.rollout import Gae as Gae

@@ -1,148 +1,124 @@
 """Deep Q-learning (Mnih et al., 2015), with double targets (van Hasselt et al., 2016) and n-step returns.
 
+It learns the return that follows each choice, and takes the best one except when it explores at random.
 Each branch of an action has Q-values of its own, and all learn one target (Tavakoli et al., 2018).
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from simbridge import nn
-from simbridge.core.arrays import Doubles, Floats
-from simbridge.core.encoder import ObservationEncoder
-from simbridge.core.mappers import ActionMapper
-from simbridge.jit.compile import Kernel
-from simbridge.nn.blocks import prefetch
-from simbridge.nn.config import NetworkLike
-from simbridge.nn.optimizer import Optimizer, stepping_on
-from simbridge.nn.workspace import Workspace
-from simbridge.rl import distribution
-from simbridge.rl.configs import DqnConfig
-from simbridge.rl.distribution import Head
-from simbridge.rl.off_policy import OffPolicyAgent
-from simbridge.rl.policy import Policy
-from simbridge.rl.replay import ReplayBuffer, Sample, Transitions
+from simbridge import nn, rl
 
 f32 = np.float32
 
 
-class DqnAgent(OffPolicyAgent):
-    config: DqnConfig
-    defaults = {
-        "steps": 300_000,
-        "num_envs": 8,
-        "network": {"activation": "relu"},
-        "self_play": {"snapshot_every": 2000},
-    }
-    imported_defaults = {"num_envs": 4}
-    search_space = {
-        "learning_rate": (1e-4, 1e-2),
-        "gamma": [0.9, 0.95, 0.98, 0.99, 0.995],
-        "batch_size": [64, 128, 256],
-        "n_step": [1, 3, 5],
-        "tau": (2e-3, 0.1),
-        "final_epsilon": (5e-3, 0.2),
-    }
-    loss_metrics = "q_loss", "mean_q"
+class DqnConfig(rl.OffPolicyConfig, frozen=True, kw_only=True):
+    """DQN's settings."""
 
-    def __init__(
-        self,
-        encoder: ObservationEncoder,
-        action_mapper: ActionMapper,
-        config: DqnConfig | None = None,
-        device: str = "cpu",
-        seed: int = 0,
-        *,
-        network: NetworkLike | None = None,
-        threads: int | None = None,
-        slots: int | None = None,
-    ) -> None:
-        policy = Policy(encoder, action_mapper, network, seed, threads, algorithm="dqn", device=device)
-        super().__init__(policy, DqnConfig.or_default(config), seed)
-        policy.epsilon = self.config.initial_epsilon
-        self.critics, self.targets = policy.network, policy.frozen_copy().network
-        networks = [self.critics, self.targets]
-        self.optimizer = Optimizer(
-            dqn_steps,
-            networks,
-            self.critics.parameters,
-            policy.threads,
-            self.targets.parameters,
-            transform=policy.observation_normalizer.transform,
+    algorithm = "dqn"
+    limits = {
+        "initial_epsilon": (0, 1),
+        "final_epsilon": (0, 1),
+        "epsilon_steps": (0, math.inf),
+        "huber_delta": (1e-9, math.inf),
+    }
+
+    max_grad_norm: float = 10.0
+    n_step: int = 5
+    initial_epsilon: float = 1.0
+    """The chance of a random action at the start."""
+    final_epsilon: float = 0.03
+    """The chance of a random action after `epsilon_steps`."""
+    epsilon_steps: int = 0
+    """The steps from one to the other. 0 means a fifth of `schedule_steps` or, without those, 10,000."""
+    double: bool = True
+    """Whether the learnt network picks the next action that the target network values, which curbs optimism."""
+    huber_delta: float = 1.0
+    """The TD error past which the loss grows only linearly, in units of ten times the largest reward."""
+
+
+class DqnAgent(rl.OffPolicyAgent):
+    """Learns choices by DQN."""
+
+    config: DqnConfig
+    head = rl.EpsilonGreedy(label="Q-values")
+    imported_defaults = {"num_envs": 4}
+    search_space = {**rl.OffPolicyAgent.search_space, "final_epsilon": (5e-3, 0.2)}
+
+    def setup(self) -> None:
+        """Makes the target network, the optimiser and the schedule of exploration."""
+        config = self.config
+        self.critics, self.targets = self.policy.network, self.policy.frozen_copy().network
+        self.optimizer = self.new_optimizer(
+            add_gradient, networks=[self.critics, self.targets], targets=self.targets.parameters, metrics=METRICS
         )
+        steps = config.epsilon_steps or config.schedule_steps / 5 or 10_000
+        self.epsilon_schedule = rl.EpsilonSchedule(config.initial_epsilon, config.final_epsilon, steps)
+        self._settings = config.as_record()
+
+    def update(self, transitions: rl.Transitions, sample: rl.ReplaySample) -> None:
+        """Takes a gradient step on each minibatch of the sample."""
+        batch = Batch(self.policy.layout.edges, transitions, sample, f32(self.value_scale), self._settings)
+        self.take_gradient_steps(batch, sample.edges)
 
     def episode_extras(self) -> dict[str, float]:
+        """Returns the metrics of the latest update, with `mean_q` in the units of the rewards."""
         extras = super().episode_extras()
-        return extras and extras | {"epsilon": self._epsilon()}
-
-    def _epsilon(self) -> float:
-        return self.config.epsilon_at(self._clock)
-
-    def _lesson(self, buffer: ReplayBuffer, sample: Sample) -> Any:
-        policy, config = self.policy, self.config
-        transforms = policy.observation_normalizer.transform, policy.return_normalizer.transform
-        return Lesson(
-            policy.head, buffer.transitions, sample, *transforms, bool(config.double), float(config.huber_delta)
-        )
+        return extras and extras | {"mean_q": extras["mean_q"] / self.value_scale}
 
 
-class Lesson(NamedTuple):
-    head: Head
-    table: Transitions
-    sample: Sample
-    transform: Floats
-    value_transform: Floats
-    double: bool
-    huber_delta: float
+METRICS = "q_loss", "mean_q"
 
 
-def add_gradient(
-    networks: tuple[Workspace, ...], lesson: Lesson, start: int, stop: int, weight: np.float32,
-    parameter_gradient: Floats,
-    totals: Doubles,
-) -> None:  # fmt: skip
-    (online, target), table = networks, lesson.table
-    rows, last_rows = lesson.sample.rows[start:stop], lesson.sample.last_rows[start:stop]
-    later = nn.infer(target, table.next_observations, last_rows)
-    judge = later
-    if lesson.double:
-        judge = nn.infer(online, table.next_observations, last_rows)
-    _set_goals(lesson, later, judge, start, stop)
-    values, gradient = nn.forward(online, table.observations, rows)
-    _huber_loss(lesson, values, gradient, start, stop, weight, totals)
-    nn.backward(online, stop - start, weight, parameter_gradient)
+class Batch(NamedTuple):
+    """The data that the loss reads."""
+
+    branch_edges: rl.Indices
+    transitions: rl.Transitions
+    sample: rl.ReplaySample
+    value_scale: np.float32
+    config: Any
 
 
-@Kernel
-def _set_goals(lesson: Lesson, later: Floats, judge: Floats, start: int, stop: int) -> None:
-    """`judge` picks among the allowed next actions, and `later` values the pick. The goals wait in `errors`."""
-    edges, sample = lesson.head.edges, lesson.sample
-    for i in range(start, stop):
-        prefetch(lesson.table.actions, sample.rows[i])
-        mask, total = lesson.table.masks[sample.last_rows[i]], f32(0)
+def add_gradient(networks: tuple[nn.Workspace, ...], batch: Batch, tile: nn.Tile) -> None:
+    """Adds the gradient of the Huber loss between the Q-values of the actions taken and their TD targets."""
+    (online, target), transitions = networks, batch.transitions
+    rows, last_rows = batch.sample.rows[tile.start : tile.stop], batch.sample.last_rows[tile.start : tile.stop]
+    next_q = nn.infer(target, transitions.next_observations, last_rows)
+    picking_q = nn.infer(online, transitions.next_observations, last_rows) if batch.config.double else next_q
+    _write_td_targets(batch, next_q, picking_q, tile)
+    q, gradient = nn.forward(online, transitions.observations, rows)
+    _huber_loss(batch, q, gradient, tile)
+    nn.backward(online, len(rows), tile.weight, tile.gradient)
+
+
+@rl.compiled
+def _write_td_targets(batch: Batch, next_q: rl.Floats, picking_q: rl.Floats, tile: nn.Tile) -> None:
+    """Values the allowed next action that `picking_q` likes best. The targets wait in the sample's `errors`."""
+    edges, sample = batch.branch_edges, batch.sample
+    for i in range(tile.start, tile.stop):
+        nn.prefetch(batch.transitions.actions, sample.rows[i])
+        column, mask, total = i - tile.start, batch.transitions.masks[sample.last_rows[i]], f32(0)
         for branch in range(len(edges) - 1):
-            total += later[distribution.best(judge, i - start, edges[branch], edges[branch + 1], mask), i - start]
-        reward = sample.returns[i] * lesson.value_transform[1, 0]
-        sample.errors[i] = reward + sample.discounts[i] * total / f32(len(edges) - 1)
+            total += next_q[rl.best_row(picking_q, column, edges[branch], edges[branch + 1], mask), column]
+        rewards = sample.returns[i] * batch.value_scale
+        sample.errors[i] = rewards + sample.discounts[i] * total / f32(len(edges) - 1)
 
 
-@Kernel
-def _huber_loss(
-    lesson: Lesson, values: Floats, gradient: Floats, start: int, stop: int, weight: np.float32, totals: Doubles
-) -> None:
-    edges, sample, delta = lesson.head.edges, lesson.sample, f32(lesson.huber_delta)
+@rl.compiled
+def _huber_loss(batch: Batch, q: rl.Floats, gradient: rl.Floats, tile: nn.Tile) -> None:
+    edges, sample, delta = batch.branch_edges, batch.sample, batch.config.huber_delta
     share = f32(1 / (len(edges) - 1))
     gradient.fill(0)
-    for i in range(start, stop):
-        goal, sample.errors[i] = sample.errors[i], 0
+    for i in range(tile.start, tile.stop):
+        column, td_target, sample.errors[i] = i - tile.start, sample.errors[i], 0
         for branch in range(len(edges) - 1):
-            row = edges[branch] + int(lesson.table.actions[sample.rows[i], branch])
-            error = values[row, i - start] - goal
+            row = edges[branch] + int(batch.transitions.actions[sample.rows[i], branch])
+            error = q[row, column] - td_target
             slope = delta if error > delta else -delta if error < -delta else error  # unlike `min`, it passes a NaN on
-            gradient[row, i - start] = slope * share * sample.weights[i] * weight
+            gradient[row, column] = slope * share * sample.weights[i] * tile.weight
             sample.errors[i] += abs(error) * share
-            totals[0] += slope * (error - f32(0.5) * slope) * share * sample.weights[i]
-            totals[1] += values[row, i - start] * share
-
-
-dqn_steps = stepping_on(add_gradient)
+            tile.metrics[0] += slope * (error - f32(0.5) * slope) * share * sample.weights[i]
+            tile.metrics[1] += q[row, column] * share

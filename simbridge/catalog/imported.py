@@ -26,7 +26,7 @@ from simbridge.core.port import BrainPort
 from simbridge.core.protocols import BatchedEnv
 from simbridge.core.python_batch import PythonBatch
 from simbridge.jit.threads import thread_count
-from simbridge.rl.policy import About
+from simbridge.rl.policy_spec import PolicySpec
 from simbridge.rl.registry import Algorithm
 from simbridge.runs.folder import Run
 from simbridge.runs.settings_dicts import SettingsDict, merged
@@ -125,7 +125,9 @@ class ImportedGame(Game):
         for name in properties.keys() & run.trained_brains() if run else ():
             assert run
             file, seats = run.checkpoint_of(name), trial.batch.brains[name].per_world
-            properties[name] = replace(properties[name], form=About.of(checkpoint.read(file), file).observation.form)
+            properties[name] = replace(
+                properties[name], form=PolicySpec.stored_in(checkpoint.read(file), file).observation.form
+            )
             # Format 1 gave each agent in a game of turns a side of its own, and its lineups need that many.
             if max(map(len, lineups_in(run.config.brains[name].control))) > max(properties[name].sides, default=0) + 1:
                 properties[name] = replace(properties[name], sides=tuple(range(seats)))

@@ -15,10 +15,14 @@ _WORD = ir.IntType(64)
 _CALL = ir.FunctionType(_WORD, [_WORD, _WORD])
 
 
+class CompiledCodeError(RuntimeError):
+    """Code that was called by its address raised an exception, which such a call cannot pass on."""
+
+
 def checked(result: int) -> int:
     """Returns the result of a call by address, or raises if the call did."""
     if result == FAULT:
-        raise RuntimeError("A compiled task raised an exception.")
+        raise CompiledCodeError("A compiled task raised an exception.")
     return result
 
 

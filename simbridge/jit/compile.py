@@ -10,10 +10,13 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
+from numba._dispatcher import compute_fingerprint
 from numba.core import compiler, compiler_lock, registry, runtime, types
 
+from simbridge.core.errors import UsageError
 from simbridge.jit import cache, reach, sites, tables, trig
 from simbridge.jit.cache import log
+from simbridge.jit.mistakes import explaining_mistakes
 from simbridge.jit.pipeline import InlineOnlyCompiler, InlineOnlyLibrary, rewriting_compiler
 
 P = ParamSpec("P")
@@ -24,10 +27,13 @@ _CONTEXT = registry.cpu_target.target_context
 
 @dataclass(frozen=True)
 class CompileOptions:
+    """How a function is compiled: as a game's code, or as a learner's."""
+
     strict: bool
-    """Python's own arithmetic and checks: bounds and division by zero raise, and nothing is reordered."""
+    """Whether it keeps Python's arithmetic and checks: bounds and division by zero raise, and nothing is reordered."""
 
     def options(self) -> dict[str, object]:
+        """Returns the options for `numba.njit`."""
         if self.strict:
             return {"error_model": "python", "boundscheck": True, "no_cfunc_wrapper": True}
         # Never `nnan` or `ninf`: they make `isfinite` lie.
@@ -51,13 +57,13 @@ class Inlinable(NamedTuple):
     return_type: Any
 
 
-def inlinable(function: Callable[..., Any], flags: CompileOptions, argument_types: tuple[Any, ...]) -> Inlinable:
+def inlinable(function: Callable[..., Any], mode: CompileOptions, argument_types: tuple[Any, ...]) -> Inlinable:
     """Compiles `function` by itself, so that an edit to its neighbours finds it in the cache."""
-    key = reach.fingerprint(function, flags.strict, str(argument_types), "inlinable")
+    key = reach.fingerprint(function, mode.strict, str(argument_types), "inlinable")
     if stored := cache.load(key):
         return Inlinable(InlineOnlyLibrary.from_bitcode(_CONTEXT.codegen(), key, stored[0]), *stored[1:])
     log.debug("Compiling %s", function.__name__)
-    dispatcher = helper(function, flags)
+    dispatcher = helper(function, mode)
     dispatcher.compile(argument_types)
     result = dispatcher.overloads[argument_types]
     result.library.tidy()
@@ -68,7 +74,7 @@ def inlinable(function: Callable[..., Any], flags: CompileOptions, argument_type
 
 
 def _plain(numba_type: Any) -> Any:
-    """The same bits under a type that names none of the user's classes, or None if it is not made of numbers."""
+    """Returns a type with the same bits that names none of the user's classes, or None if it is not all numbers."""
     if isinstance(numba_type, types.BaseTuple):
         items = [_plain(item) for item in numba_type]
         return types.Tuple(items) if all(isinstance(item, types.Number | types.Boolean) for item in items) else None
@@ -79,17 +85,17 @@ def _plain(numba_type: Any) -> Any:
 def entry_point(
     name: str,
     key: str,
-    flags: CompileOptions,
+    mode: CompileOptions,
     argument_types: tuple[Any, ...],
     build: Callable[[], Any],
     rewrite: Callable[[str], str] | None = None,
 ) -> Any:
-    """Machine code that Python calls. It releases the GIL, and trusts its arguments to have exactly these types.
+    """Returns machine code that Python calls. It releases the GIL, and trusts its arguments to have these types.
 
     `key` stands for the function that `build` returns, which is called only if the cache lacks it.
     `rewrite` may edit the optimised LLVM IR.
     """
-    key = reach.fingerprint(key, flags.strict, str(argument_types))
+    key = reach.fingerprint(key, mode.strict, str(argument_types))
     with compiler_lock.global_compiler_lock:
         if key in _entry_points:
             return _entry_points[key].entry_point
@@ -100,8 +106,10 @@ def entry_point(
             log.info("Compiling %s", name)
             function = build()
             copy = _blank_copy(function, key)
-            _fill(copy, function, flags)
-            dispatcher = numba.njit(**flags.options(), nogil=True, pipeline_class=rewriting_compiler(rewrite))(copy)
+            _fill(copy, function, mode)
+            dispatcher = numba.njit(
+                **_options_for(function, mode), nogil=True, pipeline_class=rewriting_compiler(rewrite)
+            )(copy)
             dispatcher.compile(argument_types)
             result = dispatcher.overloads[argument_types]
             if not result.library.has_dynamic_globals:
@@ -111,38 +119,54 @@ def entry_point(
 
 
 def address_of(entry: Any) -> int:
-    """Of an entry point's machine code, for `call_entry_point`."""
+    """Returns the address of an entry point's machine code, for `call_entry_point`."""
     result = next(result for result in _entry_points.values() if result.entry_point is entry)
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
 class Kernel(reach.CompiledStandIn, Generic[P, R]):
-    """Decorates an allocation-free numeric function, which `call` then runs as machine code.
+    """Decorates a function of numbers, arrays and tuples, which then runs as machine code. It may not allocate.
 
-    The first call fixes the argument types and later calls skip numba's dispatch, which would cost more than a small
-    tick does. So callers pass C-contiguous arrays of unchanging dtypes. Compiled code may call a kernel too.
+    Python and compiled code may both call it, and the plain functions that it calls are compiled with it.
+    Indices are checked in code from outside this package.
     """
 
     def __init__(self, function: Callable[P, R], name: str = "") -> None:
         self.function: Callable[P, R] = function
         self._name = name or function.__name__
+        self._by_types: dict[bytes, Callable[P, R]] = {}
         self.call: Callable[P, R] = self._first_call
+        """Runs the kernel without looking at the arguments' types, which must stay those of the first call."""
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.call(*args, **kwargs)
-
-    def runner(self, compiled: bool) -> Callable[P, R]:
-        """Python runs the same function where its arguments are not for machine code, as with torch networks."""
-        return self.call if compiled else self.function
+        """Runs the machine code for these arguments' types."""
+        try:
+            signature = compute_fingerprint(args)
+        except (NotImplementedError, ValueError):
+            raise UsageError(
+                "Compiled code takes only numbers, NumPy arrays, records, and tuples or named tuples of those."
+            ) from None
+        if signature not in self._by_types:
+            self._by_types[signature] = self.compiled_for(*args)
+        return self._by_types[signature](*args, **kwargs)
 
     def compiled_for(self, *args: Any) -> Callable[P, R]:
-        key = reach.fingerprint(self.function)
-        types_now = tuple(map(numba.typeof, args))
-        self.call = cast(Callable[P, R], entry_point(self._name, key, LEARNER, types_now, lambda: self.function))
-        return self.call
+        """Returns the machine code for arguments of these types, and compiles it if the cache lacks it."""
+        argument_types = tuple(map(numba.typeof, args))
+        key = reach.fingerprint(self.function, _named_tuples_in(argument_types))
+        with explaining_mistakes():
+            return cast(Callable[P, R], entry_point(self._name, key, LEARNER, argument_types, lambda: self.function))
 
     def _first_call(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.compiled_for(*args)(*args, **kwargs)
+        self.call = self.compiled_for(*args)
+        return self.call(*args, **kwargs)
+
+
+def _named_tuples_in(numba_types: Any) -> list[Any]:
+    """Lists the classes and fields of the named tuples among some types, which the types' own names leave out."""
+    tuples = [one for one in numba_types if isinstance(one, types.BaseTuple)]
+    classes = [one.instance_class for one in tuples if isinstance(one, types.BaseNamedTuple)]
+    return [[(cls.__module__, cls.__qualname__, cls._fields) for cls in classes], *map(_named_tuples_in, tuples)]
 
 
 class Method(reach.CompiledStandIn, Generic[P, R]):
@@ -152,19 +176,20 @@ class Method(reach.CompiledStandIn, Generic[P, R]):
         self.function = function
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Calls the first argument's method of the same name."""
         result: R = getattr(args[0], self.function.__name__)(*args[1:], **kwargs)
         return result
 
 
 def not_inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """For a large helper with many callers, each of which would otherwise compile it again."""
+    """Marks a large helper with many callers, each of which would otherwise compile it again."""
     _not_inlined.add(function)
     return function
 
 
-def helper(function: Any, flags: CompileOptions) -> Any:
-    """The compiled twin of `function`, for other compiled code to call."""
-    key = reach.fingerprint(function, flags.strict)
+def helper(function: Any, mode: CompileOptions) -> Any:
+    """Returns a compiled version of `function`, for other compiled code to call."""
+    key = reach.fingerprint(function, mode.strict)
     # The place counts here, though not on disk, so that an error points at the right lines.
     identity = key, function.__code__.co_filename, function.__code__.co_firstlineno
     if identity not in _helpers:
@@ -174,9 +199,14 @@ def helper(function: Any, flags: CompileOptions) -> Any:
             "no_cpython_wrapper": True,
             "pipeline_class": InlineOnlyCompiler,
         }
-        _helpers[identity] = numba.njit(**flags.options(), **options)(copy)
-        _fill(copy, function, flags)  # only now, so that a recursive helper finds itself
+        _helpers[identity] = numba.njit(**_options_for(function, mode), **options)(copy)
+        _fill(copy, function, mode)  # only now, so that a recursive helper finds itself
     return _helpers[identity]
+
+
+def _options_for(function: Any, mode: CompileOptions) -> dict[str, object]:
+    # A wrong index in someone's own loss or op must be an error, and not a write to whatever lies there.
+    return mode.options() | ({} if sites.is_engine(function.__code__) else {"boundscheck": True})
 
 
 def _blank_copy(function: Any, key: str) -> FunctionType:
@@ -186,20 +216,20 @@ def _blank_copy(function: Any, key: str) -> FunctionType:
     return copy
 
 
-def _fill(copy: FunctionType, function: Any, flags: CompileOptions) -> None:
-    widen = flags.strict and not sites.is_engine(function.__code__)
-    reach.fill(copy, function, functools.partial(_convert, flags=flags, widen=widen, modules={}))
+def _fill(copy: FunctionType, function: Any, mode: CompileOptions) -> None:
+    widen = mode.strict and not sites.is_engine(function.__code__)
+    reach.fill(copy, function, functools.partial(_convert, mode=mode, widen=widen, modules={}))
 
 
 def _convert(
-    value: Any, names: frozenset[str], flags: CompileOptions, widen: bool, modules: dict[int, ModuleType]
+    value: Any, names: frozenset[str], mode: CompileOptions, widen: bool, modules: dict[int, ModuleType]
 ) -> Any:
-    """What compiled code sees in place of a global or a closure cell."""
+    """Returns what compiled code sees in place of a global or a closure cell."""
     # The engine's own trigonometry needs arithmetic that is not reordered.
-    if function := reach.as_helper(trig.in_place_of(value) if flags.strict else value):
-        return helper(function, flags)
+    if function := reach.as_helper(trig.in_place_of(value) if mode.strict else value):
+        return helper(function, mode)
     if type(value) in (list, tuple):
-        items = tuple(_convert(item, names, flags, widen, modules) for item in value)
+        items = tuple(_convert(item, names, mode, widen, modules) for item in value)
         return tables.for_list(items) if isinstance(value, list) else items
     value = tables.widened(value) if widen else value
     if isinstance(value, np.ndarray):
@@ -210,6 +240,6 @@ def _convert(
             module = modules[id(value)] = ModuleType(getattr(value, "__name__", type(value).__name__))
             vars(module)["__call__"] = None  # so that calling it is a typing error, which has a line number
             for name, attribute in reach.attributes_used(value, names).items():
-                vars(module)[name] = _convert(attribute, names, flags, widen, modules)
+                vars(module)[name] = _convert(attribute, names, mode, widen, modules)
         return modules[id(value)]
     return value

@@ -135,7 +135,7 @@ class _InnerFunctions(untyped_passes.MakeFunctionToJitFunction):
         statements = [stmt for block in state.func_ir.blocks.values() for stmt in block.find_insts(ir.Assign)]
         making = [stmt for stmt in statements if getattr(stmt.value, "op", None) == "make_function"]
         changed = super().run_pass(state)
-        for stmt in making if state.flags.boundscheck else ():
+        for stmt in making if _is_strict(state.targetctx) else ():
             if isinstance(stmt.value, ir.Global):
                 options = {"nopython": True, "boundscheck": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
                 function = stmt.value.value.py_func
@@ -143,8 +143,13 @@ class _InnerFunctions(untyped_passes.MakeFunctionToJitFunction):
         return changed
 
 
+def _is_strict(context: Any) -> bool:
+    """Says whether this is a game's tick, which keeps Python's arithmetic, and not a learner's kernel."""
+    return bool(context.enable_boundscheck and context.error_model.raise_on_fp_zero_division)
+
+
 def _is_games_own(context: Any, function_ir: Any) -> bool:
-    return context.enable_boundscheck and not sites.is_engine(function_ir.func_id.code)
+    return _is_strict(context) and not sites.is_engine(function_ir.func_id.code)
 
 
 class _Interpreter(interpreter.Interpreter):
@@ -168,7 +173,7 @@ class _Translation(untyped_passes.TranslateByteCode):
 
     def run_pass(self, state: Any) -> bool:
         state["func_ir"] = _Interpreter(state["func_id"]).interpret(state["bc"])
-        if state.flags.boundscheck:
+        if _is_strict(state.targetctx):
             guards.check_unset_variables(state["func_ir"])
         if _is_games_own(state.targetctx, state["func_ir"]):
             guards.guard_builtins(state["func_ir"])

@@ -1,4 +1,4 @@
-"""The life of an on-policy learner: collect a rollout, update on it, and again."""
+"""Keeps track of an on-policy learner's phases: collect a rollout, update on it, and again."""
 
 import enum
 
@@ -10,17 +10,21 @@ from simbridge.rl.rollout import Gae, RolloutBuffer
 
 
 class Phase(enum.Enum):
+    """Where a `RolloutTraining` stands."""
+
     COLLECTING = "collecting"
     UPDATING = "updating"
     DONE = "done"
 
 
 class RolloutConfig(msgspec.Struct, frozen=True, kw_only=True):
+    """The settings of a `RolloutTraining`."""
+
     rollouts: int = 0
     """Training is done after this many. With 0 it goes on until `finish`."""
     epochs: int = 1
     minibatches: int = 1
-    """In each epoch. A rollout gets `epochs * minibatches` updates."""
+    """The minibatches in each epoch. A rollout gets `epochs * minibatches` gradient steps."""
     max_grad_norm: float = 0.5
 
     def __post_init__(self) -> None:
@@ -31,7 +35,7 @@ class RolloutConfig(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class _Next(enum.Enum):
-    """What is due, as errors say it."""
+    """The call that is due next, in the words that an error uses."""
 
     BEGIN_ROLLOUT = "begin_rollout(buffer)"
     FINALIZE = "finalize_rollout(buffer, gae), once the buffer is full"
@@ -45,33 +49,37 @@ _COLLECTING = _Next.BEGIN_ROLLOUT, _Next.FINALIZE
 
 
 class RolloutPhases:
-    """A call in the wrong phase raises a `PhaseError`, and changes nothing."""
+    """Checks the order of the calls. One in the wrong phase raises a `PhaseError`, and changes nothing."""
 
     def __init__(self, config: RolloutConfig) -> None:
         self.config = config
         self.rollout_index = 0
-        """The rollouts whose updates are over."""
+        """The number of rollouts whose updates are over."""
         self._updates = 0
         self._next = _Next.BEGIN_ROLLOUT
 
     @property
     def phase(self) -> Phase:
+        """The present phase."""
         return Phase.DONE if self.is_done else Phase.COLLECTING if self._next in _COLLECTING else Phase.UPDATING
 
     @property
     def is_done(self) -> bool:
+        """Whether training is over."""
         return self._next is _Next.NOTHING
 
     @property
     def update_epoch(self) -> int:
-        """The epochs of this rollout that are over."""
+        """The number of epochs of this rollout that are over."""
         return self._updates // self.config.minibatches
 
     def begin_rollout(self, buffer: RolloutBuffer) -> None:
+        """Empties the buffer, and starts collecting."""
         self._require("begin_rollout", *_COLLECTING)
-        self.start_over(buffer)
+        self._start_over(buffer)
 
     def finalize_rollout(self, buffer: RolloutBuffer, gae: Gae) -> None:
+        """Records the full buffer's advantages and returns, and starts the update phase."""
         self._require("finalize_rollout", _Next.FINALIZE)
         if not (buffer.is_full and len(buffer)):
             raise PhaseError(
@@ -84,18 +92,17 @@ class RolloutPhases:
     def abort_rollout(self, buffer: RolloutBuffer) -> None:
         """Drops the rollout, and collects a new one. It is too late once an update has begun."""
         self._require("abort_rollout", *_COLLECTING, _Next.FIRST_UPDATE)
-        self.start_over(buffer)
+        self._start_over(buffer)
 
-    def start_over(self, buffer: RolloutBuffer) -> None:
-        """Collects a new rollout whatever the phase, for after an error."""
+    def _start_over(self, buffer: RolloutBuffer) -> None:
         buffer.clear()
         self._next, self._updates = _Next.FINALIZE, 0
 
-    def open_update(self) -> None:
+    def _open_update(self) -> None:
         self._require("begin_update", _Next.FIRST_UPDATE, _Next.BEGIN_UPDATE)
         self._next = _Next.END_UPDATE
 
-    def close_update(self) -> None:
+    def _close_update(self) -> None:
         self._require_open_update()
         self._updates += 1
         self._next = _Next.BEGIN_UPDATE
@@ -104,6 +111,7 @@ class RolloutPhases:
             self._next = _Next.NOTHING if self.rollout_index == self.config.rollouts else _Next.BEGIN_ROLLOUT
 
     def finish(self) -> None:
+        """Ends training."""
         self._require("finish", *(due for due in _Next if due is not _Next.END_UPDATE))
         self._next = _Next.NOTHING
 

@@ -1,4 +1,4 @@
-"""The phases of an on-policy learner, for people who step the environment and build the torch loss themselves."""
+"""Runs the phases of an on-policy learner, for people who step the environment and build the torch loss themselves."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from simbridge.rl.rollout import Gae, RolloutBuffer
 
 
 class Minibatch(NamedTuple):
-    """Each has a row for every sample, on the device of the optimiser's parameters."""
+    """Tensors with a row for each sample, on the device of the optimiser's parameters."""
 
     observations: Tensor
     masks: Tensor
@@ -28,18 +28,22 @@ class Minibatch(NamedTuple):
 
 @dataclass
 class UpdateLoop:
+    """The optimiser, and the number of gradient steps that it has taken."""
+
     optimizer: torch.optim.Optimizer
     steps: int = 0
 
 
 class RolloutTraining(RolloutPhases):
+    """Keeps the phases, GAE, minibatches and gradient steps, while you step the environment and build the loss."""
+
     def __init__(self, optimizer: torch.optim.Optimizer, config: RolloutConfig | None = None, seed: int = 0) -> None:
         super().__init__(config or RolloutConfig())
         self.update_loop = UpdateLoop(optimizer)
         self._random = np.random.default_rng(seed_words(seed, "minibatches", 4))
 
     def finalize_rollout(self, buffer: RolloutBuffer, gae: Gae) -> None:
-        """`gae.values` gets a tensor, and runs without gradients."""
+        """Records the full buffer's advantages, and starts the update phase. `gae.values` is given a tensor."""
         device = self._parameters()[0].device
         if buffer.is_full and len(buffer) < self.config.minibatches:
             raise UsageError(f"{len(buffer)} rows cannot be split into {self.config.minibatches} minibatches.")
@@ -52,8 +56,8 @@ class RolloutTraining(RolloutPhases):
         self._rollout = Minibatch(*(torch.tensor(column[: len(buffer)], device=device) for column in columns))
 
     def begin_update(self) -> Minibatch:
-        """The next minibatch. Each epoch goes through all the rows, in a new order."""
-        self.open_update()
+        """Returns the next minibatch. Each epoch goes through all the rows, in a new order."""
+        self._open_update()
         if not (number := self._updates % self.config.minibatches):
             self._rows = np.array_split(self._random.permutation(len(self._rollout.values)), self.config.minibatches)
         return Minibatch(*(column[self._rows[number]] for column in self._rollout))
@@ -70,7 +74,7 @@ class RolloutTraining(RolloutPhases):
             )
         self.update_loop.optimizer.step()
         self.update_loop.steps += 1
-        self.close_update()
+        self._close_update()
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.update_loop.optimizer.param_groups for parameter in group["params"]]

@@ -7,6 +7,8 @@ from .network import NetworkSpec as NetworkSpec
 from .network import Output as Output
 from .network import build_network as build_network
 from .network import join as join
+from .optimizer import Optimizer as Optimizer
+from .optimizer import Tile as Tile
 from .workspace import TILE as TILE
 from .workspace import Workspace as Workspace
 from .workspace import action_gradient as action_gradient

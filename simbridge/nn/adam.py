@@ -1,4 +1,4 @@
-"""Adam with a limit on the gradient's norm. A step has two phases, each split into one part for each thread."""
+"""Adam, with a limit on the gradient's norm. Threads share a step, each taking one stretch of the parameters."""
 
 import math
 from typing import NamedTuple
@@ -15,9 +15,11 @@ _LINE = CACHE_LINE // 4
 
 
 class Adam(NamedTuple):
+    """The arrays that Adam works on."""
+
     parameters: Floats
     targets: Floats
-    """Slow copies of the first parameters."""
+    """The parameters of target networks, which are slow copies of the first `parameters`."""
     moments: Floats
     gradients: Floats
     """A row for each part of a minibatch. They are summed in order, so results don't depend on timing."""
@@ -26,6 +28,7 @@ class Adam(NamedTuple):
 
 
 def new_adam(parameters: Floats, targets: Floats, most_parts: int) -> Adam:
+    """Returns fresh moments and gradients for these parameters."""
     padded = -(-len(parameters) // _LINE) * _LINE
     moments, gradients = aligned_zeros((2, padded), np.float32), aligned_zeros((most_parts, padded), np.float32)
     return Adam(parameters, targets, moments, gradients, aligned_zeros((most_parts, CACHE_LINE // 8), np.float64))
@@ -33,6 +36,7 @@ def new_adam(parameters: Floats, targets: Floats, most_parts: int) -> Adam:
 
 @Kernel
 def sum_gradients(adam: Adam, part: int, parts: int) -> None:
+    """Adds up all parts' gradients in this part's stretch, and notes the stretch's squared norm."""
     start, stop = _stretch(adam, part, parts)
     total = adam.gradients[part, start:stop]
     for turn in range(1, parts):
@@ -72,7 +76,8 @@ def apply_gradients(adam: Adam, part: int, parts: int, step: int, rate: float, m
 
 
 @Kernel
-def follow(adam: Adam, part: int, parts: int, share: float) -> None:
+def move_targets(adam: Adam, part: int, parts: int, share: float) -> None:
+    """Moves the target networks this share of the way to the parameters."""
     start, stop = _stretch(adam, part, parts)
     targets, parameters = adam.targets[start:stop], adam.parameters[start:stop]
     for i in range(len(targets)):

@@ -1,8 +1,9 @@
-"""What every learning agent does alike: single calls as batches of one, modes, saving and loading."""
+"""The base of every algorithm: what an agent does alike however it learns."""
 
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
@@ -10,105 +11,210 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from simbridge import nn
 from simbridge.core import checkpoint
-from simbridge.core.arrays import Bools, Floats, Indices
+from simbridge.core.arrays import Floats, Indices
+from simbridge.core.encoder import ObservationEncoder
 from simbridge.core.errors import NonFiniteError, UsageError
 from simbridge.core.experience import Experience, Experiences
-from simbridge.core.port import BrainPort
+from simbridge.core.mappers import ActionMapper
 from simbridge.core.protocols import ActMode
-from simbridge.core.selection import SlotRows
-from simbridge.core.state import State
+from simbridge.core.seeds import seed_words
+from simbridge.core.selection import Requests, SlotRows
+from simbridge.core.state import State, copy_arrays
 from simbridge.jit.tasks import Task
-from simbridge.nn.optimizer import Optimizer
-from simbridge.rl.configs import AgentConfig
-from simbridge.rl.policy import About, Policy, require_alike, slots_for
-from simbridge.rl.slots import SlotBuffer
-
-_EXPLORE = ActMode.EXPLORE  # looked up once: a small tick takes only microseconds
+from simbridge.nn.config import NetworkLike, network_config
+from simbridge.nn.optimizer import GradientFunction, OptimizerSettings
+from simbridge.rl.config import AgentConfig
+from simbridge.rl.decisions import DecisionBuffer, now_selected
+from simbridge.rl.epsilon import EpsilonSchedule, StepCounts, epsilon_at, scheduled_steps, set_epsilon
+from simbridge.rl.heads import SAMPLE, Head
+from simbridge.rl.memories import Memories
+from simbridge.rl.normalizer import new_normalizer
+from simbridge.rl.policy import Policy
+from simbridge.rl.policy_spec import PolicySpec
 
 
 class Agent(ABC):
-    """A `LearningAgent`. All its slots, in all worlds, share one policy and feed one buffer."""
+    """A policy, and an algorithm that improves it. All its slots, in all worlds, share that policy and one buffer.
+
+    An algorithm is a subclass of `OnPolicyAgent` or `OffPolicyAgent`. It annotates `config` with its config class,
+    picks a `head`, makes its optimiser in `setup`, and learns in `update`.
+
+    Args:
+        encoder: turns an observation into numbers.
+        action_mapper: turns numbers into an action.
+        config: the algorithm's settings.
+        device: where a torch network runs.
+        seed: fixes the first weights and every random draw.
+        network: a `NetworkConfig`, or a factory of your own.
+        threads: how many share the work. By default there is one for each core.
+        slots: how many slots will act, if that is known. More are added as they come.
+    """
 
     config: AgentConfig
-    buffer: SlotBuffer
-    optimizer: Optimizer
+    head: Head
+    """How the policy's outputs become actions."""
     defaults: ClassVar[Mapping[str, Any]] = {}
+    """A run's settings for a game that has no tuned ones, with the keys that `--set` takes."""
     imported_defaults: ClassVar[Mapping[str, Any]] = {}
-    search_space: ClassVar[Mapping[str, Any]] = {}
+    """What changes in those for an imported environment, whose steps are slow."""
+    search_space: ClassVar[Mapping[str, Any]] = {"learning_rate": (1e-4, 1e-2), "gamma": [0.9, 0.95, 0.98, 0.99, 0.995]}
+    """The config's fields that `sweep` searches, each with a list of choices, or a pair of bounds on a log scale."""
     supports_ranks: ClassVar[bool] = False
+    """Whether the algorithm can train in several processes under torchrun."""
 
-    @classmethod
-    def config_class(cls) -> type[AgentConfig]:
-        return typing.get_type_hints(cls)["config"]  # type: ignore[no-any-return]
+    buffer: DecisionBuffer
+    optimizer: nn.Optimizer
+    """`setup` makes this, with `new_optimizer`."""
+    epsilon_schedule: EpsilonSchedule | None = None
+    """`setup` sets this if the head explores by acting at random."""
+
+    def __init__(
+        self,
+        encoder: ObservationEncoder,
+        action_mapper: ActionMapper,
+        config: AgentConfig | None = None,
+        device: str = "cpu",
+        seed: int = 0,
+        *,
+        network: NetworkLike | None = None,
+        threads: int | None = None,
+        slots: int | None = None,
+    ) -> None:
+        config_class = self.config_class()
+        if not isinstance(config, config_class | None):
+            raise UsageError(f"This agent takes a {config_class.__name__}, not {type(config).__name__}.")
+        if not isinstance(getattr(self, "head", None), Head):
+            raise UsageError(f"{type(self).__name__} needs a head, as in `head = rl.ActorCritic()`.")
+        self.config, self._seed = config or config_class(), seed
+        self.policy = Policy(
+            encoder, action_mapper, network_config(network, self._default_network()), seed, threads, head=self.head,
+            algorithm=self.config.algorithm, device=device,
+        )  # fmt: skip
+        self.has_memory = self.policy.has_memory
+        self.is_train = True
+        """Whether the agent learns. `eval` and `train` set it."""
+        steps = np.zeros(1, np.int64)
+        self._counts = StepCounts(steps, steps, steps.copy(), steps.copy())
+        self._memories = Memories(self.policy.network.memory_size)  # apart from those behind actions that are not kept
+        self._observed_this_tick: set[int] = set()
+        self._learning_rate: float | None = None
+        self._prepare(slots)
+        self.setup()
+        if not hasattr(self, "optimizer"):
+            raise UsageError(f"{type(self).__name__}.setup must set self.optimizer = self.new_optimizer(...).")
+        if self.epsilon_schedule:
+            self.epsilon_schedule = EpsilonSchedule(*map(float, self.epsilon_schedule))
+            self.policy.epsilon = self.epsilon_schedule.initial
+
+    # What an algorithm writes, and what it calls.
+
+    @abstractmethod
+    def setup(self) -> None:
+        """Makes `self.optimizer`, and whatever else the algorithm keeps. The config and the policy exist by now."""
 
     @classmethod
     def settings_for_imported(cls, seats: int, sides: int) -> dict[str, Any]:
+        """Returns values for the config's fields that suit an imported brain with so many seats and sides."""
         return {}
 
-    def compile_kernels(self) -> None:
-        import importlib
+    def new_optimizer(self, add_gradient: GradientFunction, **options: Any) -> nn.Optimizer:
+        """Returns an optimiser for a loss, by default over the policy's network. The options are `nn.Optimizer`'s."""
+        policy = self.policy
+        normalizer = (
+            new_normalizer(policy.encoder.size) if self.buffer.stores_normalised else policy.observation_normalizer
+        )
+        options = {"networks": [policy.network], "threads": policy.threads, **options}
+        return nn.Optimizer(add_gradient, transform=normalizer.transform, **options)
 
-        importlib.import_module("simbridge.rl.algorithms").compile_kernels(self.config.algorithm)
+    def new_network(self, spec: nn.NetworkSpec, name: str) -> nn.Network:
+        """Returns a further network with the run's network settings. The same name gives the same first weights."""
+        return nn.build_network(spec, self.policy.config, seed_words(self._seed, name, 4), self.policy.device)
 
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self.has_memory = policy.has_memory
-        self._steps = np.zeros(1, np.int64)
-        self.is_train = True
-        self.schedule_clock: Callable[[], int] = lambda: self.total_steps
-        """The steps that schedules count. A run with several learners gives them all its own."""
-        self._observed_this_tick: set[int] = set()
+    def new_random_keys(self, name: str) -> Indices:
+        """Returns two keys for `rl.random_bits`, which follow from the agent's seed and the name."""
+        return np.array(seed_words(self._seed, name, 2), np.int64)
 
-    def __reduce__(self) -> NoReturn:
-        """Its networks and its optimiser share memory, which a copy would part."""
-        raise UsageError("An agent cannot be copied or pickled. Use save and load, or policy.frozen_copy().")
+    def take_gradient_steps(self, data: Any, edges: Indices) -> None:
+        """Takes one gradient step for each minibatch, at the scheduled learning rate. The loss is given `data`."""
+        settings = self._optimizer_settings()
+        is_finite = self.optimizer.take_steps(data, edges, settings)
+        self._learning_rate = settings.learning_rate
+        if not is_finite:
+            raise NonFiniteError(f"The loss is not finite at update {self.updates}: {self.episode_extras()}")
+
+    def episode_extras(self) -> dict[str, float]:
+        """Returns the metrics of the latest update, or nothing before the first."""
+        if self._learning_rate is None:
+            return {}
+        metrics = self.optimizer.means() | {"learning_rate": self._learning_rate}
+        if self.head.has_q_values:
+            metrics["epsilon"] = self._scheduled_epsilon()
+        return metrics
+
+    # Acting and observing.
 
     @property
     def total_steps(self) -> int:
-        return self._steps.item()
+        """The number of experiences that the agent has observed while training."""
+        return self._counts.own.item()
 
     @total_steps.setter
     def total_steps(self, steps: int) -> None:
-        self._steps[0] = steps
+        self._counts.own[0] = steps
 
     @property
     @abstractmethod
-    def updates(self) -> int: ...
+    def updates(self) -> int:
+        """The number of updates so far."""
 
     @property
     def awaits_update(self) -> bool:
         """Whether stopping now would leave experience that has not been learnt from."""
         return False
 
-    @abstractmethod
-    def episode_extras(self) -> dict[str, float]: ...
-
     def train(self) -> None:
+        """Lets the agent learn again after `eval`."""
         self.is_train = True
 
     def eval(self) -> None:
+        """Freezes learning and the normalisers until `train`."""
         self.is_train = False
 
     def value(self, observation: Any) -> float:
+        """Returns the critic's estimate of the discounted return, in the units of the rewards."""
         return self.policy.value(observation)
 
     def act(self, observation: Any, mode: ActMode, *, slot: int = 0, mask: ArrayLike | None = None) -> Any:
+        """Returns the action for one observation. With `ActMode.EXPLORE`, an `observe` for the slot must follow."""
         rows, masks = self.policy.encoder.batch_of_one(observation, mask)
         return self.policy.action_mapper.decode(self.act_batch(rows, mode, slots=[slot], masks=masks)[0])
 
     def act_batch(
         self, observations: ArrayLike, mode: ActMode, *, slots: ArrayLike | None = None, masks: ArrayLike | None = None
     ) -> Floats:
-        if mode is not _EXPLORE or not self.is_train:
-            return self.policy.act_batch(observations, self._unrecorded(mode), slots=slots, masks=masks)
-        rows, allowed = self.policy.checked(observations, masks)
-        places = slots_for(rows, slots)
-        if masks is not None:
-            self.buffer.hold_masks(allowed.shape[1])
-        return self._decide(rows, places, allowed)
+        """Returns encoded actions for encoded observations. Row `i` belongs to `slots[i]`, by default to slot `i`."""
+        requests = self.policy.requests(observations, slots, masks)
+        for task in self.act_tasks(requests, mode):
+            task()
+        return requests.actions
+
+    def act_tasks(self, requests: Requests, mode: ActMode) -> list[Task]:
+        """Returns the tasks of a tick that answer the requests and, while the agent learns, open the decisions."""
+        if mode is not ActMode.EXPLORE:
+            return self.policy.act_tasks(requests, mode)
+        if not self.is_train:  # Acting at random is only for learning, but a policy's own mix is part of its play.
+            return self.policy.act_tasks(requests, ActMode.EXPLOIT if self.epsilon_schedule else mode)
+        requests, decider = self.policy.checked(requests), self.policy.decider
+        self.buffer.reserve(len(requests.selection.row_of_slot), requests.masks.shape[1])
+        deciding = decider.task(SAMPLE, requests, self._memories, self.buffer)
+        if not self.epsilon_schedule:
+            return [deciding]
+        return [set_epsilon.task(lambda: (decider.epsilon, self.epsilon_schedule, self._counts)), deciding]
 
     def observe(self, experience: Experience) -> None:
+        """Closes the open decision of the experience's slot, and learns if an update is due."""
         # Single experiences carry no clock, so a tick is over when a slot comes round again.
         again = self.is_train and experience.slot in self._observed_this_tick
         if again:
@@ -118,45 +224,34 @@ class Agent(ABC):
         self.observe_batch(Experiences.of_one(experience, following, masks), int(again))
 
     def observe_batch(self, experiences: Experiences, ticks: int = 1) -> None:
-        if self.is_train:
-            self._learn_from(experiences, ticks)
-        else:
-            self.buffer.leave(experiences.slots)  # their episodes have moved on, unrecorded
-            self.leave(experiences.slots[experiences.terminated | experiences.truncated])
+        """Closes one tick's decisions, and learns if an update is due. Call it at every tick, even with no rows."""
+        for task in self.observe_tasks(SlotRows.of_slots(experiences.slots), experiences, ticks):
+            task()
 
-    def bound_to(self, port: BrainPort, seats: Indices, act: Task, observe: Task) -> tuple[list[Task], list[Task]]:
-        """The steps that act for a port's seats and that observe, as tasks where they can be.
-
-        `act` and `observe` do the same through `act_batch` and `observe_batch`, and take over what a task refuses.
-        The tasks hold until anything else is asked of the agent. There are none if a method that they would stand in
-        for has been overridden.
-        """
-        is_plain = (
-            _has_methods_of(self, Agent, "act_batch", "observe_batch")
-            and _has_methods_of(self, _owner_of(self, "_bound"), "_decide", "_learn_from")
-            and _has_methods_of(self.policy, _owner_of(self.policy, "sampling"), "sample_into")
-            and _has_methods_of(self.buffer, _owner_of(self.buffer, "closing"), "close")
-        )
-        if not (is_plain and self.is_train and self.policy.network.is_compiled):
-            return [act], [observe]
-        self.policy.checked(port.observations, port.masks)
-        if port.actions.shape[1] != self.policy.action_mapper.spec.width:
-            raise UsageError(f"The agent's actions do not fit the environment's, of shape {port.actions.shape}.")
-        self.buffer.expect(port, len(seats))
-        closed = SlotRows.of_flagged(port.closed, seats), port.experiences(slice(None), np.arange(len(port.closed)))
-        return self._bound(self.policy.sampling(self.buffer, port, seats, act), *closed, observe)
+    def observe_tasks(self, selection: SlotRows, experiences: Experiences, ticks: int = 1) -> list[Task]:
+        """Returns the tasks of a tick that close the selected decisions, and that update when that is due."""
+        if not self.is_train:
+            return [lambda: self._move_on_without_learning(selection, experiences)]
+        choices, given = self.policy.layout.edges[-1], experiences.next_masks.shape[1]
+        if self.buffer.keeps_next_masks and given not in (0, choices):
+            raise UsageError(f"Expected next masks of {choices} choices, but got {given}.")
+        return self._learning_tasks(selection, experiences, ticks)
 
     def on_episode_start(self, slot: int = 0) -> None:
+        """Says that a slot starts afresh. An episode that it left unfinished counts as truncated."""
         self.leave(np.array([slot]))
 
     def leave(self, slots: Indices) -> None:
-        """`on_episode_start` for many slots."""
+        """Does what `on_episode_start` does, for many slots."""
         self.forget(slots)
+        self._memories.forget(slots)
         self.buffer.leave(slots)
 
     def forget(self, slots: Indices) -> None:
-        """Clears the memory behind unrecorded actions."""
+        """Clears the memories with which these slots act when they are not learning."""
         self.policy.forget(slots)
+
+    # Saving and loading.
 
     def save(self, path: str | Path) -> list[Path]:
         """Writes the networks, normalisers, optimiser, random streams and counters to one safetensors file."""
@@ -164,50 +259,100 @@ class Agent(ABC):
         return [Path(path)]
 
     def load(self, path: str | Path) -> None:
-        """Takes over all that `save` wrote. Episodes in progress count as truncated."""
+        """Reads all that `save` wrote. Episodes in progress count as truncated."""
         self.require_fit(state := checkpoint.read(Path(path)), path)
         self.restore(state)
         self.buffer.leave(np.arange(len(self.buffer.is_open)))
 
     def state(self) -> State:
-        learner = {"optimizer": self.optimizer.state(), "total_steps": self.total_steps}
-        return {"about": msgspec.to_builtins(self.policy.about()), "policy": self.policy.state(), **learner}
-
-    def require_fit(self, state: State, origin: object) -> None:
-        require_alike(origin, About.of(state, origin), self.policy.about())
-        if "optimizer" not in state:
-            raise UsageError(f"{origin} holds only a policy. Read it with Policy.load, for policy.take_weights.")
+        """Returns what a checkpoint holds, as nested dicts. An array that a subclass adds is restored in place."""
+        return {
+            "about": msgspec.to_builtins(self.policy.spec()),
+            "policy": self.policy.state(),
+            "optimizer": self.optimizer.state(),
+            "total_steps": self.total_steps,
+        }
 
     def restore(self, state: State) -> None:
-        self.optimizer.restore(state["optimizer"])
+        """Puts back what `state` returned. A subclass needs its own only for values that are not arrays."""
         self.policy.restore(state["policy"])
+        self.optimizer.restore(state["optimizer"])
+        copy_arrays(self.state(), state)
         self.total_steps = state["total_steps"]
 
-    def _unrecorded(self, mode: ActMode) -> ActMode:
-        return mode
+    def require_fit(self, state: State, origin: object) -> None:
+        """Raises an error unless this agent could have saved the state. `origin` is what the error calls it."""
+        stored = PolicySpec.stored_in(state, origin)
+        if "optimizer" not in state:
+            raise UsageError(f"{origin} holds only a policy. Read it with Policy.load, for policy.take_weights.")
+        checkpoint.require_same(origin, "algorithm", stored.algorithm, self.config.algorithm)
+        stored.require_same(self.policy.spec(), origin)
 
-    def _not_finite(self) -> NonFiniteError:
-        return NonFiniteError(f"The loss is not finite at update {self.updates}: {self.episode_extras()}")
+    def __reduce__(self) -> NoReturn:
+        # Its networks and its optimiser share memory, which a copy would part.
+        raise UsageError("An agent cannot be copied or pickled. Use save and load, or policy.frozen_copy().")
+
+    # What a run calls.
+
+    @classmethod
+    def config_class(cls) -> type[AgentConfig]:
+        """Returns the class with which the algorithm has annotated `config`."""
+        config_class: Any = typing.get_type_hints(cls)["config"]
+        if not (isinstance(config_class, type) and issubclass(config_class, AgentConfig) and config_class.algorithm):
+            raise UsageError(
+                f'{cls.__name__} needs the annotation `config: MyConfig`, where that class sets `algorithm = "name"`.'
+            )
+        return config_class
+
+    def compile_kernels(self) -> None:
+        """Takes a small agent like this through an update, so that compiling neither counts as training nor lags."""
+        policy, count = self.policy, 8
+        if not self.optimizer.is_compiled:
+            return
+        network = msgspec.structs.replace(policy.config, hidden=(2,) * len(policy.config.hidden))
+        config = self._config_for_a_quick_update()
+        small = type(self)(policy.encoder, policy.action_mapper, config, network=network, threads=1, slots=count)
+        seen, ends = np.zeros((count, policy.encoder.size)), np.arange(count) % 2
+        small.act_batch(seen, ActMode.EXPLORE)
+        with suppress(NonFiniteError):  # a loss need not make sense of these numbers
+            small.observe_batch(Experiences(np.arange(count), seen, ends, ends))
+
+    # What OnPolicyAgent and OffPolicyAgent fill in.
 
     @abstractmethod
-    def _decide(self, rows: Floats, slots: Indices, masks: Bools) -> Floats:
-        """Samples actions, and opens the slots' decisions."""
+    def _prepare(self, slots: int | None) -> None:
+        """Makes the buffer and the counters."""
 
     @abstractmethod
-    def _bound(
-        self, sampling: Task, selection: SlotRows, batch: Experiences, refused: Task
-    ) -> tuple[list[Task], list[Task]]:
-        """`_decide` and `_learn_from`, as steps."""
+    def _learning_tasks(self, selection: SlotRows, experiences: Experiences, ticks: int) -> list[Task]:
+        """Returns what `observe_tasks` returns while the agent learns."""
 
     @abstractmethod
-    def _learn_from(self, batch: Experiences, ticks: int) -> None:
-        """Closes the decisions, and updates if that is due."""
+    def _optimizer_settings(self) -> OptimizerSettings:
+        """Returns the learning rate, and the optimiser's other settings, for the update that is under way."""
+
+    @abstractmethod
+    def _config_for_a_quick_update(self) -> AgentConfig:
+        """Returns a config with which the first tick ends in an update."""
+
+    def _default_network(self) -> nn.NetworkConfig:
+        dotted = {key.removeprefix("network."): value for key, value in self.defaults.items() if "network." in key}
+        return msgspec.convert({**self.defaults.get("network", {}), **dotted}, nn.NetworkConfig)
+
+    def _scheduled_steps(self) -> int:
+        return int(scheduled_steps(self._counts))
+
+    def _scheduled_epsilon(self) -> float:
+        return epsilon_at(self.epsilon_schedule, self._scheduled_steps()) if self.epsilon_schedule else 0.0
+
+    def _move_on_without_learning(self, selection: SlotRows, experiences: Experiences) -> None:
+        slots, rows = now_selected(selection)
+        self.buffer.leave(slots)
+        self.leave(slots[experiences.terminated[rows] | experiences.truncated[rows]])
 
 
-def _owner_of(instance: object, method: str) -> type:
-    return next(cls for cls in type(instance).__mro__ if method in vars(cls))
-
-
-def _has_methods_of(instance: object, cls: type, *methods: str) -> bool:
-    """Returns whether neither a subclass of `cls` nor the instance itself overrides any of the methods."""
-    return all(getattr(getattr(instance, name), "__func__", None) is getattr(cls, name) for name in methods)
+def share_schedule_clock(agents: Sequence[Agent]) -> None:
+    """Makes the schedules of all these agents count the sum of their steps, as a run with several brains does."""
+    shared = np.array([agent.total_steps for agent in agents], np.int64)
+    for number, agent in enumerate(agents):
+        agent._counts = agent._counts._replace(own=shared[number : number + 1], shared=shared)

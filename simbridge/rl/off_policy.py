@@ -1,26 +1,26 @@
-"""What DQN and SAC share: a replay buffer, a warm-up of random play, target networks, and updates at every tick."""
+"""The base of algorithms that learn at every tick from a replay buffer, after a warm-up of random play."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
+import msgspec
 import numpy as np
 
-from simbridge.core.arrays import NO_ROWS, Bools, Floats, Indices
+from simbridge import nn
+from simbridge.core.arrays import NO_ROWS, Doubles, Floats, Indices
 from simbridge.core.errors import UsageError
 from simbridge.core.experience import Experiences
-from simbridge.core.protocols import ActMode
+from simbridge.core.limits import COUNT, FRACTION
 from simbridge.core.selection import SlotRows
-from simbridge.core.state import State, copy_arrays
+from simbridge.core.state import State
 from simbridge.jit.compile import Kernel
-from simbridge.jit.tasks import Task
-from simbridge.nn.network import Network
-from simbridge.nn.normalizer import Normalizer, absorb
+from simbridge.jit.tasks import Task, TaskKernel
 from simbridge.nn.optimizer import OptimizerSettings
 from simbridge.rl.agent import Agent
-from simbridge.rl.configs import ReplayConfig
-from simbridge.rl.policy import Policy
-from simbridge.rl.replay import ReplayBuffer, Sample, empty_sample
+from simbridge.rl.config import SIZE, AgentConfig
+from simbridge.rl.epsilon import EpsilonSchedule
+from simbridge.rl.normalizer import Normalizer, add_samples
+from simbridge.rl.replay import ReplayBuffer, ReplaySample, Transitions, empty_sample
 
 _MOST_SAMPLES_AT_ONCE = 2**16
 # In a smaller unit an episode's end is an error far past the Huber loss's bend, and is hardly learnt from.
@@ -28,141 +28,178 @@ _REWARDS_IN_A_UNIT = 10
 _NEGLIGIBLE_REWARD = 1e-36  # float32 could not hold the scale of a much smaller one
 
 
+class OffPolicyConfig(AgentConfig, frozen=True, kw_only=True):
+    """The settings of any algorithm that learns from a replay buffer."""
+
+    limits = {
+        "buffer_size": (0, 2**31),
+        "learning_starts": COUNT,
+        "updates_per_tick": (0, 1e4),
+        "n_step": (1, 1000),
+        "tau": (1e-9, 1),
+        "target_every": SIZE,
+        "priority_exponent": FRACTION,
+        "importance_exponent": FRACTION,
+    }
+
+    buffer_size: int = 0
+    """The most transitions that are kept. 0 means 300,000, or fewer if their observations would take over 2 GB."""
+    learning_starts: int = 1000
+    """The steps of random play before the first update."""
+    updates_per_tick: float = 1.0
+    """The gradient steps for each tick, which are divided by the decision period. It may be a fraction."""
+    n_step: int = 3
+    """The rewards that a TD target adds up before it bootstraps."""
+    tau: float = 0.01
+    """How far the target networks move towards the learnt ones. 1 copies them."""
+    target_every: int = 1
+    """The updates between those moves."""
+    priority_exponent: float = 0.0
+    """Above 0, transitions are drawn in proportion to this power of their error."""
+    importance_exponent: float = 0.5
+    """How much of the bias of prioritised drawing is corrected, from none to 1."""
+
+    def capacity_for(self, observation_size: int) -> int:
+        """Returns the replay buffer's capacity. It is the same on every machine, so that a run can resume on any."""
+        bytes_each = 2 * 4 * observation_size  # an observation and the next one, in float32
+        return self.buffer_size or max(1, min(300_000, 2 * 10**9 // bytes_each))
+
+
 class OffPolicyAgent(Agent):
-    """Critics learn values in a unit that follows the largest reward, so the size of rewards does not matter."""
+    """Keeps the latest steps in `self.buffer`, and calls `update` with a sample of them whenever one is due.
 
-    config: ReplayConfig
+    Critics learn values in a unit that follows the largest reward, so the size of rewards does not matter. A loss
+    multiplies rewards by `policy.return_normalizer.transform[1, 0]` to put them into that unit.
+    """
+
+    config: OffPolicyConfig
     buffer: ReplayBuffer
-    critics: Network
-    targets: Network
-    loss_metrics: ClassVar[tuple[str, ...]]
+    defaults = {
+        "steps": 300_000,
+        "num_envs": 8,
+        "network": {"activation": "relu"},
+        "self_play": {"snapshot_every": 2000},
+    }
+    search_space = {**Agent.search_space, "batch_size": [64, 128, 256], "n_step": [1, 3, 5], "tau": (2e-3, 0.1)}
+    epsilon_schedule = EpsilonSchedule(0, 0, 1)
 
-    def __init__(self, policy: Policy, config: ReplayConfig, seed: int) -> None:
-        super().__init__(policy)
-        self.config, spec = config, policy.action_mapper.spec
-        self.buffer = ReplayBuffer(
-            config.capacity_for(policy.encoder.size), policy.encoder.size, spec.width,
-            priority_exponent=config.priority_exponent, importance_exponent=config.importance_exponent, seed=seed,
-        )  # fmt: skip
-        self.buffer.name_of = policy.encoder.spec.name_of
-        self._updates_a_tick = config.updates_per_tick / spec.period
-        self._updates_owed, self._choices = 0.0, spec.choices
-        self._studied: WeakKeyDictionary[ReplayBuffer, int] = WeakKeyDictionary()
-        """How many of each buffer's transitions the normalisers have seen."""
-        self._samples: dict[int, tuple[Sample, Indices]] = {}
-        self._rate = config.learning_rate
-        self._has_updated = False
-        self._steps_from_elsewhere = 0
+    critics: nn.Network
+    """The network that learns values. `setup` sets it."""
+    targets: nn.Network
+    """Its slow copy, from which TD targets bootstrap. `setup` sets it, to `critics` itself if there is none."""
+
+    @abstractmethod
+    def update(self, transitions: Transitions, sample: ReplaySample) -> None:
+        """Learns from the sampled transitions, by calling `take_gradient_steps` with `sample.edges`."""
+
+    @property
+    def value_scale(self) -> float:
+        """The factor that turns rewards into the critics' unit."""
+        return float(self.policy.return_normalizer.transform[1, 0])
 
     @property
     def updates(self) -> int:
+        """The number of gradient steps so far."""
         return self.optimizer.steps
 
-    @property
-    def _clock(self) -> int:
-        """Where a loop collects and `opt` learns, the agent observes nothing, so the buffer's steps count."""
-        return max(self.schedule_clock(), self._steps_from_elsewhere)
-
     def opt(self, buffer: ReplayBuffer | None = None) -> None:
-        """One optimisation step, by default on the agent's own buffer."""
+        """Takes one gradient step, on a buffer that someone else has filled or by default on the agent's own."""
         buffer = self.buffer if buffer is None else buffer
         if not self.is_train:
             raise UsageError("The agent is in eval mode, which freezes learning. Call train() first.")
-        self._require_fit(buffer)
-        self._update(buffer, 1)
-        self._steps_from_elsewhere = max(self._steps_from_elsewhere, buffer.added)
-        self.policy.epsilon = self._epsilon()
+        self._require_fitting_buffer(buffer)
+        self._update_from(buffer, 1)
+        self._counts.external[0] = max(self._counts.external[0], buffer.added)
+        self.policy.epsilon = self._scheduled_epsilon()
 
     def opt_with_record(self, buffer: ReplayBuffer | None = None) -> dict[str, float]:
+        """Takes one gradient step as `opt` does, and returns its metrics."""
         self.opt(buffer)
         return self.episode_extras()
 
-    def episode_extras(self) -> dict[str, float]:
-        if not self._has_updated:
-            return {}
-        means = self.optimizer.means(self.loss_metrics)
-        means["mean_q"] /= self._value_scale()
-        return {**means, "learning_rate": self._rate, **self.critics.metrics, **self.policy.network.metrics}
-
     def state(self) -> State:
-        unstudied = self.buffer.added - self._studied.get(self.buffer, 0)
-        counters = {"updates_owed": self._updates_owed, "unstudied": unstudied}
+        """Returns what a checkpoint holds, as nested dicts."""
+        unseen = self.buffer.added - self._seen_by_normalizers.get(self.buffer, 0)
+        counters = {"updates_owed": self._updates_owed.item(), "unstudied": unseen}
         return super().state() | {"targets": self.targets.arrays(), **counters}
 
     def restore(self, state: State) -> None:
-        """After the buffer, if that is restored too."""
+        """Puts back what `state` returned. If the buffer is restored too, that must come first."""
         super().restore(state)
-        copy_arrays(self.state(), state)
-        self._updates_owed = state["updates_owed"]
-        self._studied[self.buffer] = max(0, self.buffer.added - state["unstudied"])
+        self._updates_owed[0] = state["updates_owed"]
+        self._seen_by_normalizers[self.buffer] = max(0, self.buffer.added - state["unstudied"])
+        self._counts.random_until[0] = 0 if self.updates else self.config.learning_starts
 
-    def _unrecorded(self, mode: ActMode) -> ActMode:
-        return ActMode.EXPLOIT if mode is ActMode.EXPLORE else mode
+    def _prepare(self, slots: int | None) -> None:
+        config, encoder, action = self.config, self.policy.encoder, self.policy.action_mapper.spec
+        if self.has_memory:
+            raise UsageError(
+                f"A recurrent network needs an algorithm that learns from rollouts, such as the default one, and not "
+                f"{config.algorithm}. Stacked frames work with any."
+            )
+        self.buffer = ReplayBuffer(
+            config.capacity_for(encoder.size), encoder.size, action.width, priority_exponent=config.priority_exponent,
+            importance_exponent=config.importance_exponent, seed=self._seed,
+        )  # fmt: skip
+        self.buffer.name_of = encoder.spec.name_of
+        self._counts.random_until[0] = config.learning_starts
+        self._updates_owed = np.zeros(1)
+        self._seen_by_normalizers: WeakKeyDictionary[ReplayBuffer, int] = WeakKeyDictionary()
+        """How many of each buffer's transitions the normalisers have seen."""
+        self._samples: dict[int, ReplaySample] = {}
 
-    def _decide(self, rows: Floats, slots: Indices, masks: Bools) -> Floats:
-        self._set_epsilon()
-        return self.policy.sample_into(self.buffer, slots, rows, masks)
+    def _learning_tasks(self, selection: SlotRows, experiences: Experiences, ticks: int) -> list[Task]:
+        config = self.config
+        earned = ticks * (config.updates_per_tick / self.policy.action_mapper.spec.period)
+        counters = self._updates_owed, self.buffer.added_counter, config.learning_starts or 1, float(earned)
+        return [
+            self.buffer.close_task(selection, experiences, self._counts.own),
+            _owe_updates.task(lambda: counters, self._make_owed_updates),
+        ]
 
-    def _set_epsilon(self) -> None:
-        is_warming_up = not self.optimizer.steps and self.total_steps < self.config.learning_starts
-        self.policy.epsilon = 1.0 if is_warming_up else self._epsilon()
+    def _make_owed_updates(self, owed: int) -> None:
+        while owed:
+            count = min(owed, _MOST_SAMPLES_AT_ONCE // self.config.batch_size or 1)
+            owed -= count
+            self._update_from(self.buffer, count)
 
-    def _learn_from(self, batch: Experiences, ticks: int) -> None:
-        if batch.next_masks.shape[1] not in (0, self._choices):
-            raise UsageError(f"Expected next masks of {self._choices} choices, but got {batch.next_masks.shape[1]}.")
-        self.buffer.close(batch, self._steps)
-        self._update_if_due(ticks)
-
-    def _bound(
-        self, sampling: Task, selection: SlotRows, batch: Experiences, refused: Task
-    ) -> tuple[list[Task], list[Task]]:
-        closing = self.buffer.closing(selection, batch, self._steps, refused)
-        return [self._set_epsilon, sampling], [closing, self._update_if_due]
-
-    def _update_if_due(self, ticks: int = 1) -> None:
-        if self.buffer.added >= (self.config.learning_starts or 1):
-            self._updates_owed += ticks * self._updates_a_tick
-            while self._updates_owed >= 1:
-                count = min(int(self._updates_owed), _MOST_SAMPLES_AT_ONCE // self.config.batch_size or 1)
-                self._updates_owed -= count
-                self._update(self.buffer, count)
-
-    def _update(self, buffer: ReplayBuffer, count: int) -> None:
-        config, policy = self.config, self.policy
-        if count not in self._samples:
-            self._samples[count] = empty_sample(count * config.batch_size), np.arange(count + 1) * config.batch_size
-        sample, edges = self._samples[count]
-        buffer.sample_into(sample, config.gamma, config.n_step)
-        table, normalizers = buffer.transitions, (policy.observation_normalizer, policy.return_normalizer)
-        change = _study.call(
-            table.observations,
-            table.rewards,
-            self._studied.get(buffer, 0),
-            buffer.added,
-            *normalizers,
-            policy.config.normalize,
-        )
-        self._studied[buffer] = buffer.added
-        if change != 1:  # The critics keep their estimates when their unit grows (PopArt: van Hasselt et al., 2016).
-            for array in *self.critics.output_layers(), *self.targets.output_layers():
-                array *= change
-
-        self._rate = config.learning_rate_at(self._clock)
-        pace = OptimizerSettings(self._rate, float(config.max_grad_norm), float(config.tau), config.target_every)
-        is_finite = self.optimizer.take_steps(self._lesson(buffer, sample), edges, pace)
-        self._has_updated = True
-        if not is_finite:
-            raise self._not_finite()
+    def _update_from(self, buffer: ReplayBuffer, minibatches: int) -> None:
+        config = self.config
+        if minibatches not in self._samples:
+            self._samples[minibatches] = empty_sample(config.batch_size, minibatches)
+        buffer.sample_into(sample := self._samples[minibatches], config.gamma, config.n_step)
+        self._teach_normalizers(buffer)
+        self._counts.random_until[0] = 0
+        self.update(buffer.transitions, sample)
         if buffer.is_prioritised:
             buffer.update_priorities(sample.rows, sample.errors)
         if not self.targets.is_compiled:
-            self._copy_statistics()
+            for target, source in zip(self.targets.own_statistics(), self.critics.own_statistics(), strict=True):
+                target[...] = source
 
-    def _copy_statistics(self) -> None:
-        for target, source in zip(self.targets.own_statistics(), self.critics.own_statistics(), strict=True):
-            target[...] = source
+    def _teach_normalizers(self, buffer: ReplayBuffer) -> None:
+        """Shows the normalisers the buffer's new transitions."""
+        policy, table, added = self.policy, buffer.transitions, buffer.added
+        normalizers = policy.observation_normalizer, policy.return_normalizer
+        start, self._seen_by_normalizers[buffer] = self._seen_by_normalizers.get(buffer, 0), added
+        change = _add_transitions.call(
+            table.observations, table.rewards, start, added, *normalizers, policy.config.normalize
+        )
+        if change != 1:  # The critics keep their estimates when their unit grows (PopArt: van Hasselt et al., 2016).
+            for network in dict.fromkeys([self.critics, self.targets]):
+                for array in network.output_layers():
+                    array *= change
 
-    def _require_fit(self, buffer: ReplayBuffer) -> None:
+    def _optimizer_settings(self) -> OptimizerSettings:
+        config = self.config
+        rate = config.learning_rate_at(self._scheduled_steps())
+        return OptimizerSettings(rate, float(config.max_grad_norm), float(config.tau), config.target_every)
+
+    def _config_for_a_quick_update(self) -> AgentConfig:
+        period = float(self.policy.action_mapper.spec.period)
+        return msgspec.structs.replace(self.config, buffer_size=8, learning_starts=0, updates_per_tick=min(period, 1e4))
+
+    def _require_fitting_buffer(self, buffer: ReplayBuffer) -> None:
         if not isinstance(buffer, ReplayBuffer):
             raise UsageError(f"opt takes a ReplayBuffer, not {type(buffer).__name__}.")
         table, spec = buffer.transitions, self.policy.action_mapper.spec
@@ -171,28 +208,27 @@ class OffPolicyAgent(Agent):
             raise UsageError(
                 f"The agent's observations, actions and masks have the sizes {wanted}; the buffer's {found}."
             )
-        fresh = (
-            np.arange(max(self._studied.get(buffer, 0), buffer.added - buffer.capacity), buffer.added) % buffer.capacity
-        )
+        first_new = max(self._seen_by_normalizers.get(buffer, 0), buffer.added - buffer.capacity)
+        new_rows = np.arange(first_new, buffer.added) % buffer.capacity
         for column, branch in enumerate(spec.branches):
-            if not np.isin(table.actions[fresh, column], range(len(branch.labels))).all():
+            if not np.isin(table.actions[new_rows, column], range(len(branch.labels))).all():
                 raise UsageError(
                     f"The buffer holds an action that is not one of the choices 0 to {len(branch.labels) - 1}."
                 )
 
-    def _value_scale(self) -> float:
-        return float(self.policy.return_normalizer.transform[1, 0])
 
-    def _epsilon(self) -> float:
-        return 0.0
-
-    @abstractmethod
-    def _lesson(self, buffer: ReplayBuffer, sample: Sample) -> Any:
-        """The data that the loss takes."""
+@TaskKernel
+def _owe_updates(owed: Doubles, added: Indices, learning_starts: int, earned: float) -> int:
+    """Adds a tick's share of updates once the warm-up is over, and returns the whole number of them that is due."""
+    if added[0] >= learning_starts:
+        owed[0] += earned
+    due = int(owed[0])
+    owed[0] -= due
+    return due
 
 
 @Kernel
-def _study(
+def _add_transitions(
     observations: Floats,
     rewards: Floats,
     start: int,
@@ -210,7 +246,7 @@ def _study(
     while start < stop:
         first = start % capacity
         last = min(capacity, first + stop - start)
-        absorb(normalizer, observations[first:last], NO_ROWS, normalize)
+        add_samples(normalizer, observations[first:last], NO_ROWS, normalize)
         for row in range(first, last):
             if abs(rewards[row]) > max(returns.moments[0, 0], _NEGLIGIBLE_REWARD):
                 returns.moments[0, 0] = abs(rewards[row])

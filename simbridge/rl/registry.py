@@ -11,7 +11,7 @@ from simbridge.core.entry_points import installed
 from simbridge.core.errors import UsageError, unknown
 from simbridge.core.text import quoted
 from simbridge.rl.agent import Agent
-from simbridge.rl.configs import AgentConfig
+from simbridge.rl.config import AgentConfig
 
 DEFAULT_ALGORITHM = "ppo"
 GROUP = "simbridge.algorithms"
@@ -99,7 +99,7 @@ def _load(text: str) -> tuple[Any, str]:
     module = code.module_at(place, "algorithm")
     own = _agent_classes_in(module)
     if not name and len(own) != 1:
-        found = f"several algorithms ({', '.join(own)})" if own else "no subclass of simbridge.Agent of its own"
+        found = f"several algorithms ({', '.join(own)})" if own else "no subclass of simbridge.rl.Agent of its own"
         raise UsageError(f"{place} has {found}. Name the algorithm as {place}:CLASS.")
     name = name or own[0]
     if not hasattr(module, name):
@@ -120,14 +120,7 @@ def _agent_classes_in(module: ModuleType) -> list[str]:
 def _require_algorithm(found: Any, given: object) -> None:
     """Raises unless `found` is a subclass of `Agent` that can be made and whose settings have a name."""
     if not (isinstance(found, type) and issubclass(found, Agent)):
-        raise UsageError(f"An algorithm is a subclass of simbridge.Agent, and {given!r} is not.")
+        raise UsageError(f"An algorithm is a subclass of simbridge.rl.Agent, and {given!r} is not.")
     if inspect.isabstract(found):
         raise UsageError(f"The algorithm {found.__name__} must define {', '.join(sorted(found.__abstractmethods__))}.")
-    config_class = found.config_class()
-    if not (isinstance(config_class, type) and issubclass(config_class, AgentConfig)):
-        raise UsageError(f"{found.__name__}.config must be declared as a subclass of AgentConfig.")
-    if not getattr(config_class, "algorithm", ""):
-        raise UsageError(
-            f"The settings of {found.__name__} have no name. Declare `config: MyConfig` in it, and give that subclass "
-            f'of AgentConfig a line such as `algorithm: ClassVar[str] = "mine"`.'
-        )
+    found.config_class()  # which raises if the settings have no name

@@ -1,4 +1,4 @@
-"""The latest transitions, for off-policy agents to draw from."""
+"""Keeps the latest transitions, for off-policy agents to draw from."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simbridge import nn
 from simbridge.core import checkpoint
 from simbridge.core.arrays import Bools, Doubles, Floats, Indices, as_shape, require_memory
 from simbridge.core.errors import NonFiniteError, RunError, UsageError
@@ -18,13 +19,12 @@ from simbridge.core.state import State, first_rows
 from simbridge.jit import streams
 from simbridge.jit.compile import Kernel
 from simbridge.jit.tasks import RETRY, Task, TaskKernel
-from simbridge.nn.blocks import prefetch
 from simbridge.rl import priorities
-from simbridge.rl.slots import (
+from simbridge.rl.decisions import (
     NO_COUNTER,
     NONE_REFUSED,
+    DecisionBuffer,
     Decisions,
-    SlotBuffer,
     close_slots,
     copy_row,
     lengthened,
@@ -37,7 +37,7 @@ _FIRST_BYTES = 2**24
 
 
 class Transitions(NamedTuple):
-    """Encoded, and not normalised."""
+    """A table of steps, each with its next observation. Observations are encoded, and not normalised."""
 
     observations: Floats
     actions: Floats
@@ -50,28 +50,39 @@ class Transitions(NamedTuple):
     """The same slot's next transition in that episode, or -1."""
 
 
-class Sample(NamedTuple):
+class ReplaySample(NamedTuple):
+    """Transitions that were drawn from a replay buffer, for one or more minibatches."""
+
     rows: Indices
+    """The row of each in the buffer's `transitions`."""
     last_rows: Indices
-    """Where the n steps from each row end. The target bootstraps from the next observation there."""
+    """Where the n steps from each row end. The TD target bootstraps from the next observation there."""
     returns: Floats
+    """The discounted sum of the rewards in those steps."""
     discounts: Floats
-    """Of that bootstrap: 0 if the episode terminated."""
+    """The factor of the bootstrap, which is 0 if the episode terminated."""
     weights: Floats
+    """The factors that make up for prioritised drawing. Without that they are 1."""
     errors: Floats
-    """For the learner to fill in."""
+    """The loss writes the size of each TD error here, for the priorities."""
+    edges: Indices
+    """Minibatch `k` goes from `edges[k]` to `edges[k + 1]`."""
 
 
-def empty_sample(size: int) -> Sample:
-    return Sample(*(np.zeros(size, dtype) for dtype in ("i8", "i8", "f4", "f4", "f4", "f4")))
+def empty_sample(batch_size: int, minibatches: int = 1) -> ReplaySample:
+    """Returns the arrays for `sample_into` to fill."""
+    size, dtypes = batch_size * minibatches, ("i8", "i8", "f4", "f4", "f4", "f4")
+    return ReplaySample._make([*(np.zeros(size, dtype) for dtype in dtypes), np.arange(minibatches + 1) * batch_size])
 
 
-class ReplayBuffer(SlotBuffer):
-    """Draws uniformly or, with a `priority_exponent` above 0, by the size of each transition's latest error.
+class ReplayBuffer(DecisionBuffer):
+    """Keeps the latest `capacity` transitions, and takes memory as it fills.
 
-    It holds single steps and links each to its slot's next, so it serves any discount and any n-step return.
-    It takes memory as it fills.
+    It draws them uniformly or, with a `priority_exponent` above 0, by the size of each one's latest error. It holds
+    single steps and links each to its slot's next, so it serves any discount and any n-step return.
     """
+
+    keeps_next_masks = True
 
     def __init__(
         self, capacity: int, observation_size: int, action_width: int = 1, *, priority_exponent: float = 0.0,
@@ -89,10 +100,11 @@ class ReplayBuffer(SlotBuffer):
         try:
             require_memory(capacity * row_size(*self.transitions), f"A replay buffer of {capacity:,} transitions")
         except UsageError as error:
-            raise UsageError(f"{error} Lower dqn.buffer_size or sac.buffer_size, or leave it unset.") from None
+            raise UsageError(f"{error} Lower the algorithm's buffer_size, or leave it unset.") from None
         self.capacity = capacity
-        self._reserve(1 + _FIRST_BYTES // row_size(*self.transitions))
-        self._added = np.zeros(1, np.int64)
+        self._grow(1 + _FIRST_BYTES // row_size(*self.transitions))
+        self.added_counter = np.zeros(1, np.int64)
+        """`added`, as an array that compiled code can read."""
         self.is_prioritised = priority_exponent > 0
         self._exponents = float(priority_exponent), float(importance_exponent)
         self._priorities = priorities.new_tree(capacity if self.is_prioritised else 0)
@@ -106,25 +118,25 @@ class ReplayBuffer(SlotBuffer):
 
     @property
     def added(self) -> int:
-        """All the transitions that it has ever held. Number `n` is in row `n % capacity`."""
-        return self._added.item()
+        """The number of transitions that it has ever held. Number `n` is in row `n % capacity`."""
+        return self.added_counter.item()
 
     def add(self, observations: object, actions: object, experiences: Experiences) -> None:
-        """One tick's decisions, and what came of them."""
+        """Adds one tick's decisions, and what came of them."""
         slots = experiences.slots
         seen = as_shape(observations, (len(slots), self.open.observations.shape[1]), "observations")
         chosen = as_shape(actions, (len(slots), self.open.actions.shape[1]), "actions")
         if not (np.isfinite(seen).all() and np.isfinite(chosen).all()):
             raise NonFiniteError("A replay buffer takes only finite observations and actions.")
-        self.begin(slots)
+        self.open_slots(slots)
         self.open.observations[slots], self.open.actions[slots] = seen, chosen
         try:
-            self.close(experiences)
+            self.close_task(SlotRows.of_slots(slots), experiences)()
         finally:
             self.is_open[slots] = False
 
     def extend(self, steps: Iterable[TimeStep]) -> None:
-        """Takes what a loop collected, in order."""
+        """Adds the time steps that a loop collected, in order."""
         for step in steps:
             if step.is_first:
                 self.leave(np.array([step.slot]))
@@ -132,42 +144,34 @@ class ReplayBuffer(SlotBuffer):
             following = np.reshape(step.next_observation, (1, -1))
             self.add(step.observation, step.action, Experiences.of_one(step, following, masks))
 
-    def close(self, batch: Experiences, counter: Indices = NO_COUNTER) -> None:
-        """Appends the slots' open decisions, and adds their number to `counter`."""
-        given = self._rows_of(batch)
-        if batch.next_masks.shape[1] != self.transitions.masks.shape[1]:
-            self._fit_masks(batch)
-        self._reserve(self.added + len(batch.slots))
-        status = _close.call(*self._tables(), counter, *given)
-        if status >= _BAD_OBSERVATION:
-            row, column = divmod(status - _BAD_OBSERVATION, batch.next_observations.shape[1])
-            rows = batch.final_observations if batch.truncated[row] else batch.next_observations
-            raise NonFiniteError.in_observation(self.name_of(column), int(batch.slots[row]), rows[row, column])
-        if status:
-            raise self._refusal(batch, status - _REFUSED)
+    def close_task(self, selection: SlotRows, batch: Experiences, counter: Indices = NO_COUNTER) -> Task:
+        """Returns a task that appends the selected slots' open decisions, and adds their number to `counter`."""
+        self._require_fit(batch)
 
-    def closing(self, selection: SlotRows, batch: Experiences, counter: Indices, refused: Task) -> Task:
-        """`close`, as a task."""
-        given = counter, selection, batch.arrays()
+        def arguments() -> tuple[Any, ...]:
+            tables = self.open, self.transitions, self._priorities, self.is_open, self.last_rows
+            return *tables, self.added_counter, self.capacity, counter, selection, batch.arrays()
 
-        def take_over(status: int) -> object:
-            if status != _NO_ROOM:
-                return refused()
-            self._reserve(self.added + len(selection.slots))
-            return RETRY
+        def on_status(status: int) -> object:
+            if status == _NO_ROOM:
+                self._grow(self.added + len(selection.slots))
+                return RETRY
+            if status < _BAD_OBSERVATION:
+                raise self._refusal(selection, batch, status - _REFUSED)
+            position, column = divmod(status - _BAD_OBSERVATION, batch.next_observations.shape[1])
+            slot, row = int(selection.slots[position]), selection.rows[position]
+            following = batch.final_observations if batch.truncated[row] else batch.next_observations
+            raise NonFiniteError.in_observation(self.name_of(column), slot, following[row, column])
 
-        return _close.task(lambda: (*self._tables(), *given), take_over)
+        return _close.task(arguments, on_status)
 
-    def hold_masks(self, width: int) -> None:
-        super().hold_masks(width)
-        self.transitions = with_masks(self.transitions, width)
-
-    def sample(self, size: int, gamma: float = 0.99, n_step: int = 1) -> Sample:
-        """Rows of `transitions`, with their n-step returns."""
+    def sample(self, size: int, gamma: float = 0.99, n_step: int = 1) -> ReplaySample:
+        """Draws rows of `transitions`, and returns them with their n-step returns."""
         self.sample_into(sample := empty_sample(size), gamma, n_step)
         return sample
 
-    def sample_into(self, sample: Sample, gamma: float, n_step: int) -> None:
+    def sample_into(self, sample: ReplaySample, gamma: float, n_step: int) -> None:
+        """Draws as `sample` does, into arrays that exist already."""
         if not self.added:
             raise UsageError("The replay buffer is empty, so there is nothing to learn from.")
         self._samples_drawn += 1
@@ -177,6 +181,7 @@ class ReplayBuffer(SlotBuffer):
         )  # fmt: skip
 
     def update_priorities(self, rows: object, errors: object) -> None:
+        """Sets the rows' priorities from their latest errors, if the buffer is prioritised."""
         if self.is_prioritised:
             places = np.ascontiguousarray(rows, np.int64).ravel()
             sizes = np.abs(as_shape(errors, places.shape, "errors"), dtype=np.float64)
@@ -185,20 +190,23 @@ class ReplayBuffer(SlotBuffer):
             priorities.set_all.call(self._priorities, places, (sizes + 1e-6) ** self._exponents[0])
 
     def save(self, path: str | Path) -> list[Path]:
+        """Writes the buffer to one safetensors file, and returns the path in a list."""
         checkpoint.write(Path(path), {"replay buffer": self.state()})
         return [Path(path)]
 
     def load(self, path: str | Path) -> None:
-        """From a buffer of the same sizes."""
+        """Reads what a buffer of the same sizes saved."""
         self.restore(checkpoint.part_of(Path(path), "replay buffer"))
 
     def state(self) -> State:
+        """Returns all that a resumed run needs of the buffer."""
         return super().state() | {
             "capacity": self.capacity, "added": self.added, "transitions": first_rows(self.transitions, len(self)),
             "priorities": self._priorities, "keys": self._keys, "samples_drawn": self._samples_drawn,
         }  # fmt: skip
 
     def restore(self, state: State) -> None:
+        """Puts back what `state` returned."""
         table = state["transitions"]
         stored = (
             state["capacity"],
@@ -209,11 +217,11 @@ class ReplayBuffer(SlotBuffer):
         own = self.capacity, self.open.observations.shape[1], self.open.actions.shape[1], self.is_prioritised
         if stored != own or 0 < self.open.masks.shape[1] != table["masks"].shape[1]:
             raise RunError(f"The saved buffer's capacity, sizes and priorities are {stored}, and this one's {own}.")
-        self._added[0], self._samples_drawn = state["added"], state["samples_drawn"]
-        self._reserve(self.added)
+        self.added_counter[0], self._samples_drawn = state["added"], state["samples_drawn"]
+        self._grow(self.added)
         super().restore(state)
 
-    def _reserve(self, rows: int) -> None:
+    def _grow(self, rows: int) -> None:
         """Makes room for that many transitions, and for half as many again as there was, up to the capacity."""
         held = len(self.transitions.rewards)
         if held < min(rows, self.capacity):
@@ -221,18 +229,9 @@ class ReplayBuffer(SlotBuffer):
             # The old arrays and the new exist together for a moment, so the last move is made while they are small.
             self.transitions = lengthened(self.transitions, length if 2 * length < self.capacity else self.capacity)
 
-    def _tables(self) -> tuple[Any, ...]:
-        return self.open, self.transitions, self._priorities, self.is_open, self.last_rows, self._added, self.capacity
-
-    def _fit_masks(self, batch: Experiences) -> None:
-        known, given = self.transitions.masks.shape[1], batch.next_masks.shape[1]
-        if not known:
-            self.hold_masks(given)
-        elif given or not batch.terminated.all():
-            raise UsageError(
-                f"Decisions have masks of {known} choices, so each experience needs its next_mask= of as many, "
-                "unless it is terminated. The target must not count on a choice that is not allowed."
-            )
+    def _add_masks(self, width: int) -> None:
+        super()._add_masks(width)
+        self.transitions = with_masks(self.transitions, width)
 
 
 @TaskKernel
@@ -240,7 +239,7 @@ def _close(
     open_: Decisions, table: Transitions, tree: Doubles, is_open: Bools, last_rows: Indices, count: Indices,
     capacity: int, counter: Indices, selection: SlotRows, batch: tuple[Any, ...],
 ) -> int:  # fmt: skip
-    """If anything is refused, nothing changes, and its position is added to the status.
+    """Appends the selected decisions. If one is refused, nothing changes, and its position is added to the status.
 
     `last_rows` holds numbers that never wrap, so that one which has been overwritten is known.
     """
@@ -281,17 +280,18 @@ def _close(
 @Kernel
 def _draw(
     table: Transitions, tree: Doubles, size: int, keys: Indices, draw: int, gamma: float, n_step: int,
-    importance_exponent: float, sample: Sample,
+    importance_exponent: float, sample: ReplaySample,
 ) -> None:  # fmt: skip
+    """Draws each row, and then follows its slot's links for up to `n_step` steps to add up the rewards."""
     key, heaviest = streams.bits(keys[1], draw >> 32, draw), 0.0
     for i in range(len(sample.rows)):
         bits = streams.bits(keys[0], key, i)
         row = priorities.find(tree, bits / 2**32) if len(tree) else (bits * size) >> 32
         weight = priorities.priority(tree, row) ** -importance_exponent if len(tree) else 1.0
         sample.rows[i], sample.weights[i], heaviest = row, weight, max(heaviest, weight)
-        prefetch(table.rewards, row)
-        prefetch(table.next_rows, row)
-        prefetch(table.terminated, row)
+        nn.prefetch(table.rewards, row)
+        nn.prefetch(table.next_rows, row)
+        nn.prefetch(table.terminated, row)
     for i in range(len(sample.rows)):
         row = sample.rows[i]
         total, discount = float(table.rewards[row]), gamma

@@ -13,7 +13,7 @@ from simbridge.jit.threads import MAX_THREADS
 from simbridge.nn.config import NetworkConfig
 from simbridge.rl import registry
 from simbridge.rl.agent import Agent
-from simbridge.rl.configs import AgentConfig
+from simbridge.rl.config import AgentConfig
 from simbridge.rl.policy import Policy
 from simbridge.runs.settings_dicts import SettingsDict, require_table
 from simbridge.runtime.lineup import lineups_in

@@ -46,8 +46,6 @@ class Driver:
             deciding = np.empty_like(deciding)
             by_world = port.deciding.reshape(len(running), -1), running[:, None], deciding.reshape(len(running), -1)
             tasks.append(functools.partial(np.logical_and, *by_world))
-        if running is None and (old := self._old()):  # SHIM
-            return list(old[0])  # SHIM
         if not _supplies_tasks(self.actor):
             return [*tasks, functools.partial(self._call_act_batch, deciding)]
         masks = NO_MASKS if port.masks is None else port.masks
@@ -56,20 +54,12 @@ class Driver:
 
     def observe_tasks(self) -> list[Task]:
         """Returns the tasks that tell the actor what came of the decisions that a step has closed."""
-        if (old := self._old()) and old[1]:  # SHIM
-            return list(old[1])  # SHIM
         if _supplies_tasks(self.actor):
             observer: Any = self.actor if self.learner else policy_if_any(self.actor) or self.actor
             return list(observer.observe_tasks(SlotRows.of_flagged(self.port.closed, self.rows), self._whole_port))
         if self.learner:
             return [self._call_observe_batch]
         return [self._call_forget] if getattr(self.actor, "has_memory", False) else []
-
-    def _old(self) -> Any:  # SHIM: until agents and policies have act_tasks
-        act = functools.partial(self._call_act_batch, self.port.deciding)
-        if self.learner and hasattr(self.actor, "bound_to"):
-            return self.actor.bound_to(self.port, self.rows, act, self._call_observe_batch)
-        return hasattr(self.actor, "playing") and ([self.actor.playing(self.mode, self.port, self.rows, act)], [])
 
     def leave(self, worlds: Indices | None = None) -> None:
         """Tells the actor that the episodes of these worlds, by default of all, were broken off."""

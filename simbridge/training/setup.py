@@ -10,6 +10,7 @@ import msgspec
 from simbridge.core.errors import UsageError, require_extra, unknown
 from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.core.seeds import seed_words
+from simbridge.rl.agent import share_schedule_clock
 from simbridge.rl.registry import find_algorithm
 from simbridge.runs.config import TrainConfig
 from simbridge.runs.folder import Run
@@ -93,11 +94,9 @@ def set_up(
     device = f"cuda:{os.environ['LOCAL_RANK']}" if ranks and config.device == "cuda" else config.device
     trainer = Trainer(DrivenEnv(env, _drivers(env, config, seed, device)), curriculum, ranks)
     agents = list(trainer.agents.values())
-    for agent in agents if len(agents) > 1 else ():
-        agent.schedule_clock = lambda: sum(other.total_steps for other in agents)
-    if all(agent.policy.network.is_compiled for agent in agents):
-        for agent in agents:
-            agent.compile_kernels()
+    share_schedule_clock(agents)
+    for agent in agents:
+        agent.compile_kernels()
     return Setup(config, trainer, evaluator)
 
 

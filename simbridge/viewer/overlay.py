@@ -48,7 +48,7 @@ class Overlay:
 
     def note_tick(self, tick: int) -> None:
         """Adds the chosen agent's value at this tick to its curve, and drops the values of any later ticks."""
-        if self.chosen and (found := self._policy_to_ask()) and found[0].algorithm != "sac":
+        if self.chosen and (found := self._policy_to_ask()) and found[0].has_critic:
             port, row = self._env.brains[self.chosen[0]], slice(self.chosen[1], self.chosen[1] + 1)
             self._values = {
                 when: value for when, value in list(self._values.items())[1 - _VALUES_KEPT :] if when < tick
@@ -148,15 +148,13 @@ class Overlay:
         (policy, slot, is_driving), spec = found, port.action_mapper.spec
         mask = None if port.masks is None or not port.deciding[row] else port.masks[row]
         preferences, numbers = policy.preferences(port.observations[row], slot, mask)
-        self._heading(
-            ("Q-values" if policy.algorithm == "dqn" else "Actions") + ("" if is_driving else " of the trained brain")
-        )
+        self._heading(policy.head.label + ("" if is_driving else " of the trained brain"))
         for branch, own in zip(spec.branches, preferences, strict=True):
-            self._draw_branch(branch.name * (len(spec.branches) > 1), branch.labels, own, policy.algorithm == "dqn")
+            self._draw_branch(branch.name * (len(spec.branches) > 1), branch.labels, own, policy.head.has_q_values)
         for span, number in zip(spec.ranges, numbers, strict=True):
             share = (number - span.low) / (span.high - span.low) if math.isfinite(span.high - span.low) else 0.5
             self._bar(span.name, f"{number:+.2f}", min(share, 0.5), max(share, 0.5), True)
-        if policy.algorithm != "sac":
+        if policy.has_critic:
             self._heading("Value", f"{next(reversed(self._values.values())):.3g}" if self._values else "")
             style.draw_curve(self._screen, self._next_row(62), list(self._values.values()), 20)
 

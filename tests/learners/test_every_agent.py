@@ -104,12 +104,15 @@ def test_each_agent_tosses_its_own_coin():
     config = DqnConfig(learning_starts=0, initial_epsilon=0.3, final_epsilon=0.3)
     agent, seen = DqnAgent(ObservationEncoder(1), DiscreteActionMapper(10), config), np.ones((20_000, 1))
     assert np.mean(agent.act_batch(seen, EXPLORE) != agent.act_batch(seen, EXPLOIT)) == pytest.approx(0.27, abs=0.01)
-    assert [DqnConfig(schedule_steps=500, final_epsilon=0.0).epsilon_at(steps) for steps in (0, 25, 100, 999)] == [
-        1,
-        0.75,
-        0,
-        0,
-    ]
+
+
+def test_epsilon_falls_over_a_fifth_of_the_schedule():
+    config = DqnConfig(schedule_steps=500, final_epsilon=0.0, learning_starts=0)
+    agent, chances = DqnAgent(ObservationEncoder(1), DiscreteActionMapper(2), config), []
+    for slot, agent.total_steps in enumerate((0, 25, 100, 999)):
+        agent.act([0], EXPLORE, slot=slot)
+        chances.append(agent.policy.epsilon)
+    assert chances == [1, 0.75, 0, 0]
 
 
 def test_a_hard_target_is_copied_every_so_many_updates():

@@ -6,11 +6,11 @@ import pytest
 import simbridge
 from probing import ALGORITHMS, agent_for
 from simbridge import ActMode, Experiences, TrainingSession, UsageError, testing
-from simbridge.nn.optimizer import Optimizer, OptimizerSettings, stepping_on
+from simbridge.nn.optimizer import OptimizerSettings
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize("method", ["_decide", "_learn_from", "act_batch", "observe_batch"])
+@pytest.mark.parametrize("method", ["act_batch", "observe_batch"])
 def test_an_overridden_method_is_called_at_every_tick(algorithm, method, tmp_path):
     env, calls = simbridge.make_env("pendulum" if algorithm == "sac" else "cartpole", 4, threads=1), []
     plain = agent_for(algorithm, env.port())
@@ -51,22 +51,17 @@ def test_a_modules_own_loss_counts_once_in_a_minibatch_of_any_size(algorithm, sa
     assert (agent.optimizer.steps, agent.optimizer.adam.gradients[0, 0]) == (1, pytest.approx(3))
 
 
-def add_metrics(networks, count, start, stop, weight, gradient, totals):
+def add_metrics(networks, count, tile):
     for k in range(count):
-        totals[k] += k * (stop - start)
-    gradient[0] += 2 * weight * (stop - start)
+        tile.metrics[k] += k * (tile.stop - tile.start)
+    tile.gradient[0] += 2 * tile.weight * (tile.stop - tile.start)
 
 
-steps_with_metrics = stepping_on(add_metrics)
-
-
-@pytest.mark.parametrize(("count", "room"), [(8, {}), (20, {}), (200, {"metric_count": 200})])
-def test_a_loss_may_have_many_metrics(count, room):
-    network, names = agent_for("ppo", testing.BanditProbe()).policy.network, [f"m{k}" for k in range(count)]
-    optimizer = Optimizer(
-        steps_with_metrics, [network], network.parameters, 2, transform=np.zeros((2, 1), np.float32), **room
-    )
+@pytest.mark.parametrize("count", [8, 20, 200])
+def test_a_loss_may_have_many_metrics(count):
+    names = [f"m{k}" for k in range(count)]
+    optimizer = agent_for("ppo", testing.BanditProbe()).new_optimizer(add_metrics, metrics=names, threads=2)
     assert optimizer.take_steps(count, np.array([0, 256]), OptimizerSettings(0.0, 1.0))
-    assert optimizer.means(names) == dict(zip(names, range(count), strict=True)) | {"gradient_norm": 2}
-    with pytest.raises(UsageError, match="metric_count=300"):
-        optimizer.means(["m"] * 300)
+    assert optimizer.means() == dict(zip(names, range(count), strict=True)) | {"gradient_norm": 2}
+    with pytest.raises(UsageError, match="index is out of range"):
+        optimizer.take_steps(count + 100, np.array([0, 256]), OptimizerSettings(0.0, 1.0))

@@ -23,16 +23,15 @@ from simbridge import (
     PpoConfig,
     SacAgent,
     SacConfig,
+    rl,
 )
+from simbridge.algorithms import ppo
 from simbridge.core.mappers import EncodedActionMapper
 from simbridge.core.specs import ActionSpec, Branch, Range
 from simbridge.jit import streams
 from simbridge.nn import activations, optimizer
-from simbridge.nn.normalizer import new_normalizer
-from simbridge.nn.optimizer import Optimizer, OptimizerSettings
+from simbridge.nn.optimizer import OptimizerSettings
 from simbridge.nn.torch_modules import MlpModule
-from simbridge.rl import squashed
-from simbridge.rl.ppo_loss import LOSS_METRICS, Coefficients, Rollout, Targets, ppo_steps
 
 SPEC = ActionSpec((Branch("a", tuple("xyz")), Branch("b", tuple("pq"))), (Range("c", 2, 6), Range("d", -1, 1)))
 
@@ -76,7 +75,7 @@ def practise(agent, inputs, random, ticks, samples, masked=True):
     return agent
 
 
-def ppo_loss(module, decisions, targets, rows):
+def ppo_loss(module, decisions, advantages, returns, rows):
     logits, means, value, log_deviations = module(doubles(decisions.observations[rows])).split([5, 2, 1, 2], dim=1)
     actions, allowed = doubles(decisions.actions[rows]), torch.tensor(decisions.masks[rows])
     branches = [Categorical(logits=part) for part in logits.masked_fill(~allowed, -1e9).split([3, 2], 1)]
@@ -84,9 +83,9 @@ def ppo_loss(module, decisions, targets, rows):
     log_prob = sum(b.log_prob(actions[:, k]) for k, b in enumerate(branches)) + gaussian.log_prob(actions[:, 2:]).sum(1)
     entropy = (sum(branch.entropy() for branch in branches) + gaussian.entropy().sum(1)).mean()
     log_ratio = log_prob - doubles(decisions.log_probs[rows])
-    ratio, advantage = log_ratio.exp(), doubles(targets.advantages[rows])
+    ratio, advantage = log_ratio.exp(), doubles(advantages[rows])
     policy_loss = -torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
-    value_loss = (value[:, 0] - doubles(targets.returns[rows])).square().mean()
+    value_loss = (value[:, 0] - doubles(returns[rows])).square().mean()
     metrics = (
         policy_loss,
         value_loss,
@@ -94,7 +93,8 @@ def ppo_loss(module, decisions, targets, rows):
         (ratio - 1 - log_ratio).mean(),
         ((ratio - 1).abs() > 0.2).double().mean(),
     )
-    return policy_loss + 0.5 * value_loss - 0.03 * entropy, [metric.item() for metric in metrics]
+    loss = policy_loss + 0.5 * value_loss - 0.03 * entropy
+    return loss, [metric.item() for metric in (loss, *metrics)]
 
 
 @pytest.mark.parametrize("parts", [1, 3])
@@ -119,11 +119,9 @@ def test_three_ppo_steps_match_torch(inputs, network, parts, monkeypatch):
         150,
     )
     mlp, decisions = agent.policy.network, agent.buffer.closed
-    targets = Targets(*random.normal(size=(2, 150)).astype(np.float32))
-    ours, module = (
-        Optimizer(ppo_steps, [mlp], mlp.parameters, parts, transform=new_normalizer(inputs).transform),
-        in_torch(mlp),
-    )
+    targets = random.normal(size=(2, 150)).astype(np.float32)
+    ours = agent.new_optimizer(rl.gradient_of_loss(agent.loss, ppo.metrics), metrics=ppo.METRICS, threads=parts)
+    module, settings = in_torch(mlp), PpoConfig(entropy_coef=0.03).as_record()
     theirs = torch.optim.Adam(module.parameters(), lr=1e-3, eps=1e-5)
 
     monkeypatch.setattr(optimizer, "TILE", 1)  # so that even three samples are shared out
@@ -131,18 +129,19 @@ def test_three_ppo_steps_match_torch(inputs, network, parts, monkeypatch):
     clipped = 0
     for size in 150, 37, 3:
         rows = random.permutation(150)[:size]
-        loss, metrics = ppo_loss(module, decisions, targets, rows)
+        loss, metrics = ppo_loss(module, decisions, *targets, rows)
         theirs.zero_grad()
         loss.backward()
         expected = flat_gradient(module)
         torch.nn.utils.clip_grad_norm_(module.parameters(), 0.5)
         theirs.step()
 
-        unchanged, coefficients = new_normalizer(inputs).transform, Coefficients(0.2, 0.5, 0.03)
-        rollout = Rollout(agent.policy.head, decisions, unchanged, targets, rows, coefficients)
+        rollout = rl.Rollout(
+            agent.policy.layout, decisions, *targets, agent.policy.return_normalizer.transform, rows, settings
+        )
         assert ours.take_steps(rollout, np.array([0, size]), OptimizerSettings(1e-3, 0.5))
         assert_same_gradient(ours, expected, parts)
-        np.testing.assert_allclose(list(ours.means(LOSS_METRICS).values())[:-1], metrics, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(list(ours.means().values())[:-1], metrics, rtol=1e-4, atol=1e-5)
         np.testing.assert_allclose(
             mlp.parameters, torch.nn.utils.parameters_to_vector(module.parameters()).detach(), atol=2e-5
         )
@@ -206,7 +205,7 @@ def test_sac_learns_alike_when_only_its_actor_is_large_enough_for_wide_tiles(mon
         agent.buffer.add(seen[0], random.uniform(-1, 1, (512, 17)), Experiences(seen[0, :, 0], seen[1], *ends))
         agent.opt_with_record()
         return agent.opt_with_record(), {
-            network.workspace(new_normalizer(50).transform).most_samples
+            network.workspace(agent.policy.observation_normalizer.transform).most_samples
             for network in (agent.policy.network, agent.critics)
         }
 
@@ -235,7 +234,7 @@ def test_a_sac_step_matches_torch(n_critics, entropy_coef):
 
     def draw(observations, purpose):
         key = streams.bits(keys[1], 0, 2 * update + purpose)
-        noise = doubles([squashed.offset(keys[0], key, 2 * k) for k in range(180)]).reshape(90, 2)
+        noise = doubles([rl.standard_normal(keys[0], key, 2 * k) for k in range(180)]).reshape(90, 2)
         mean, log_deviation = actor(observations).chunk(2, 1)
         raw = mean + noise * log_deviation.exp()
         return raw.tanh(), (Normal(mean, log_deviation.exp()).log_prob(raw) - (1 - raw.tanh() ** 2).log()).sum(1)

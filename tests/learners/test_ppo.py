@@ -233,7 +233,7 @@ def test_an_open_decision_carries_over_an_update():
     log_prob = agent.buffer.open.log_probs[1]
     play_bandit(agent, 3, lambda _, action: action)
     agent.observe(Experience(1, [0], slot=1))
-    assert (agent.updates, agent.buffer.closed.log_probs[agent.buffer.size - 1]) == (1, log_prob)
+    assert (agent.updates, agent.buffer.closed.log_probs[len(agent.buffer) - 1]) == (1, log_prob)
 
 
 def test_what_is_not_finite_is_refused_and_leaves_no_trace():

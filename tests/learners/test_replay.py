@@ -104,7 +104,7 @@ def test_a_buffer_that_does_not_fit_is_refused():
     buffer.add([0], [7], Experiences([0], [[0]], [False], [False]))
     with pytest.raises(UsageError, match="not one of the choices 0 to 1"):
         agent.opt(buffer)
-    with pytest.raises(UsageError, match=r"GB of memory.*Lower dqn.buffer_size"):
+    with pytest.raises(UsageError, match=r"GB of memory.*Lower the algorithm's buffer_size"):
         ReplayBuffer(10**9, 10**4)
 
 

@@ -24,8 +24,8 @@ from simbridge import (
     testing,
 )
 from simbridge.core.arrays import NO_ROWS
-from simbridge.nn.normalizer import absorb, new_normalizer
 from simbridge.rl.cloning import clone
+from simbridge.rl.normalizer import add_samples, new_normalizer
 
 TINY, HUGE = 2.0**-20, 2.0**30
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -111,7 +111,7 @@ def test_signal_is_normalised_and_rounding_noise_is_not(unit):
     one = np.sin(angle) ** 2 + np.cos(angle) ** 2
     rows = (unit * np.stack([signal, 1e5 + signal, one, 0.3 + 0 * signal, 0 * signal], 1)).astype(np.float32)
     for batch in np.split(rows, 40):
-        absorb.call(normalizer, batch, NO_ROWS, True)
+        add_samples.call(normalizer, batch, NO_ROWS, True)
     shift, scale = normalizer.transform
     assert rows[:, 2].std() > 0
     assert ((rows - shift) * scale).std(axis=0) == pytest.approx([1, 1, 0, 0, 0], abs=0.02)

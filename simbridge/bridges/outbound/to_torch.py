@@ -1,4 +1,4 @@
-"""A policy as a plain torch module, and as an ONNX file."""
+"""Turns a policy into a plain torch module, or writes it as an ONNX file."""
 
 import copy
 import itertools
@@ -18,7 +18,7 @@ from simbridge.core.errors import require_extra
 from simbridge.core.files import write_atomically
 from simbridge.core.protocols import Acting
 from simbridge.core.space_codecs import SpaceEncoder
-from simbridge.nn.normalizer import limit_for
+from simbridge.rl.heads import SquashedGaussian
 from simbridge.rl.policy import Policy
 from simbridge.rl.squashed import HIGHEST_LOG_DEVIATION, LOWEST_LOG_DEVIATION
 
@@ -41,12 +41,12 @@ class PolicyModule(nn.Module):
         own: Any = policy.frozen_copy().network
         self.network = copy.deepcopy(own.torch_module()).cpu()
         self.memory_size: int = own.memory_size
-        self._limit, self._squashes = limit_for(policy.config), policy.algorithm == "sac"
-        self._samples, self._has_q_values = acting == "sampled", policy.algorithm == "dqn"
+        self._limit, self._squashes = own.limit, isinstance(policy.head, SquashedGaussian)
+        self._samples, self._has_q_values = acting == "sampled", policy.head.has_q_values
         self._epsilon = policy.epsilon * self._samples
-        self._edges, self._ranges = policy.head.edges.tolist(), policy.action_mapper.spec.ranges
+        self._edges, self._ranges = policy.layout.edges.tolist(), policy.action_mapper.spec.ranges
         shift, scale = torch.tensor(policy.observation_normalizer.transform)
-        for name, tensor in {"shift": shift, "scale": scale, "bounds": torch.tensor(policy.head.bounds)}.items():
+        for name, tensor in {"shift": shift, "scale": scale, "bounds": torch.tensor(policy.layout.bounds)}.items():
             self.register_buffer(name, tensor.clone())
         order, units = _from_flattened(policy.encoder)
         self.register_buffer("order", None if (order == np.arange(len(order))).all() else torch.tensor(order))
@@ -54,6 +54,7 @@ class PolicyModule(nn.Module):
         self.eval()
 
     def forward(self, observation: Tensor, mask: Tensor | None = None, memory: Tensor | None = None) -> Any:
+        """Returns an action for each row of observations, and for a recurrent network the next memory too."""
         encoded = (observation if self.order is None else observation.index_select(1, self.order)) * self.units
         seen = ((encoded - self.shift) * self.scale).clamp(-self._limit, self._limit)
         if self.memory_size:
@@ -69,13 +70,13 @@ class PolicyModule(nn.Module):
         if self._samples and choices:
             logits = self._with_noise(logits)
         if self._samples and count:
-            log_deviations = outputs[:, -count:]
+            log_deviations = outputs[:, count : 2 * count] if self._squashes else outputs[:, -count:]
             if self._squashes:
                 log_deviations = log_deviations.clamp(float(LOWEST_LOG_DEVIATION), float(HIGHEST_LOG_DEVIATION))
             numbers = numbers + torch.randn_like(numbers) * log_deviations.exp()
         if self._squashes:
             numbers = (
-                self._now_and_then(2 * torch.rand_like(numbers) - 1, numbers.tanh())
+                self._epsilon_greedy(2 * torch.rand_like(numbers) - 1, numbers.tanh())
                 if self._epsilon
                 else numbers.tanh()
             )
@@ -90,10 +91,10 @@ class PolicyModule(nn.Module):
 
     def _with_noise(self, logits: Tensor) -> Tensor:
         """Returns numbers whose largest is a sample: from the softmax, by Gumbel's trick, or else epsilon-greedy."""
-        lots = torch.rand_like(logits).clamp(1e-20, 1 - 1e-7)
-        return self._now_and_then(lots, logits) if self._has_q_values else logits - (-lots.log()).log()
+        noise = torch.rand_like(logits).clamp(1e-20, 1 - 1e-7)
+        return self._epsilon_greedy(noise, logits) if self._has_q_values else logits - (-noise.log()).log()
 
-    def _now_and_then(self, random: Tensor, usual: Tensor) -> Tensor:
+    def _epsilon_greedy(self, random: Tensor, usual: Tensor) -> Tensor:
         return torch.where(torch.rand_like(usual[:, :1]) < self._epsilon, random, usual)
 
 
@@ -108,6 +109,7 @@ def _from_flattened(encoder: ObservationEncoder) -> tuple[Indices, Floats]:
 
 
 def write_onnx(policy: Policy, file: Path) -> None:
+    """Writes the policy as ONNX, with inputs for a mask and a memory if it needs them."""
     require_extra("onnxscript", "onnx")
     module, spec = PolicyModule(policy, policy.acting), policy.action_mapper.spec
     inputs = {"observation": torch.zeros(2, policy.encoder.size)}

@@ -1,0 +1,37 @@
+"""Says where and why a user's own loss or op does not compile."""
+
+import linecache
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from simbridge.core.errors import UsageError
+from simbridge.jit import pipeline
+from simbridge.jit.sites import ENGINE
+
+_ALLOWED = (
+    "Compiled code works on numbers, arrays and tuples, with `if`, loops, `math` and your own functions. It cannot "
+    "make arrays, lists or dicts, or call torch."
+)
+
+
+@contextmanager
+def explaining_mistakes() -> Iterator[None]:
+    """Turns numba's error about a function from outside this package into one that shows the line and the cause."""
+    earlier = len(pipeline.failures)
+    try:
+        yield
+    except Exception:
+        failures = pipeline.failures[earlier:]
+        del pipeline.failures[earlier:]
+        for function, error in failures:
+            if not (file := function.__code__.co_filename).startswith((ENGINE, "<")):
+                place = getattr(error, "loc", None)
+                line = place.line if place and place.filename == file else function.__code__.co_firstlineno
+                rows = [row.strip() for row in re.sub(r"\x1b\[[\d;]*m", "", str(error)).splitlines()]
+                cause = " ".join([row for row in rows if row and not row.startswith("Failed in ")][:2])
+                raise UsageError(
+                    f'{function.__code__.co_name} does not compile.\n  File "{file}", line {line}\n'
+                    f"    {linecache.getline(file, line).strip()}\nCause: {cause[:300]}\n{_ALLOWED}"
+                ) from None
+        raise
