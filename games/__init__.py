@@ -8,7 +8,7 @@ from simbridge import App
 
 
 def bundle(app: App, package: str) -> None:
-    """Adds what lies beside a game's rules. The drawing, and so pygame, loads only when something will be drawn."""
+    """Adds a game's tuned settings, trained brains and drawing. pygame loads only if something will be drawn."""
     app.training = Path(str(files(package) / "training.toml"))
     app.trained = Path(str(files("simbridge_assets") / "brains" / package.rpartition(".")[2]))
     if app.drawing:

@@ -100,7 +100,7 @@ from .engine.plugins.spatial import Shape as Shape
 from .engine.plugins.spatial import Velocity as Velocity
 from .engine.plugins.spatial import distance as distance
 from .engine.plugins.spatial import rotated as rotated
-from .engine.worlds import World as World
+from .engine.world import World as World
 from .engine.worlds import Worlds as Worlds
 from .loops.async_loop import AsyncAgentEnvLoop as AsyncAgentEnvLoop
 from .loops.loop import AgentEnvLoop as AgentEnvLoop

@@ -1,3 +1,5 @@
+"""Draws Arena with pygame."""
+
 import functools
 import random
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ FONT = "art/dots.ttf"
 
 @dataclass
 class Spark:
+    """One particle of a burst, in pixels and seconds."""
+
     place: pygame.Vector2
     velocity: pygame.Vector2
     colour: tuple[int, int, int]
@@ -23,32 +27,39 @@ class Spark:
 
 
 class Effects(DrawingState):
+    """The sparks and timers that exist only on the screen, and have no part in the rules."""
+
     def __init__(self) -> None:
         self.sparks: list[Spark] = []
         self.random = random.Random(0)
         self.flash = self.announcement = 0.0  # seconds left
 
     def burst(self, place: pygame.Vector2, colour: tuple[int, int, int], count: int) -> None:
+        """Throws sparks in all directions from a place."""
         for _ in range(count):
             velocity = pygame.Vector2(self.random.uniform(40, 260), 0).rotate(self.random.uniform(0, 360))
             self.sparks.append(Spark(place.copy(), velocity, colour, self.random.uniform(0.2, 0.55)))
 
 
 def pixel(x: float, y: float) -> pygame.Vector2:
+    """Returns the pixel at which a point of the game is drawn."""
     return pygame.Vector2((HALF_WIDTH + x) * SCALE, TOP + (HALF_HEIGHT - y) * SCALE)
 
 
 def stamp(screen: pygame.Surface, picture: pygame.Surface, place: pygame.Vector2 | tuple[float, float]) -> None:
+    """Draws a picture with its centre at a place."""
     screen.blit(picture, picture.get_rect(center=place))
 
 
 @functools.lru_cache(maxsize=128)
 def resized(picture: pygame.Surface, side: int) -> pygame.Surface:
+    """Returns a picture scaled to a square."""
     return pygame.transform.scale(picture, (side, side))
 
 
 @functools.cache
 def floor() -> pygame.Surface:
+    """Returns the chequered floor, which is drawn only once."""
     tiles = pygame.Surface((WIDTH, HEIGHT))
     tiles.fill(NIGHT)
     for x in range(0, WIDTH, 44):
@@ -58,6 +69,7 @@ def floor() -> pygame.Surface:
 
 
 def react(fired: Events[Fired], hits: Events[Hit], waves: Events[NewWave], effects: Effects, assets: Assets) -> None:
+    """Starts the sounds and effects for the events since the last frame."""
     for _ in fired:
         assets.play("art/shot.wav", 0.4)
     for hit in hits:
@@ -71,6 +83,7 @@ def react(fired: Events[Fired], hits: Events[Hit], waves: Events[NewWave], effec
 
 
 def draw_floor(screen: pygame.Surface, rocks: Query[Rock], assets: Assets) -> None:
+    """Draws the floor and the rocks."""
     screen.blit(floor())
     for rock in rocks:
         stamp(screen, resized(assets.picture("art/rock.png"), round(2 * rock.radius * SCALE)), pixel(rock.x, rock.y))
@@ -79,6 +92,7 @@ def draw_floor(screen: pygame.Surface, rocks: Query[Rock], assets: Assets) -> No
 def draw_fighters(
     screen: pygame.Surface, player: Player, enemies: Query[Enemy], bullets: Query[Bullet], assets: Assets
 ) -> None:
+    """Draws the bullets, the enemies and the player."""
     for bullet in bullets:
         tip = pixel(bullet.x, bullet.y)
         pygame.draw.line(screen, YELLOW, tip, tip - (bullet.vx * SCALE, -bullet.vy * SCALE), 4)
@@ -92,6 +106,7 @@ def draw_fighters(
 
 
 def draw_effects(screen: pygame.Surface, effects: Effects, frame: Frame, waves: Waves, assets: Assets) -> None:
+    """Advances and draws the sparks, the flash of a bite and a new wave's number."""
     for spark in effects.sparks:
         spark.place += spark.velocity * frame.seconds
         spark.velocity *= 0.02**frame.seconds
@@ -109,6 +124,7 @@ def draw_effects(screen: pygame.Surface, effects: Effects, frame: Frame, waves: 
 
 
 def draw_scores(screen: pygame.Surface, player: Player, waves: Waves, episode: Episode, assets: Assets) -> None:
+    """Draws the bar with the player's health, the score and the clock."""
     screen.fill(SLATE, (0, 0, WIDTH, TOP))
     font, middle = assets.font(FONT, 24), TOP / 2 + 2
     for heart in range(Player.health):
@@ -122,6 +138,7 @@ def draw_scores(screen: pygame.Surface, player: Player, waves: Waves, episode: E
 
 
 def draw_card(screen: pygame.Surface, assets: Assets, heading: str, line: str, advice: str) -> None:
+    """Dims the screen, and writes three lines over it."""
     screen.fill((90, 90, 100), special_flags=pygame.BLEND_RGB_MULT)
     draw_text(screen, heading, (WIDTH / 2 + 6, 176), assets.font(FONT, 96), RED)
     draw_text(screen, heading, (WIDTH / 2, 170), assets.font(FONT, 96), WHITE)
@@ -130,17 +147,20 @@ def draw_card(screen: pygame.Surface, assets: Assets, heading: str, line: str, a
 
 
 def draw_title(screen: pygame.Surface, assets: Assets) -> None:
+    """Draws the title screen."""
     draw_card(screen, assets, "Arena", "Last one minute", "Press Space to start")
     for x, name in (-130, "bug_0"), (0, "player"), (130, "bug_1"):
         stamp(screen, resized(assets.picture(f"art/{name}.png"), 78), (WIDTH / 2 + x, 366))
 
 
 def draw_game_over(screen: pygame.Surface, assets: Assets, player: Player, waves: Waves) -> None:
+    """Draws how the game ended."""
     heading = "Survived" if player.health > 0 else "Game over"
     draw_card(screen, assets, heading, f"{player.kills} shot by wave {waves.number}", "Press Space to play again")
 
 
 def drawing(app: App) -> None:
+    """Declares the window and the systems that draw in it."""
     app.window_size, app.to_pixel, app.smoothing = (WIDTH, HEIGHT), pixel, 0.05
     app.add_systems(Render, react, draw_floor, draw_fighters, draw_effects, draw_scores)
     app.add_systems(Title, draw_title)

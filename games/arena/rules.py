@@ -36,18 +36,23 @@ STEPS = -1, 0, 1
 
 
 class Walker(Body):
+    """A body that walks in one of eight directions, as the player and the enemies do."""
+
     drag: float = 0.12
     bounce: float = 0.0
     move_x: int
     move_y: int
 
     def walk(self, push: float) -> None:
+        """Speeds the body up in its chosen direction, no faster on a diagonal."""
         push = push / math.sqrt(2) if self.move_x and self.move_y else push
         self.vx += push * self.move_x
         self.vy += push * self.move_y
 
 
 class Player(Kind, Walker, Brain):
+    """The player, who shoots in the direction of `aim_x` and `aim_y` whenever it has reloaded."""
+
     radius: float = 0.04
     layer: int = PLAYERS
     aim_x: int
@@ -58,6 +63,8 @@ class Player(Kind, Walker, Brain):
 
 
 class Enemy(Kind, Walker, Brain):
+    """An enemy. `gap` is its distance from the player in the last tick."""
+
     radius: float = 0.038
     layer: int = ENEMIES
     age: int
@@ -65,6 +72,8 @@ class Enemy(Kind, Walker, Brain):
 
 
 class Bullet(Kind, Body):
+    """One of the player's shots, which meets only enemies and scenery."""
+
     radius: float = 0.014
     solid: bool = False
     layer: int = BULLETS
@@ -72,28 +81,37 @@ class Bullet(Kind, Body):
 
 
 class Rock(Kind, Body):
+    """A round obstacle."""
+
     mass: float = 0.0
     bounce: float = 0.0
 
 
 class Waves(Resource):
+    """The number of the present wave, and the ticks of the pause before the next."""
+
     number: int
     pause: int = WAVE_PAUSE
 
 
-class Fired(Event): ...
+class Fired(Event):
+    """Tells the drawing that the player has fired."""
 
 
-class NewWave(Event): ...
+class NewWave(Event):
+    """Tells the drawing that a wave has begun."""
 
 
 class Hit(Event):
+    """Tells the drawing where an enemy was shot, or has bitten the player."""
+
     x: float
     y: float
     hurt_player: bool
 
 
 def scatter_rocks(rocks: Query[Rock], rng: Rng) -> None:
+    """Puts a rock of a random size in each quarter of the arena."""
     for corner, rock in enumerate(rocks):
         rock.x = (corner % 2 * 2 - 1) * rng.uniform(0.25, 0.7)
         rock.y = (corner // 2 * 2 - 1) * rng.uniform(0.2, 0.42)
@@ -103,6 +121,7 @@ def scatter_rocks(rocks: Query[Rock], rng: Rng) -> None:
 def send_waves(
     waves: Waves, enemies: Query[Enemy], player: Player, rng: Rng, commands: Commands, news: Events[NewWave]
 ) -> None:
+    """Spawns a larger wave at the sides, away from the player, a little after the last enemy has gone."""
     if enemies:
         return
     waves.pause -= 1
@@ -116,6 +135,7 @@ def send_waves(
 
 
 def move_and_shoot(player: Player, commands: Commands, shots: Events[Fired]) -> None:
+    """Moves the player, and fires if it is aiming and has reloaded."""
     player.walk(PLAYER_PUSH)
     player.reloading = max(player.reloading - 1, 0)
     if (player.aim_x or player.aim_y) and not player.reloading:
@@ -126,7 +146,10 @@ def move_and_shoot(player: Player, commands: Commands, shots: Events[Fired]) -> 
 
 
 def move_enemies(enemies: Query[Enemy], player: Player, commands: Commands) -> None:
-    """Closing in pays a little. One that hides for too long withers, which costs it more than being shot."""
+    """Moves the enemies, and pays a little for closing in.
+
+    One that hides for too long withers, which costs it more than being shot.
+    """
     for enemy in enemies:
         enemy.walk(ENEMY_PUSH)
         enemy.reward += 0.3 * (enemy.gap - distance(enemy, player)) * (enemy.age > 0)
@@ -136,6 +159,7 @@ def move_enemies(enemies: Query[Enemy], player: Player, commands: Commands) -> N
 
 
 def remove(enemy: Enemy, reward: float, commands: Commands) -> None:
+    """Gives an enemy its last reward, and despawns it."""
     enemy.reward += reward
     enemy.age = -1  # it stays in view until the tick's end, and must not count twice
     commands.despawn(enemy)
@@ -144,6 +168,7 @@ def remove(enemy: Enemy, reward: float, commands: Commands) -> None:
 def resolve_hits(
     contacts: Events[Contact], player: Player, episode: Episode, commands: Commands, hits: Events[Hit]
 ) -> None:
+    """Settles each bullet's hit and each enemy's bite, and ends the episode if the player has no health left."""
     for contact in contacts:
         bullet, struck = contact.between(Bullet, Body)
         if bullet and struck:
@@ -164,7 +189,7 @@ def resolve_hits(
 
 
 def towards(x: float, y: float) -> tuple[int, int]:
-    """The nearest of the eight directions."""
+    """Returns the nearest of the eight directions to a vector."""
     slack = 0.414 * max(abs(x), abs(y))
     return int(x > slack) - int(x < -slack), int(y > slack) - int(y < -slack)
 
@@ -194,19 +219,23 @@ def hunt(me: Enemy, player: Player, rocks: Query[Rock]) -> None:
 
 
 def hold_to_shoot(me: Player, mouse: Mouse) -> dict[str, int] | None:
+    """Aims a person's player at the mouse while its button is down."""
     x, y = towards(mouse.x - me.x, mouse.y - me.y)
     return {"aim_x": x, "aim_y": y} if mouse.held or mouse.clicked else None
 
 
 def kills(player: Player) -> int:
+    """Measures how many enemies the player has shot."""
     return player.kills
 
 
 def waves_reached(waves: Waves) -> int:
+    """Measures how many waves have begun."""
     return waves.number
 
 
 def rules(app: App) -> None:
+    """Declares the game's entities, systems and brains."""
     app.time_limit = 60 * 60
     app.spawn(Player(), *(Rock() for _ in range(4)), *walls_around(HALF_WIDTH, HALF_HEIGHT))
     app.add_pool(Enemy, MOST_ENEMIES)

@@ -1,3 +1,5 @@
+"""Draws Breakout with pygame."""
+
 import pygame
 
 from simbridge import App, Query, Render, draw_text
@@ -10,10 +12,12 @@ ROW_COLOURS = BLUE, GREEN, YELLOW, ORANGE, RED, PINK
 
 
 def pixel(x: float, y: float) -> pygame.Vector2:
+    """Returns the pixel at which a point of the game is drawn."""
     return pygame.Vector2(x * SCALE, TOP + (1 - y) * SCALE)
 
 
 def draw_wall(screen: pygame.Surface, bricks: Query[Brick]) -> None:
+    """Draws the background and the bricks that are left."""
     screen.fill(NIGHT)
     for brick in bricks:
         corner = pixel(brick.column / COLUMNS, WALL_BOTTOM + (brick.row + 1) * BRICK_HEIGHT)
@@ -22,6 +26,7 @@ def draw_wall(screen: pygame.Surface, bricks: Query[Brick]) -> None:
 
 
 def draw_play(screen: pygame.Surface, paddle: Paddle, ball: Ball) -> None:
+    """Draws the paddle, the ball, the score and the balls that are left."""
     shape = pygame.Rect(0, 0, 2 * REACH * SCALE, 12).move_to(midtop=pixel(paddle.x, PADDLE_Y) + (0, BALL_RADIUS))
     pygame.draw.rect(screen, WHITE, shape, border_radius=6)
     screen.fill(SLATE, (0, 0, SCALE, TOP - BALL_RADIUS))
@@ -32,6 +37,7 @@ def draw_play(screen: pygame.Surface, paddle: Paddle, ball: Ball) -> None:
 
 
 def drawing(app: App) -> None:
+    """Declares the window and the systems that draw in it."""
     app.window_size = SCALE, SCALE + TOP
     app.to_pixel, app.smoothing = pixel, 0.05
     app.add_systems(Render, draw_wall, draw_play)

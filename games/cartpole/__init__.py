@@ -1,3 +1,5 @@
+"""The plugin that joins CartPole's rules to its drawing and its tuned settings."""
+
 from simbridge import App
 
 from .. import bundle

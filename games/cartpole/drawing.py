@@ -1,3 +1,5 @@
+"""Draws CartPole with pygame."""
+
 import math
 
 import pygame
@@ -11,6 +13,7 @@ WIDTH, HEIGHT, SCALE, GROUND = 840, 420, 155, 330
 
 
 def draw_track(screen: pygame.Surface, episode: Episode) -> None:
+    """Draws the ground, the ends of the track and the clock."""
     screen.fill(NIGHT)
     screen.fill(SLATE, (0, GROUND, WIDTH, HEIGHT))
     screen.fill(LINE, (0, GROUND, WIDTH, 3))
@@ -20,6 +23,7 @@ def draw_track(screen: pygame.Surface, episode: Episode) -> None:
 
 
 def draw_cart(screen: pygame.Surface, cart: Cart) -> None:
+    """Draws the cart and its pole."""
     hinge = pygame.Vector2(WIDTH / 2 + cart.x * SCALE, GROUND - 44)
     pygame.draw.rect(screen, BLUE, (hinge.x - 42, hinge.y, 84, 32), border_radius=7)
     for side in -25, 25:
@@ -32,6 +36,7 @@ def draw_cart(screen: pygame.Surface, cart: Cart) -> None:
 
 
 def drawing(app: App) -> None:
+    """Declares the window and the systems that draw in it."""
     app.window_size = WIDTH, HEIGHT
     app.smoothing = 0.1
     app.add_systems(Render, draw_track, draw_cart)

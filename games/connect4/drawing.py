@@ -1,3 +1,5 @@
+"""Draws Connect Four with pygame."""
+
 import pygame
 
 from simbridge import App, Render, draw_text
@@ -10,10 +12,12 @@ COLOURS = {1: BLUE, -1: ORANGE, 0: NIGHT}
 
 
 def pixel(column: float, row: float) -> tuple[float, float]:
+    """Returns the pixel at which a point of the game is drawn."""
     return MARGIN + (column + 0.5) * CELL, TOP + (ROWS - 0.5 - row) * CELL
 
 
 def draw_board(screen: pygame.Surface, board: Board) -> None:
+    """Draws the board and its discs, with a ring on the latest."""
     screen.fill(NIGHT)
     pygame.draw.rect(screen, LINE, pygame.Rect(MARGIN, TOP, COLUMNS * CELL, ROWS * CELL).inflate(16, 16), 0, 18)
     for column in range(COLUMNS):
@@ -25,6 +29,7 @@ def draw_board(screen: pygame.Surface, board: Board) -> None:
 
 
 def drawing(app: App) -> None:
+    """Declares the window and the systems that draw in it."""
     app.window_size = COLUMNS * CELL + 2 * MARGIN, ROWS * CELL + TOP + MARGIN
     app.to_pixel = pixel
     app.add_systems(Render, draw_board)

@@ -21,20 +21,24 @@ COLUMNS, ROWS = 7, 6
 
 
 class Player(Kind, Brain):
+    """One of the two players. `disc` is 1 or -1, and `column` is the move that it has chosen."""
+
     disc: int
     column: int
 
 
 class Board(Resource):
+    """The discs, how high each column is filled, and the column of the latest move."""
+
     discs: Array[int] = array(COLUMNS, ROWS)
-    """1, -1, or 0 where there is none."""
+    """Each cell's disc, which is 1 or -1, or 0 where there is none."""
     heights: Array[int] = array(COLUMNS)
     latest: int = -1
     over: bool
 
 
 def makes_four(board: Board, column: int, row: int, disc: int) -> bool:
-    """Whether `disc` at this cell would be in a row of four."""
+    """Returns whether `disc` at this cell would be in a row of four."""
     for step_x, step_y in (1, 0), (0, 1), (1, 1), (1, -1):
         length = 1
         for sign in 1, -1:
@@ -47,16 +51,18 @@ def makes_four(board: Board, column: int, row: int, disc: int) -> bool:
 
 
 def toss_for_first_move(players: Query[Player], rng: Rng) -> None:
+    """Gives the first turn to a random player."""
     players[rng.integer(0, 2)].request_decision()
 
 
 def end_when_over(board: Board, episode: Episode) -> None:
-    """A tick after the last move, so that the move is seen."""
+    """Ends the episode a tick after the last move, so that the move is seen."""
     if board.over:
         episode.end()
 
 
 def drop(players: Query[Player], board: Board, episode: Episode) -> None:
+    """Plays the move of the player whose turn it is, and passes the turn on unless the game is over."""
     mover, other = (players[0], players[1]) if players[0].decided else (players[1], players[0])
     if mover.decided:
         column, row = mover.column, board.heights[mover.column]
@@ -69,7 +75,7 @@ def drop(players: Query[Player], board: Board, episode: Episode) -> None:
 
 
 def see_board(me: Player, board: Board, out: Array[float]) -> None:
-    """Three layers: my discs, the other's, and the cells where the next disc can land."""
+    """Fills three channels: my discs, the other's, and the cells where the next disc can land."""
     for column in range(COLUMNS):
         for row in range(ROWS):
             out[0, column, row] = board.discs[column, row] == me.disc
@@ -78,6 +84,7 @@ def see_board(me: Player, board: Board, out: Array[float]) -> None:
 
 
 def open_columns(me: Player, board: Board, allowed: Array[bool]) -> None:
+    """Allows only the columns that are not full."""
     for column in range(COLUMNS):
         allowed[column] = board.heights[column] < ROWS
 
@@ -99,10 +106,12 @@ def search_two_plies(me: Player, board: Board, rng: Rng) -> None:
 
 
 def click_a_column(me: Player, mouse: Mouse) -> dict[str, int] | None:
+    """Plays the column that a person has clicked, if any."""
     return {"column": round(mouse.x)} if mouse.clicked and 0 <= round(mouse.x) < COLUMNS else None
 
 
 def rules(app: App) -> None:
+    """Declares the game's entities, systems and brain."""
     app.time_limit, app.tick_rate = COLUMNS * ROWS + 2, 5
     app.spawn(Player(disc=1), Player(disc=-1))
     app.add_systems(Reset, toss_for_first_move)

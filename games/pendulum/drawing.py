@@ -1,3 +1,5 @@
+"""Draws Pendulum with pygame."""
+
 import math
 
 import pygame
@@ -12,6 +14,7 @@ PIVOT = pygame.Vector2(SIZE / 2, SIZE / 2 - 10)
 
 
 def draw_pendulum(screen: pygame.Surface, pendulum: Pendulum) -> None:
+    """Draws the pendulum, whose bob turns green near the top."""
     screen.fill(NIGHT)
     pygame.draw.aacircle(screen, SLATE, PIVOT, ARM + 1, 3)
     pygame.draw.aacircle(screen, LINE, PIVOT - (0, ARM), 33, 3)
@@ -22,6 +25,7 @@ def draw_pendulum(screen: pygame.Surface, pendulum: Pendulum) -> None:
 
 
 def draw_gauges(screen: pygame.Surface, pendulum: Pendulum, episode: Episode) -> None:
+    """Draws the torque and the clock."""
     pygame.draw.rect(screen, SLATE, (SIZE / 2 - 120, SIZE - 44, 240, 14), border_radius=7)
     push = 120 * pendulum.torque / TOP_TORQUE
     pygame.draw.rect(screen, BLUE, (SIZE / 2 + min(push, 0), SIZE - 44, abs(push), 14), border_radius=7)
@@ -30,6 +34,7 @@ def draw_gauges(screen: pygame.Surface, pendulum: Pendulum, episode: Episode) ->
 
 
 def drawing(app: App) -> None:
+    """Declares the window and the systems that draw in it."""
     app.window_size = SIZE, SIZE
     app.smoothing = 0.5
     app.add_systems(Render, draw_pendulum, draw_gauges)

@@ -8,17 +8,21 @@ GRAVITY, TOP_SPIN, TOP_TORQUE, SECONDS_A_TICK = 10.0, 8.0, 2.0, 0.05
 
 
 class Pendulum(Kind, Brain):
+    """The pendulum, with a motor at its pivot whose `torque` the brain sets."""
+
     angle: float
-    """0 is straight up."""
+    """The angle from straight up, in radians."""
     spin: float
     torque: float
 
 
 def release(pendulum: Pendulum, rng: Rng) -> None:
+    """Starts the pendulum at a random angle, turning slowly."""
     pendulum.angle, pendulum.spin = rng.uniform(-math.pi, math.pi), rng.uniform(-1, 1)
 
 
 def swing(pendulum: Pendulum) -> None:
+    """Charges for angle, speed and effort, and then moves the pendulum."""
     pendulum.reward -= pendulum.angle**2 + 0.1 * pendulum.spin**2 + 0.001 * pendulum.torque**2
     push = 1.5 * GRAVITY * math.sin(pendulum.angle) + 3 * pendulum.torque
     pendulum.spin = clamp(pendulum.spin + push * SECONDS_A_TICK, -TOP_SPIN, TOP_SPIN)
@@ -26,6 +30,7 @@ def swing(pendulum: Pendulum) -> None:
 
 
 def see(me: Pendulum) -> tuple[float, float, float]:
+    """Returns the angle as a cosine and a sine, which have no jump at the bottom, and the spin."""
     return math.cos(me.angle), math.sin(me.angle), me.spin
 
 
@@ -39,6 +44,7 @@ def pump_and_balance(me: Pendulum) -> None:
 
 
 def rules(app: App) -> None:
+    """Declares the game's entities, systems and brain."""
     app.time_limit = 200
     app.tick_rate = 1 / SECONDS_A_TICK
     app.spawn(Pendulum())

@@ -10,37 +10,48 @@ POINTS_TO_WIN, PAUSE = 5, 40
 
 
 class Position(Component):
+    """A place on the court."""
+
     x: float
     y: float
 
 
 class Move(IntEnum):
+    """What a paddle can do in a tick."""
+
     DOWN, STAY, UP = -1, 0, 1
 
 
 class Ball(Kind, Position):
+    """The ball, which waits for `pause` ticks before each serve."""
+
     vx: float
     vy: float
     pause: int
 
 
 class Paddle(Kind, Position, Brain):
+    """A player. `facing` is 1 for the left paddle and -1 for the right."""
+
     move: Move
     facing: float
     points: int
 
 
 def serve(ball: Ball, rng: Rng) -> None:
+    """Puts the ball on the middle line, bound for a random side."""
     ball.x, ball.y, ball.pause = 0.0, rng.uniform(-0.4, 0.4), PAUSE
     ball.vx, ball.vy = SERVE_SPEED * rng.sign(), SERVE_SPEED * rng.uniform(-0.6, 0.6)
 
 
 def steer(paddles: Query[Paddle]) -> None:
+    """Moves each paddle as its brain has chosen."""
     for paddle in paddles:
         paddle.y = clamp(paddle.y + paddle.move * PADDLE_SPEED, -WALL, WALL)
 
 
 def fly(ball: Ball) -> None:
+    """Moves the ball, and bounces it off the top and bottom walls."""
     moving = ball.pause == 0
     ball.pause = max(ball.pause - 1, 0)
     ball.x += ball.vx * moving
@@ -50,7 +61,7 @@ def fly(ball: Ball) -> None:
 
 
 def hit(ball: Ball, paddles: Query[Paddle]) -> None:
-    """The further from its middle a paddle meets the ball, the steeper the return."""
+    """Returns the ball. The further from its middle a paddle meets the ball, the steeper the return."""
     for paddle in paddles:
         past = (paddle.x - ball.x) * paddle.facing
         if 0 <= past < -ball.vx * paddle.facing and abs(ball.y - paddle.y) <= REACH:
@@ -59,6 +70,7 @@ def hit(ball: Ball, paddles: Query[Paddle]) -> None:
 
 
 def score(ball: Ball, paddles: Query[Paddle], episode: Episode, rng: Rng) -> None:
+    """Gives a point when the ball leaves the court, and ends the match once a paddle has won."""
     if abs(ball.x) > 1:
         for paddle in paddles:
             scored = ball.x * paddle.facing > 0
@@ -73,7 +85,7 @@ def score(ball: Ball, paddles: Query[Paddle], episode: Episode, rng: Rng) -> Non
 
 
 def see(me: Paddle, ball: Ball, paddles: Query[Paddle]) -> tuple[float, float, float, float, float, float, float]:
-    """Mirrored, so that one brain can play both sides."""
+    """Returns what a paddle sees. It is mirrored, so that one brain can play both sides."""
     rival_y = 0.0
     for paddle in paddles:
         rival_y = rival_y if paddle is me else paddle.y
@@ -87,10 +99,12 @@ def chase_ball(me: Paddle, ball: Ball) -> None:
 
 
 def follow(me: Paddle, mouse: Mouse) -> dict[str, Move]:
+    """Moves a person's paddle towards the mouse."""
     return {"move": Move((mouse.y > me.y + PADDLE_SPEED) - (mouse.y < me.y - PADDLE_SPEED))}
 
 
 def rules(app: App) -> None:
+    """Declares the game's entities, systems and brain."""
     app.time_limit = 60 * 60 * 3
     app.spawn(Ball(), Paddle(x=-PADDLE_X, facing=1), Paddle(x=PADDLE_X, facing=-1))
     app.add_systems(Reset, serve)

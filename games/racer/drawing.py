@@ -1,3 +1,5 @@
+"""Draws Racer with pygame."""
+
 import itertools
 import math
 
@@ -12,10 +14,12 @@ WIDTH, HEIGHT, SCALE = 920, 660, 350
 
 
 def pixel(x: float, y: float) -> pygame.Vector2:
+    """Returns the pixel at which a point of the game is drawn."""
     return pygame.Vector2(WIDTH / 2 + x * SCALE, HEIGHT / 2 - y * SCALE)
 
 
 def draw_track(screen: pygame.Surface, track: Track, rules: Rules) -> None:
+    """Draws the road, its kerbs and the starting line."""
     screen.fill(NIGHT)
     sides = rules.half_width, -rules.half_width
     gates = [[pixel(*edge_at(track, gate, side)) for side in sides] for gate in range(GATES)]
@@ -27,6 +31,8 @@ def draw_track(screen: pygame.Surface, track: Track, rules: Rules) -> None:
 
 
 def draw_car(screen: pygame.Surface, car: Car, episode: Episode) -> None:
+    """Draws the car, the clock and how much of the lap is done."""
+
     def part(corners: list[tuple[int, int]]) -> list[pygame.Vector2]:
         return [pixel(car.x, car.y) + pygame.Vector2(corner).rotate(-math.degrees(car.angle)) for corner in corners]
 
@@ -37,6 +43,7 @@ def draw_car(screen: pygame.Surface, car: Car, episode: Episode) -> None:
 
 
 def drawing(app: App) -> None:
+    """Declares the window and the systems that draw in it."""
     app.window_size = WIDTH, HEIGHT
     app.to_pixel, app.smoothing = pixel, 0.2
     app.add_systems(Render, draw_track, draw_car)

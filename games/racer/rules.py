@@ -31,29 +31,37 @@ ENGINE, BRAKES, AIR, TIGHTEST_TURN, GRIP = 0.00016, 0.0004, 0.01, 16.0, 0.0005
 
 
 class Rules(Settings):
+    """The game's settings."""
+
     bends: float = 1.0
-    """From 0, which is an oval, to 1."""
+    """How much the track winds, from 0 for a plain oval to 1."""
     half_width: float = 0.06
 
 
 class Car(Kind, Position, Heading, Brain):
+    """The car, whose brain sets `steer` and `pedal` from -1 to 1."""
+
     speed: float
     steer: float
     pedal: float
     gate: int
-    """How many have been passed."""
+    """The number of gates that the car has passed."""
 
 
 class Barrier(Kind, Shape):
+    """One straight piece of the track's edge, which the car's rays see."""
+
     half_height: float = 0.002
 
 
 class Track(Resource):
+    """The points of the track's middle line, which are called gates."""
+
     middle: Array[float] = array(GATES, 2)
 
 
 def stretch_from(track: Track, gate: int) -> tuple[float, float, float, float, float]:
-    """Where a stretch of the middle line starts, its direction, and its length."""
+    """Returns where the middle line's stretch after a gate starts, its direction, and its length."""
     x, y = track.middle[gate % GATES, 0], track.middle[gate % GATES, 1]
     dx, dy = track.middle[(gate + 1) % GATES, 0] - x, track.middle[(gate + 1) % GATES, 1] - y
     length = math.sqrt(dx * dx + dy * dy)
@@ -61,6 +69,7 @@ def stretch_from(track: Track, gate: int) -> tuple[float, float, float, float, f
 
 
 def edge_at(track: Track, gate: int, leftwards: float) -> tuple[float, float]:
+    """Returns the point that lies this far to the left of the middle line at a gate."""
     _, _, before_x, before_y, _ = stretch_from(track, gate - 1)
     x, y, after_x, after_y, _ = stretch_from(track, gate)
     mitre = leftwards / (1 + before_x * after_x + before_y * after_y)
@@ -68,7 +77,7 @@ def edge_at(track: Track, gate: int, leftwards: float) -> tuple[float, float]:
 
 
 def lay_track(track: Track, barriers: Query[Barrier], car: Car, rules: Rules, rng: Rng) -> None:
-    """An oval whose radius has three random ripples."""
+    """Lays out an oval whose radius has three random ripples, and puts the car at its start."""
     phases = rng.uniform(0, math.tau), rng.uniform(0, math.tau), rng.uniform(0, math.tau)
     sizes = rng.uniform(0.05, 0.16), rng.uniform(0.08, 0.18), rng.uniform(0.04, 0.09)
     direction = rng.sign()
@@ -86,7 +95,7 @@ def lay_track(track: Track, barriers: Query[Barrier], car: Car, rules: Rules, rn
 
 
 def drive(car: Car) -> None:
-    """The tyres hold only so much, so a fast car turns wide."""
+    """Moves the car. The tyres hold only so much, so a fast car turns wide."""
     car.speed = max(0.0, car.speed * (1 - AIR) + car.pedal * (ENGINE if car.pedal > 0 else BRAKES))
     car.angle += car.steer * min(TIGHTEST_TURN * car.speed, GRIP / (car.speed + 1e-9))
     car.x += car.speed * math.cos(car.angle)
@@ -94,6 +103,7 @@ def drive(car: Car) -> None:
 
 
 def marshal(car: Car, track: Track, rules: Rules, episode: Episode) -> None:
+    """Pays for each gate that the car passes, and ends the race at the finish or when the car leaves the track."""
     x, y, ahead_x, ahead_y, length = stretch_from(track, car.gate)
     along, across = (car.x - x) * ahead_x + (car.y - y) * ahead_y, (car.y - y) * ahead_x - (car.x - x) * ahead_y
     next_x, next_y, after_x, after_y, _ = stretch_from(track, car.gate + 1)
@@ -121,10 +131,12 @@ def follow_the_middle(me: Car, track: Track) -> None:
 
 
 def finished(car: Car) -> bool:
+    """Measures whether the car has completed the lap."""
     return car.won
 
 
 def rules(app: App) -> None:
+    """Declares the game's entities, systems and brain."""
     app.time_limit = 60 * 25
     app.add_settings(Rules)
     app.spawn(Car(), *(Barrier() for _ in range(2 * GATES)))

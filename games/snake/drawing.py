@@ -1,3 +1,5 @@
+"""Draws Snake with pygame."""
+
 import numpy as np
 import pygame
 
@@ -11,10 +13,12 @@ COLOURS = BLUE, ORANGE, GREEN, PINK
 
 
 def pixel(x: float, y: float) -> pygame.Vector2:
+    """Returns the pixel at which a point of the game is drawn."""
     return pygame.Vector2((x + 0.5) * CELL, TOP + (SIDE - 0.5 - y) * CELL)
 
 
 def draw_ground(screen: pygame.Surface, foods: Query[Food]) -> None:
+    """Draws the background and the food."""
     screen.fill(NIGHT)
     for x, y in np.ndindex(SIDE, SIDE):
         screen.fill(SLATE, (pixel(x, y) - (1, 1), (3, 3)))
@@ -24,6 +28,7 @@ def draw_ground(screen: pygame.Surface, foods: Query[Food]) -> None:
 
 
 def draw_snakes(screen: pygame.Surface, snakes: Query[Snake], board: Board) -> None:
+    """Draws each snake from its tail to its head."""
     onward = np.asarray(board.onward)
     for snake in snakes:
         x, y, piece = snake.tail_x, snake.tail_y, pygame.Rect(0, 0, CELL - 8, CELL - 8)
@@ -39,6 +44,7 @@ def draw_snakes(screen: pygame.Surface, snakes: Query[Snake], board: Board) -> N
 
 
 def draw_scores(screen: pygame.Surface, snakes: Query[Snake], episode: Episode) -> None:
+    """Draws the snakes' lengths and the ticks that are left."""
     screen.fill(SLATE, (0, 0, SIDE * CELL, TOP))
     lengths = {snake.colour: str(snake.length) for snake in snakes}
     for number, colour in enumerate(COLOURS):
@@ -47,6 +53,7 @@ def draw_scores(screen: pygame.Surface, snakes: Query[Snake], episode: Episode) 
 
 
 def drawing(app: App) -> None:
+    """Declares the window and the systems that draw in it."""
     app.window_size = SIDE * CELL, SIDE * CELL + TOP
     app.to_pixel = pixel
     app.add_systems(Render, draw_ground, draw_snakes, draw_scores)

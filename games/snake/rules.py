@@ -29,10 +29,14 @@ STEP_X, STEP_Y = (1, 0, -1, 0), (0, 1, 0, -1)
 
 
 class Way(IntEnum):
+    """A direction on the board, and an index of `STEP_X` and `STEP_Y`."""
+
     RIGHT, UP, LEFT, DOWN = range(4)
 
 
 class Snake(Kind, Position, Brain):
+    """A snake, whose head is at `x` and `y`. Its tail stays put for `growing` more ticks."""
+
     colour: int
     way: Way
     length: int = FIRST_LENGTH
@@ -42,14 +46,19 @@ class Snake(Kind, Position, Brain):
 
 
 class Rules(Settings):
+    """The game's settings."""
+
     only_a_grid: bool = False
     """Whether snakes see nothing but the cells around them, as suits a convolutional network."""
 
 
-class Food(Kind, Position): ...
+class Food(Kind, Position):
+    """A piece of food."""
 
 
 class Board(Resource):
+    """The cells that the snakes' bodies take up."""
+
     taken: Array[bool] = array(SIDE, SIDE)
     colours: Array[int] = array(SIDE, SIDE)
     onward: Array[Way] = array(SIDE, SIDE)
@@ -57,14 +66,17 @@ class Board(Resource):
 
 
 def is_free(board: Board, x: int, y: int) -> bool:
+    """Returns whether a cell is on the board and has no snake in it."""
     return 0 <= x < SIDE and 0 <= y < SIDE and not board.taken[x, y]
 
 
 def occupy(board: Board, snake: Snake) -> None:
+    """Marks the cell of a snake's head as taken."""
     board.taken[int(snake.x), int(snake.y)], board.colours[int(snake.x), int(snake.y)] = True, snake.colour
 
 
 def pull_tail(board: Board, snake: Snake) -> None:
+    """Frees the cell of a snake's tail, and moves the tail one cell along the body."""
     way = board.onward[snake.tail_x, snake.tail_y]
     board.taken[snake.tail_x, snake.tail_y] = False
     snake.tail_x += STEP_X[way]
@@ -72,6 +84,7 @@ def pull_tail(board: Board, snake: Snake) -> None:
 
 
 def hatch(snakes: Query[Snake], board: Board, rng: Rng) -> None:
+    """Starts each snake at a random place in its own quarter of the board."""
     for snake in snakes:
         snake.tail_x = snake.colour % 2 * SIDE // 2 + rng.integer(3, SIDE // 2 - 3)
         snake.tail_y = snake.colour // 2 * SIDE // 2 + rng.integer(3, SIDE // 2 - 3)
@@ -80,6 +93,7 @@ def hatch(snakes: Query[Snake], board: Board, rng: Rng) -> None:
 
 
 def slither(snakes: Query[Snake], board: Board) -> None:
+    """Moves each head by one cell, and each tail too unless its snake is growing."""
     for snake in snakes:
         board.onward[int(snake.x), int(snake.y)] = snake.way
         snake.x += STEP_X[snake.way]
@@ -91,7 +105,7 @@ def slither(snakes: Query[Snake], board: Board) -> None:
 
 
 def crash(snakes: Query[Snake], board: Board, commands: Commands) -> None:
-    """All heads move at once, so two that meet are both out."""
+    """Takes out each snake that has hit a wall or a snake. All heads move at once, so two that meet are both out."""
     crashed = 0
     for snake in snakes:
         head_on = False
@@ -110,6 +124,7 @@ def crash(snakes: Query[Snake], board: Board, commands: Commands) -> None:
 
 
 def eat(snakes: Query[Snake], foods: Query[Food], commands: Commands) -> None:
+    """Rewards and lengthens each snake whose head is on food."""
     for food in foods:
         for snake in snakes:
             if snake.length and snake.x == food.x and snake.y == food.y:
@@ -120,6 +135,7 @@ def eat(snakes: Query[Snake], foods: Query[Food], commands: Commands) -> None:
 
 
 def grow_food(board: Board, foods: Query[Food], rng: Rng, commands: Commands) -> None:
+    """Adds food at a random cell, if that is empty and the pool has room."""
     x, y = rng.integer(0, SIDE), rng.integer(0, SIDE)
     for food in foods:
         if food.x == x and food.y == y:
@@ -129,6 +145,7 @@ def grow_food(board: Board, foods: Query[Food], rng: Rng, commands: Commands) ->
 
 
 def judge(snakes: Query[Snake], episode: Episode) -> None:
+    """Marks the longest snakes as the winners so far, and ends the episode once all are out."""
     longest = 0
     for snake in snakes:
         longest = max(longest, snake.length)
@@ -139,6 +156,7 @@ def judge(snakes: Query[Snake], episode: Episode) -> None:
 
 
 def not_backwards(me: Snake, allowed: Array[bool]) -> None:
+    """Forbids a snake to turn back into itself."""
     allowed[(me.way + 2) % 4] = False
 
 
@@ -157,6 +175,7 @@ def greedy(me: Snake, foods: Query[Food], board: Board) -> None:
 
 
 def rules(app: App) -> None:
+    """Declares the game's entities, systems and brain."""
     app.time_limit, app.tick_rate = 500, 8
     app.spawn(*(Snake(colour=colour) for colour in range(4)))
     app.add_pool(Snake)

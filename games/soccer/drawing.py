@@ -1,3 +1,5 @@
+"""Draws Soccer with pygame."""
+
 import pygame
 
 from simbridge import App, Episode, Query, Render, draw_text
@@ -10,10 +12,12 @@ GRASS, CHALK = (34, 84, 62), (120, 166, 142)
 
 
 def pixel(x: float, y: float) -> pygame.Vector2:
+    """Returns the pixel at which a point of the game is drawn."""
     return pygame.Vector2(WIDTH / 2 + x * SCALE, HEIGHT / 2 + 24 - y * SCALE)
 
 
 def draw_pitch(screen: pygame.Surface) -> None:
+    """Draws the grass, the lines and the goals."""
     screen.fill(NIGHT)
     edge = [pixel(x, y) for x, y in outline()]
     pygame.draw.polygon(screen, GRASS, edge)
@@ -25,6 +29,7 @@ def draw_pitch(screen: pygame.Surface) -> None:
 
 
 def draw_match(screen: pygame.Surface, players: Query[Player], ball: Ball, episode: Episode) -> None:
+    """Draws the players, the ball, the score and the clock."""
     for number, player in enumerate(players):
         place, radius = pixel(player.x, player.y), player.radius * SCALE
         pygame.draw.aacircle(screen, WHITE if player.recovering > 7 else NIGHT, place, radius + 2)
@@ -38,6 +43,7 @@ def draw_match(screen: pygame.Surface, players: Query[Player], ball: Ball, episo
 
 
 def drawing(app: App) -> None:
+    """Declares the window and the systems that draw in it."""
     app.window_size = WIDTH, HEIGHT
     app.to_pixel, app.smoothing = pixel, 0.08
     app.add_systems(Render, draw_pitch, draw_match)

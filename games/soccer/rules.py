@@ -29,6 +29,8 @@ GOALS_TO_WIN, MATCH = 3, 60 * 60
 
 
 class Ball(Kind, Body):
+    """The ball, which is lighter than a player."""
+
     radius: float = 0.028
     mass: float = 0.4
     drag: float = 0.015
@@ -36,6 +38,8 @@ class Ball(Kind, Body):
 
 
 class Player(Kind, Body, Brain):
+    """A player, who cannot kick again for `recovering` ticks. `goals` is its team's score."""
+
     radius: float = 0.045
     drag: float = 0.09
     bounce: float = 0.0
@@ -49,6 +53,7 @@ class Player(Kind, Body, Brain):
 
 
 def kick_off(ball: Ball, players: Query[Player], rng: Rng) -> None:
+    """Puts the ball on the middle line, and each player somewhere in its own half."""
     ball.x, ball.y, ball.vx, ball.vy = 0.0, rng.uniform(-0.3, 0.3), 0.0, 0.0
     for player in players:
         player.x, player.y = -player.facing * rng.uniform(0.3, 0.8), rng.uniform(-0.45, 0.45)
@@ -56,6 +61,7 @@ def kick_off(ball: Ball, players: Query[Player], rng: Rng) -> None:
 
 
 def run_and_kick(players: Query[Player], ball: Ball) -> None:
+    """Speeds each player up as its brain has chosen, and lets it kick a ball that is within reach."""
     for player in players:
         push = RUN / math.sqrt(2) if player.forward and player.sideways else RUN
         player.vx += push * player.forward * player.facing
@@ -69,7 +75,10 @@ def run_and_kick(players: Query[Player], ball: Ball) -> None:
 
 
 def referee(ball: Ball, players: Query[Player], episode: Episode, rng: Rng) -> None:
-    """A goal pays 1 and costs the others 1. Moving the ball upfield pays a little, to get learning started."""
+    """Counts goals, and ends the match once a team has enough.
+
+    A goal pays 1 and costs the others 1. Moving the ball upfield pays a little, to get learning started.
+    """
     goal = abs(ball.x) > HALF_LENGTH + ball.radius
     for player in players:
         player.reward += 0.2 * ball.vx * player.facing
@@ -88,13 +97,13 @@ def referee(ball: Ball, players: Query[Player], episode: Episode, rng: Rng) -> N
 def see_self_and_ball(
     me: Player, ball: Ball
 ) -> tuple[float, float, float, float, float, float, float, float, float, float, float]:
-    """Mirrored, so that every player attacks to the right."""
+    """Returns where a player and the ball are, mirrored so that every player attacks to the right."""
     x, y, gap = (ball.x - me.x) * me.facing, ball.y - me.y, distance(me, ball) + 1e-6
     return me.x * me.facing, me.y, me.vx * me.facing, me.vy, x, y, x / gap, y / gap, gap, ball.vx * me.facing, ball.vy
 
 
 def see_others(me: Player, players: Query[Player], ball: Ball, out: Array[float]) -> None:
-    """The team mate, then the two rivals."""
+    """Fills a row for the team mate, and then one for each of the two rivals."""
     rival_row = 1
     for other in players:
         if other is not me:
@@ -105,7 +114,7 @@ def see_others(me: Player, players: Query[Player], ball: Ball, out: Array[float]
 
 
 def attack_or_keep_goal(me: Player, players: Query[Player], ball: Ball) -> None:
-    """The player nearer to the ball gets behind it and shoots at the goal. The other stays between ball and goal."""
+    """Sends the player nearer to the ball behind it to shoot, and keeps the other between ball and goal."""
     attacking = True
     for mate in players:
         attacking &= mate is me or mate.facing != me.facing or distance(me, ball) <= distance(mate, ball)
@@ -127,7 +136,7 @@ def attack_or_keep_goal(me: Player, players: Query[Player], ball: Ball) -> None:
 
 
 def outline() -> list[tuple[float, float]]:
-    """The pitch's edge, anticlockwise, with its corners cut so that the ball cannot stick in them."""
+    """Returns the pitch's edge, anticlockwise, with its corners cut so that the ball cannot stick in them."""
     half = [(HALF_LENGTH - CORNER, -HALF_WIDTH), (HALF_LENGTH, CORNER - HALF_WIDTH), (HALF_LENGTH, -HALF_GOAL)]
     half += [(HALF_LENGTH + NET, -HALF_GOAL), (HALF_LENGTH + NET, HALF_GOAL)]
     half += [(x, -y) for x, y in reversed(half[:3])]
@@ -135,6 +144,7 @@ def outline() -> list[tuple[float, float]]:
 
 
 def boards(thickness: float = 0.2) -> list[Wall]:
+    """Returns the walls that stand just outside the pitch's edge."""
     built = []
     for (x1, y1), (x2, y2) in zip(outline(), outline()[1:] + outline()[:1], strict=True):
         outward = thickness / 2 / math.dist((x1, y1), (x2, y2))
@@ -144,15 +154,18 @@ def boards(thickness: float = 0.2) -> list[Wall]:
 
 
 def goals(players: Query[Player]) -> int:
+    """Measures the goals of both teams together."""
     return players[0].goals + players[-1].goals
 
 
 def keys_for(left: str, right: str, up: str, down: str, kick: str) -> dict[str, dict[str, Any]]:
+    """Returns one person's keys. Left and right are the screen's, whichever way the player faces."""
     forward = {left: lambda me: -round(me.facing), right: lambda me: round(me.facing)}
     return {"forward": forward, "sideways": {up: 1, down: -1}, "kick": {kick: True}}
 
 
 def rules(app: App) -> None:
+    """Declares the game's entities, systems and brain."""
     app.time_limit = MATCH
     app.spawn(Ball(), *(Player(facing=facing) for facing in (1, 1, -1, -1)), *boards())
     app.add_systems(Reset, kick_off)

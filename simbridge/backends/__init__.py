@@ -1,1 +1,1 @@
-"""A back end runs a game's program of stages, as machine code or as ordinary Python."""
+"""The back ends that come with simbridge. Each runs a game's program through the seam in engine/backend.py."""

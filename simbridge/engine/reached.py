@@ -1,10 +1,10 @@
 """Finds the game's own functions that a stage may run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
-from simbridge.engine.ecs.stages import Stage
+from simbridge.engine.ecs.stages import Stage, StageGroup, all_stages
 from simbridge.jit import reach, sites
 
 
@@ -21,6 +21,13 @@ def game_functions(stage: Stage) -> Iterator[FunctionType]:
         for value in {**reach.globals_used(function), **reach.cells_used(function)}.values():
             inner = reach.attributes_used(value, names) if isinstance(value, ModuleType) else {}
             waiting += filter(None, map(reach.as_helper, [value, *inner.values()]))
+
+
+def mentions_winning(groups: Sequence[StageGroup]) -> bool:
+    """Returns whether any of the game's code uses the name `won`, so that a win rate of 0 means something."""
+    functions: list[Any] = [function for stage in all_stages(groups) for function in game_functions(stage)]
+    functions += [group.then.function for group in groups if group.then]
+    return any("won" in reach.names_used(function.__code__) for function in functions)
 
 
 def _methods_of(parameter: Any) -> list[FunctionType]:

@@ -1,4 +1,4 @@
-"""Finds randomness and clocks in a system, which the seed does not govern."""
+"""Refuses systems that use random numbers or clocks which the seed does not govern, whichever back end runs them."""
 
 import dis
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _UNSEEDED = ("random", "numpy.random", "secrets", "time", "datetime")
 
 
 def refuse_unseeded(stage: Stage) -> None:
-    """These would compile, and then make runs differ from one another."""
+    """Raises a `GameError` if a stage uses `random`, `time` or the like, which would make runs differ."""
     for function in game_functions(stage):
         names = reach.names_used(function.__code__)
         for name, value in {**reach.globals_used(function), **reach.cells_used(function)}.items():
@@ -32,6 +32,7 @@ def refuse_unseeded(stage: Stage) -> None:
 
 
 def _origin(value: Any) -> str:
+    """Returns the name of the unseeded module that a value comes from, or "" if it comes from none."""
     if isinstance(value, ModuleType):
         return value.__name__ if value.__name__ in _UNSEEDED else ""
     owner = getattr(value, "__self__", None)
@@ -41,16 +42,19 @@ def _origin(value: Any) -> str:
 
 
 def _is_read(function: FunctionType, name: str) -> bool:
-    """As a variable, and not as an attribute of the same name, like the one in `rng.random()`."""
+    """Returns whether a function reads a name as a variable, and not only as an attribute like `rng.random`."""
     return any(
-        step.argval == name and step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") for step in _steps(function.__code__)
+        inst.argval == name and inst.opname in ("LOAD_GLOBAL", "LOAD_DEREF")
+        for inst in _instructions(function.__code__)
     )
 
 
-def _steps(code: Any) -> Iterator[dis.Instruction]:
-    return (step for inner in sites.nested_code(code) for step in dis.get_instructions(inner))
+def _instructions(code: Any) -> Iterator[dis.Instruction]:
+    return (inst for inner in sites.nested_code(code) for inst in dis.get_instructions(inner))
 
 
 def _first_use(function: Any, name: str) -> int:
-    lines = [step.positions.lineno for step in _steps(function.__code__) if step.argval == name and step.positions]
+    lines = [
+        inst.positions.lineno for inst in _instructions(function.__code__) if inst.argval == name and inst.positions
+    ]
     return int(lines[0] or 0) if lines else int(function.__code__.co_firstlineno)

@@ -12,11 +12,11 @@ import pygame
 from simbridge.core.errors import GameError
 from simbridge.core.state import State
 from simbridge.engine.ecs.binding import annotations, bind, conditional
-from simbridge.engine.ecs.components import Kind, field_owners, is_a
+from simbridge.engine.ecs.components import Kind, field_owners, is_subclass
 from simbridge.engine.ecs.fields import Array
 from simbridge.engine.ecs.resources import Episode
 from simbridge.engine.ecs.schedule import GameOver, Render, Schedule, System, Title, in_order
-from simbridge.engine.ecs.stages import ByWorld, Ring, Stage
+from simbridge.engine.ecs.stages import ByWorld, EventRing, Stage
 from simbridge.engine.worlds import Worlds
 from simbridge.viewer.assets import Assets, DrawingState, Frame
 
@@ -143,12 +143,12 @@ class Drawing:
         given: dict[Any, Any] = {pygame.Surface: self.screen, Assets: self.assets, Frame: self.frame}
         for hint in annotations(system, layout).values():
             self.asks_for_assets |= hint is Assets
-            if is_a(hint, DrawingState):
+            if is_subclass(hint, DrawingState):
                 given[hint] = ByWorld(lambda world, cls=hint: self._state(cls, world))  # type: ignore[misc]
         stage = bind(layout, system, given=given)
         parameters = list(stage.parameters)
         for place, ring in enumerate(parameters):
-            if isinstance(ring, Ring):
+            if isinstance(ring, EventRing):
                 if ring.events.cls not in self._event_queues:
                     self._event_queues[ring.events.cls] = _EventQueues(self._worlds, ring)
                 parameters[place] = self._event_queues[ring.events.cls].new_reader()
@@ -163,7 +163,7 @@ class Drawing:
 class _EventQueues:
     """Queues the events of one class that each drawing system has yet to get, in each world."""
 
-    def __init__(self, worlds: Worlds, ring: Ring) -> None:
+    def __init__(self, worlds: Worlds, ring: EventRing) -> None:
         self._worlds, self._events, self._sent_column = worlds, ring.events, ring.counters.spans[0].columns["_sent"]
         self._readers: list[dict[int, deque[Any]]] = []
         self.cursors = np.zeros(worlds.num_envs, np.int64)

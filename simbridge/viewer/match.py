@@ -11,7 +11,8 @@ from simbridge.core.arrays import Doubles
 from simbridge.core.errors import UsageError
 from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.engine.brains.brain import Mouse
-from simbridge.engine.worlds import World, Worlds
+from simbridge.engine.world import World
+from simbridge.engine.worlds import Worlds
 from simbridge.runtime.driver import DrivenEnv, Driver
 from simbridge.runtime.replays import Recording
 from simbridge.runtime.tick import Tick

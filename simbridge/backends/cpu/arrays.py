@@ -1,4 +1,4 @@
-"""Array fields in compiled code: Python's indexing, with bounds checked against a shape known when compiling."""
+"""Teaches numba `Array` fields: Python's indexing, with bounds checked against a shape that is known when compiling."""
 
 import math
 import operator
@@ -10,14 +10,14 @@ from numba.core.imputils import RefType, iternext_impl, lower_builtin, lower_get
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
 from numba.extending import intrinsic, models, register_model
 
-from simbridge.backends.cpu import handles
-from simbridge.backends.cpu.handles import INT, Method
+from simbridge.backends.cpu import access, handles
+from simbridge.backends.cpu.handles import INT, BoundMethodType
 from simbridge.engine.ecs.fields import Field
 from simbridge.jit.reach import fingerprint
 
 
 class ArrayType(types.IterableType):
-    """A pointer to the first element."""
+    """The numba type of an `Array`. Its value is a pointer to the first element."""
 
     def __init__(self, field: Field, tags: tuple[str, ...]) -> None:
         self.field = field
@@ -29,9 +29,11 @@ class ArrayType(types.IterableType):
         return _ArrayCursorType(self)
 
     def field_behind(self, attribute: str | None) -> Field | None:
+        """Returns the field in which the elements are stored, or None if an attribute is asked for."""
         return None if attribute else self.field
 
     def item_type(self, indices: int) -> Any:
+        """Returns the type that this many indices give: a number, or a smaller array."""
         rest = self.field.shape[indices:]
         return ArrayType(replace(self.field, shape=rest), self.tags) if rest else handles.read_type(self.field)
 
@@ -55,7 +57,7 @@ class _ArrayCursorModel(models.StructModel):
 
 
 def _element(builder: Any, array_type: ArrayType, array: Any, indices: list[Any]) -> Any:
-    cell = builder.bitcast(array, handles.stored_type(array_type.field).as_pointer())
+    cell = builder.bitcast(array, access.stored_type(array_type.field).as_pointer())
     for axis, index in enumerate(indices):
         step = INT(math.prod(array_type.field.shape[axis + 1 :]))
         cell = builder.gep(cell, [builder.mul(index, step, flags=["nsw"])], inbounds=True)
@@ -66,7 +68,7 @@ def _item(builder: Any, array_type: ArrayType, array: Any, indices: list[Any]) -
     cell = _element(builder, array_type, array, indices)
     if len(indices) < len(array_type.field.shape):
         return builder.bitcast(cell, cgutils.voidptr_t)
-    return handles.widen(builder, array_type.field, handles.tagged(builder, builder.load(cell), array_type.tags))
+    return access.widen(builder, array_type.field, access.tagged(builder, builder.load(cell), array_type.tags))
 
 
 def _index_types(array_type: ArrayType, index_type: Any) -> list[Any]:
@@ -94,8 +96,8 @@ def _checked_indices(context: Any, builder: Any, array_type: ArrayType, index_ty
 
 
 def _put(context: Any, builder: Any, array_type: ArrayType, cell: Any, value: Any) -> None:
-    handles.require_fit(context, builder, "The Array", array_type.field, value)
-    handles.tagged(builder, builder.store(handles.narrow(builder, array_type.field, value), cell), array_type.tags)
+    access.require_fit(context, builder, "The Array", array_type.field, value)
+    access.tagged(builder, builder.store(access.narrow(builder, array_type.field, value), cell), array_type.tags)
 
 
 @infer_global(operator.getitem)
@@ -155,7 +157,7 @@ class _Attributes(AttributeTemplate):
         return types.UniTuple(types.int64, len(array.field.shape))
 
     def resolve_fill(self, array: ArrayType) -> Any:
-        return Method(self.context.resolve_value_type(_fill), array)
+        return BoundMethodType(self.context.resolve_value_type(_fill), array)
 
 
 @lower_getattr(ArrayType, "shape")

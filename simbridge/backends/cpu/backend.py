@@ -51,6 +51,7 @@ class CpuBackend(Backend):
         self._splits = [_WorkSplit(self.threads) for _ in range(len(program.groups) + 1)]
 
     def run(self, start: int, stop: int) -> bool:
+        """Runs the groups: by a direct call while one thread is enough, and otherwise through the workers."""
         split = self._splits[start]
         if split.runs_alone:
             split.runs_alone -= 1
@@ -62,6 +63,8 @@ class CpuBackend(Backend):
         return status != 0
 
     def step_task(self, step: Callable[[], None]) -> Task:
+        """Returns a native task, which comes back to Python only for an error, or to be timed."""
+
         def on_status(status: int) -> None:
             if status == _FAILED:
                 raise self.take_error()

@@ -20,6 +20,7 @@ _MASKED_LOAD = re.compile(
 
 
 def blend_masked_accesses(llvm_text: str) -> str:
+    """Returns optimised LLVM IR with each masked access that is marked as safe replaced by a plain one."""
     numbers = itertools.count()
 
     def blend(store: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Entities, resources and events in compiled code: their fields, methods and comparisons."""
+"""Teaches numba the fields, methods and comparisons of entities, resources and events."""
 
 import inspect
 import math
@@ -12,9 +12,9 @@ from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, inf
 from numba.cpython.builtins import generic_is
 from numba.extending import intrinsic
 
-from simbridge.backends.cpu import handles
+from simbridge.backends.cpu import access, handles
 from simbridge.backends.cpu.arrays import ArrayType
-from simbridge.backends.cpu.handles import INT, EntityType, Method, Place, QueryType, unpack
+from simbridge.backends.cpu.handles import INT, BoundMethodType, EntityType, Place, QueryType, unpack
 from simbridge.backends.cpu.members import member_of
 from simbridge.core.errors import unknown
 from simbridge.engine.ecs.columns import View
@@ -24,9 +24,10 @@ from simbridge.jit.lowering import GameBuilder
 
 
 def field_type(entity: EntityType, name: str) -> Any:
+    """Returns the numba type that a system gets when it reads a field."""
     field = entity.view.fields[name]
     if field.shape:
-        return ArrayType(field, handles.shared_tags(entity.view, name))
+        return ArrayType(field, access.shared_tags(entity.view, name))
     if field.is_reference:
         return types.Optional(EntityType(entity.schema, entity.schema.layout.view(field.type)))
     return handles.read_type(field)
@@ -42,10 +43,10 @@ class _Attributes(AttributeTemplate):
         if name == "entity_id":
             return types.int64
         if name in PRIMITIVES:
-            return Method(self.context.resolve_value_type(PRIMITIVES[name]), entity)
+            return BoundMethodType(self.context.resolve_value_type(PRIMITIVES[name]), entity)
         member = member_of(entity, name)
         if inspect.isfunction(member):
-            return Method(types.Dispatcher(helper(member, GAME)), entity)
+            return BoundMethodType(types.Dispatcher(helper(member, GAME)), entity)
         if isinstance(member, property):
             return _getter(self.context, entity, member)[1].return_type
         if isinstance(member, int | float):
@@ -72,19 +73,19 @@ def _get(context: Any, builder: Any, entity: EntityType, value: Any, name: str) 
             return context.get_function(*_getter(context.typing_context, entity, member))(builder, [value])
         return context.get_constant_generic(builder, context.typing_context.resolve_value_type(member), member)
     if field.shape:
-        return builder.bitcast(handles.pointer(builder, entity.view, name, place), cgutils.voidptr_t)
-    number = handles.load(builder, entity.view, name, place)
+        return builder.bitcast(access.pointer(builder, entity.view, name, place), cgutils.voidptr_t)
+    number = access.load(builder, entity.view, name, place)
     if not field.is_reference:
         return number
     # A reference is the target's id and generation. A later entity in the same row has a later generation.
     target_type, target = field_type(entity, name).type, place.at(builder.and_(number, INT(2**32 - 1)))
 
     def same_generation() -> Any:
-        generation = handles.load(builder, target_type.view, "_generation", target)
+        generation = access.load(builder, target_type.view, "_generation", target)
         return builder.icmp_signed("==", generation, builder.ashr(number, INT(32)))
 
-    valid = handles.found(builder, entity.schema.layout.select([field.type]), target, same_generation)
-    return handles.optional(context, builder, target_type, target.pack(builder), valid)
+    valid = access.found(builder, entity.schema.layout.select([field.type]), target, same_generation)
+    return access.optional(context, builder, target_type, target.pack(builder), valid)
 
 
 @lower_setattr_generic(EntityType)
@@ -101,27 +102,28 @@ def _write(
     value = context.cast(builder, value, value_type, wanted)
     if not isinstance(wanted, types.Optional):
         if checked:
-            handles.require_fit(context, builder, f"{entity.view.cls.__name__}.{name}", entity.view.fields[name], value)
-        handles.store(builder, entity.view, name, place, value)
+            access.require_fit(context, builder, f"{entity.view.cls.__name__}.{name}", entity.view.fields[name], value)
+        access.store(builder, entity.view, name, place, value)
         return
-    handles.store(builder, entity.view, name, place, INT(0))
+    access.store(builder, entity.view, name, place, INT(0))
     if wanted.type.view.spans:
         maybe = context.make_helper(builder, wanted, value)
         with builder.if_then(cgutils.as_bool_bit(builder, maybe.valid)):
             target = unpack(builder, maybe.data)
-            generation = builder.shl(handles.load(builder, wanted.type.view, "_generation", target), INT(32))
-            handles.store(builder, entity.view, name, place, builder.or_(generation, target.entity_id))
+            generation = builder.shl(access.load(builder, wanted.type.view, "_generation", target), INT(32))
+            access.store(builder, entity.view, name, place, builder.or_(generation, target.entity_id))
 
 
 def _each_element(builder: Any, view: View, name: str, place: Place, value_at: Any) -> None:
-    first = handles.pointer(builder, view, name, place)
+    """Emits a loop that stores `value_at(index)` in each element of a field."""
+    first = access.pointer(builder, view, name, place)
     with cgutils.for_range(builder, INT(math.prod(view.fields[name].shape))) as loop:
         cell = builder.gep(first, [loop.index], inbounds=True)
-        handles.tagged(builder, builder.store(value_at(loop.index), cell), handles.shared_tags(view, name))
+        access.tagged(builder, builder.store(value_at(loop.index), cell), access.shared_tags(view, name))
 
 
 def _class_of(entity: EntityType, given: Any) -> type:
-    """The class that an argument names, or that it was made by."""
+    """Returns the class that an argument names, or that it was made by."""
     if isinstance(given, types.Dispatcher):
         name = given.dispatcher.py_func.__code__.co_name
     elif isinstance(given, types.BaseNamedTuple):
@@ -139,6 +141,7 @@ def _class_of(entity: EntityType, given: Any) -> type:
 
 @intrinsic
 def _assign(typing_context: Any, entity: EntityType, values: Any) -> Any:
+    """Sets all of a row's fields from a new value, such as `Bullet(x=0.0)`. Those not given get their defaults."""
     if not isinstance(values, types.BaseNamedTuple):
         raise errors.TypingError("this takes a new value: make one by calling its class, as in `Bullet(x=0.0)`")
     cls = _class_of(entity, values)
@@ -160,7 +163,7 @@ def _assign(typing_context: Any, entity: EntityType, values: Any) -> Any:
                 _write(context, builder, entity, place, name, values[given[name]], value, checked=True)
             else:
                 column = entity.view.spans[0].columns[name]
-                default = handles.stored_type(column.field)(np.dtype(column.field.dtype).type(column.default).item())
+                default = access.stored_type(column.field)(np.dtype(column.field.dtype).type(column.default).item())
                 _each_element(builder, entity.view, name, place, lambda _, default=default: default)
         return context.get_dummy_value()
 
@@ -169,13 +172,15 @@ def _assign(typing_context: Any, entity: EntityType, values: Any) -> Any:
 
 @intrinsic
 def _copy_from(_: Any, entity: EntityType, other: EntityType) -> Any:
+    """Copies every attribute from another row."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         for name in entity.view.fields:
-            source = handles.pointer(builder, other.view, name, unpack(builder, arguments[1]))
+            source = access.pointer(builder, other.view, name, unpack(builder, arguments[1]))
 
             def read(index: Any, source: Any = source, name: str = name) -> Any:
                 cell = builder.gep(source, [index], inbounds=True)
-                return handles.tagged(builder, builder.load(cell), handles.shared_tags(other.view, name))
+                return access.tagged(builder, builder.load(cell), access.shared_tags(other.view, name))
 
             _each_element(builder, entity.view, name, unpack(builder, arguments[0]), read)
         return context.get_dummy_value()
@@ -185,41 +190,46 @@ def _copy_from(_: Any, entity: EntityType, other: EntityType) -> Any:
 
 @intrinsic
 def _part(_: Any, entity: EntityType, component: Any) -> Any:
+    """Returns the entity as one of its components, or None if it lacks that one."""
     cls, layout = _class_of(entity, component), entity.schema.layout
     selection = layout.select([cls], among=entity.view)
     part = EntityType(entity.schema, selection.parts[0] if selection.size else layout.view(cls))
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        valid = handles.found(builder, selection, unpack(builder, arguments[0]))
-        return handles.optional(context, builder, part, arguments[0], valid)
+        valid = access.found(builder, selection, unpack(builder, arguments[0]))
+        return access.optional(context, builder, part, arguments[0], valid)
 
     return types.Optional(part)(entity, component), emit
 
 
 @intrinsic
 def _pending(_: Any, entity: EntityType, component: Any) -> Any:
+    """Returns the entity's waiting insert or removal of a component, or None if its kind cannot have that one."""
     cls = _class_of(entity, component)
     pending = EntityType(entity.schema, entity.schema.layout.pending(cls))
     if not issubclass(cls, Component) or not pending.view.spans:
         raise errors.TypingError(f"{cls.__name__} cannot be inserted or removed: list it in a kind's may_have=[...]")
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        valid = handles.holds(builder, pending.view, unpack(builder, arguments[0]).entity_id)
-        return handles.optional(context, builder, pending, arguments[0], valid)
+        valid = access.holds(builder, pending.view, unpack(builder, arguments[0]).entity_id)
+        return access.optional(context, builder, pending, arguments[0], valid)
 
     return types.Optional(pending)(entity, component), emit
 
 
 @intrinsic
 def _rows_of(_: Any, commands: EntityType, values: Any) -> Any:
+    """Returns a query over every row of the pool that a new value belongs in."""
     rows = commands.schema.layout.every_row(_class_of(commands, values))
     return QueryType(commands.schema, rows)(commands, values), lambda context, builder, _, arguments: arguments[0]
 
 
 @intrinsic
 def _numbered(_: Any, events: Any, number: Any) -> Any:
+    """Returns the event that has a number."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return handles.event_at(builder, events, unpack(builder, arguments[0]), arguments[1])
+        return access.event_at(builder, events, unpack(builder, arguments[0]), arguments[1])
 
     return events.item_type(events, types.int64), emit
 
@@ -228,7 +238,7 @@ PRIMITIVES = {
     "_assign": _assign, "_copy_from": _copy_from, "_part": _part, "_pending": _pending, "_rows_of": _rows_of,
     "_numbered": _numbered,
 }  # fmt: skip
-"""What the ECS's own methods are built on. `HostEntity` has the same for uncompiled systems."""
+"""The methods that `Commands`, `Events` and the like are built on. `HostEntity` has the same ones in Python."""
 
 
 def _is_entity(numba_type: Any) -> bool:

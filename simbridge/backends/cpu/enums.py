@@ -1,4 +1,4 @@
-"""`Way(number)` in compiled code, which numba lacks."""
+"""Lets compiled code call an `IntEnum` class with a number, as in `Way(2)`, which numba itself cannot do."""
 
 from typing import Any
 

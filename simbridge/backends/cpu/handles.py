@@ -1,9 +1,11 @@
-"""The numba types of what systems receive, and the code that finds their numbers in memory."""
+"""Defines the numba types of what systems receive: entities, queries and event readers.
+
+At run time each of those is the same five values, a `Place`. All that tells them apart, such as the columns' offsets,
+is in their types, and so is known when compiling.
+"""
 
 import enum
 import inspect
-import itertools
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, NamedTuple
@@ -15,20 +17,15 @@ from numba.core.imputils import lower_cast
 from numba.core.typeconv import Conversion
 from numba.extending import models, register_model
 
-from simbridge.backends.cpu.blending import SAFE_TO_BLEND
 from simbridge.engine import ecs
-from simbridge.engine.ecs.columns import CONSTANT, IN_TILE, Column, Selection, Span, View
-from simbridge.engine.ecs.fields import LARGEST_INT, SMALLEST_INT, Field, FieldOverflowError, as_stored
+from simbridge.engine.ecs.columns import Selection, View
+from simbridge.engine.ecs.fields import Field
 from simbridge.engine.ecs.layout import Layout
 from simbridge.engine.ecs.parameters import Events
-from simbridge.engine.ecs.stages import Ring
-from simbridge.jit.arithmetic import is_outside
+from simbridge.engine.ecs.stages import EventRing
 from simbridge.jit.reach import fingerprint, source_hash
 
 INT = ir.IntType(64)
-_STORED = {
-    "float32": ir.FloatType(), "float64": ir.DoubleType(), "int32": ir.IntType(32), "int64": INT, "bool": ir.IntType(8),
-}  # fmt: skip
 
 
 class Schema:
@@ -45,12 +42,13 @@ class Schema:
         self.digest = fingerprint(repr((layout.tables, choices)), ancestry, members, source_hash(*sorted(sources)))
 
     def type_name(self, label: str, content: object) -> str:
+        """Returns a name for a numba type, made from a label and a hash of this game and of `content`."""
         # With the hash in every name, two games in one process never share machine code.
         return f"{label}_{fingerprint(self.digest, repr(content))[:16]}"
 
 
 def _members(cls: type) -> list[object]:
-    """Methods, properties and constants. A field's default is not among them: it is data."""
+    """Lists a class's methods, properties and constants. A field's default is not among them, since it is data."""
     hints = inspect.get_annotations(cls)  # From Python 3.14, the first reading adds to the class's dict.
     own = [(name, member) for name, member in vars(cls).items() if name not in hints]
     own += [(name, vars(cls).get(name)) for name, hint in hints.items() if "ClassVar" in str(hint)]
@@ -68,7 +66,7 @@ _HOST_ONLY = ("__init__", "__repr__", "__annotate__", "__annotate_func__")
 
 
 class Handle(types.Type):
-    """A `Place`, typed by what can be reached from it."""
+    """The base of the numba types whose value is a `Place`. Each says what can be reached from that place."""
 
     def __init__(self, schema: Schema, label: str, content: object) -> None:
         self.schema = schema
@@ -76,11 +74,14 @@ class Handle(types.Type):
 
 
 class EntityType(Handle):
+    """The numba type of an entity, a resource or an event, as one view shows it."""
+
     def __init__(self, schema: Schema, view: View) -> None:
         self.view = view
         super().__init__(schema, view.cls.__name__, view)
 
     def can_convert_to(self, _: Any, other: Any) -> Any:
+        """Lets an entity be used as one of its components."""
         if isinstance(other, EntityType) and other.view.cls.__name__ in (
             base.__name__ for base in self.view.cls.__mro__
         ):
@@ -89,12 +90,14 @@ class EntityType(Handle):
         return None
 
     def check_store(self, name: str, value_type: Any, location: Any) -> None:
+        """Raises a typing error unless a value of this type can be stored in the attribute."""
         field = self.view.fields.get(name)
         if field is None or field.shape:
             raise errors.TypingError(f"`{name}` cannot be assigned: it is an array, a method or a constant", location)
         check_number(f"{self.view.cls.__name__}.{name}", field, value_type, location)
 
     def field_behind(self, name: str) -> Field | None:
+        """Returns the field in which an attribute is stored, or None if it is not a field."""
         if name not in self.view.fields:
             return None
         choices = tuple(choice for span in self.view.spans for choice in span.columns[name].field.choices)
@@ -102,6 +105,8 @@ class EntityType(Handle):
 
 
 class QueryType(Handle, types.IterableType):
+    """The numba type of a `Query`."""
+
     def __init__(self, schema: Schema, selection: Selection) -> None:
         self.selection = selection
         parts = [EntityType(schema, view) for view in selection.parts]
@@ -114,7 +119,9 @@ class QueryType(Handle, types.IterableType):
 
 
 class EventsType(EntityType, types.IterableType):
-    def __init__(self, schema: Schema, ring: Ring) -> None:
+    """The numba type of `Events`. Its attributes are one reader's counters."""
+
+    def __init__(self, schema: Schema, ring: EventRing) -> None:
         self.view = ring.counters
         self.item_type = EntityType(schema, ring.events)
         Handle.__init__(self, schema, "Events", ring)
@@ -125,6 +132,8 @@ class EventsType(EntityType, types.IterableType):
 
 
 class CursorType(types.SimpleIteratorType):
+    """The numba type of an iterator over a query or over events."""
+
     def __init__(self, source: Any) -> None:
         self.source = source
         is_query = isinstance(source, QueryType)
@@ -132,8 +141,8 @@ class CursorType(types.SimpleIteratorType):
         super().__init__(f"Cursor_{source}", source.item_type)
 
 
-class Method(types.BoundFunction):
-    """A compiled function or an intrinsic, with a handle for its first argument."""
+class BoundMethodType(types.BoundFunction):
+    """The numba type of a method of a handle: a compiled function or intrinsic that gets the handle first."""
 
     def __init__(self, function_type: Any, this: Any) -> None:
         self.function_type = self.typing_key = function_type
@@ -144,8 +153,8 @@ class Method(types.BoundFunction):
     def key(self) -> Any:
         return self.function_type, self.this
 
-    def copy(self, this: Any) -> "Method":
-        return Method(self.function_type, this)
+    def copy(self, this: Any) -> "BoundMethodType":
+        return BoundMethodType(self.function_type, this)
 
     def get_call_type(self, context: Any, arguments: Any, keywords: Any) -> Any:
         return self.function_type.get_call_type(context, (self.this, *arguments), keywords).as_method()
@@ -157,27 +166,32 @@ class Method(types.BoundFunction):
         return self.function_type.get_impl_key(signature)
 
 
-register_model(Method)(lambda manager, method: manager[method.this])
+register_model(BoundMethodType)(lambda manager, method: manager[method.this])
 
 
 class Place(NamedTuple):
     """An entity of one world, as LLVM values."""
 
     tile: Any
+    """The address of the world's tile."""
     arrays: Any
     """The addresses of the arrays outside the tiles."""
     world: Any
     lane: Any
+    """The world's number within its tile."""
     entity_id: Any
 
     def pack(self, builder: Any) -> Any:
+        """Returns the place as one LLVM struct, which is the value of a handle."""
         return cgutils.make_anonymous_struct(builder, self)
 
     def at(self, entity_id: Any) -> "Place":
+        """Returns the place of another entity in the same world."""
         return self._replace(entity_id=INT(entity_id) if isinstance(entity_id, int) else entity_id)
 
 
 def unpack(builder: Any, handle: Any) -> Place:
+    """Returns the place that a handle's value holds."""
     return Place(*cgutils.unpack_tuple(builder, handle, len(Place._fields)))
 
 
@@ -197,155 +211,11 @@ def _widen_entity(context: Any, builder: Any, source_type: Any, target_type: Any
 
 
 def read_type(field: Field) -> Any:
+    """Returns the numba type that systems read a field as."""
     return types.float64 if field.type is float else types.boolean if field.type is bool else types.int64
 
 
 def check_number(where: str, field: Field, value_type: Any, location: Any = None) -> None:
+    """Raises a typing error if a float is to be stored in a field that holds whole numbers or bools."""
     if isinstance(getattr(value_type, "type", value_type), types.Float) and field.type is not float:
         raise errors.TypingError(f"{where} holds {field.type.__name__}, and a float would lose its fraction", location)
-
-
-def require_fit(context: Any, builder: Any, where: str, field: Field, value: Any) -> None:
-    if field.dtype == "int32" and field.type is not bool:
-        with cgutils.if_unlikely(builder, is_outside(builder, value, SMALLEST_INT, LARGEST_INT)):
-            context.call_conv.return_user_exc(builder, FieldOverflowError, (where,))
-
-
-def stored_type(field: Field) -> Any:
-    return _STORED[field.dtype]
-
-
-def widen(builder: Any, field: Field, stored: Any) -> Any:
-    if field.type is float:
-        return builder.fpext(stored, ir.DoubleType())
-    return builder.icmp_signed("!=", stored, stored.type(0)) if field.type is bool else builder.sext(stored, INT)
-
-
-def narrow(builder: Any, field: Field, value: Any) -> Any:
-    convert = builder.fptrunc if field.type is float else builder.zext if field.type is bool else builder.trunc
-    return convert(value, stored_type(field))
-
-
-def address(builder: Any, column: Column, place: Place, row: Any) -> Any:
-    if column.array == IN_TILE:
-        base, world = place.tile, place.lane
-    else:
-        base, world = builder.load(builder.gep(place.arrays, [INT(column.array)])), place.world
-        base.set_metadata("invariant.load", builder.module.add_metadata([]))
-    steps = [
-        builder.mul(index, INT(step), flags=["nsw"])
-        for index, step in ((world, column.world_step), (row, column.row_step))
-    ]
-    for step in (INT(column.offset), *steps):
-        base = builder.gep(base, [step], inbounds=True)
-    return builder.bitcast(base, stored_type(column.field).as_pointer())
-
-
-def tagged(builder: Any, access: Any, tags: tuple[str, ...]) -> Any:
-    """Tells LLVM that columns with different tags never overlap, so that it may vectorise across worlds."""
-    node = builder.module.add_metadata(["simbridge"])
-    for tag in ("field", *tags):
-        node = builder.module.add_metadata([tag, node, INT(0)])
-    access.set_metadata("tbaa", builder.module.add_metadata([node, node, INT(0)]))
-    return access
-
-
-def by_span(builder: Any, view: View, place: Place, value_in: Callable[[Span], Any]) -> Any:
-    """The value for whichever span holds the entity. With one span, or a known entity, nothing is left to choose."""
-    value = value_in(view.spans[0])
-    for span in view.spans[1:]:
-        value = builder.select(builder.icmp_signed(">=", place.entity_id, INT(span.first_id)), value_in(span), value)
-    return value
-
-
-def _stored_columns(view: View, name: str) -> list[Column]:
-    return [span.columns[name] for span in view.spans if span.columns[name].array != CONSTANT]
-
-
-def _alignment(columns: list[Column]) -> int | None:
-    side_by_side = all(column.array == IN_TILE and column.world_step == column.cell_size for column in columns)
-    return SAFE_TO_BLEND if side_by_side else None
-
-
-def shared_tags(view: View, name: str) -> tuple[str, ...]:
-    levels = zip(*(column.tags for column in _stored_columns(view, name)), strict=False)
-    return tuple(tags[0] for tags in itertools.takewhile(lambda tags: len(set(tags)) == 1, levels))
-
-
-def pointer(builder: Any, view: View, name: str, place: Place) -> Any:
-    """Where an attribute is stored. In a span where it is constant, somewhere that is safe to read."""
-
-    def in_span(span: Span) -> Any:
-        if span.columns[name].array == CONSTANT:
-            return builder.bitcast(place.tile, stored_type(_stored_columns(view, name)[0].field).as_pointer())
-        return address(builder, span.columns[name], place, builder.sub(place.entity_id, INT(span.first_id)))
-
-    return by_span(builder, view, place, in_span)
-
-
-def load(builder: Any, view: View, name: str, place: Place) -> Any:
-    """An attribute's number, in 64 bits."""
-    value = None
-    if stored := _stored_columns(view, name):
-        cell = tagged(
-            builder,
-            builder.load(pointer(builder, view, name, place), align=_alignment(stored)),
-            shared_tags(view, name),
-        )
-        value = widen(builder, stored[0].field, cell)
-
-    def in_span(span: Span) -> Any:
-        column = span.columns[name]
-        if column.array == CONSTANT:
-            return ir.IntType(1 if column.field.type is bool else 64)(column.default)
-        exact: Any = value
-        for choice in column.field.choices:
-            is_chosen = builder.fcmp_ordered("==", value, exact.type(as_stored(choice)))
-            exact = builder.select(is_chosen, exact.type(choice), exact)
-        return exact
-
-    return by_span(builder, view, place, in_span)
-
-
-def store(builder: Any, view: View, name: str, place: Place, value: Any) -> None:
-    if stored := _stored_columns(view, name):
-        cell = pointer(builder, view, name, place)
-        with builder.if_then(by_span(builder, view, place, lambda s: ir.IntType(1)(s.columns[name].array != CONSTANT))):
-            access = builder.store(narrow(builder, stored[0].field, value), cell, _alignment(stored))
-            tagged(builder, access, shared_tags(view, name))
-
-
-def event_at(builder: Any, events: EventsType, place: Place, number: Any) -> Any:
-    ring = events.item_type.view.spans[0]
-    return place.at(builder.add(INT(ring.first_id), builder.urem(number, INT(ring.rows)))).pack(builder)
-
-
-def matches(builder: Any, selection: Selection, place: Place) -> Any:
-    """Whether a query yields this entity, which must be in one of its spans."""
-    result = cgutils.true_bit
-    for name, threshold, wanted in selection.tests():
-        number = builder.zext(load(builder, selection.filter, name, place), INT)
-        result = builder.and_(result, builder.icmp_signed(">=" if wanted else "<", number, INT(threshold)))
-    return result
-
-
-def holds(builder: Any, view: View, entity_id: Any) -> Any:
-    result = cgutils.false_bit
-    for span in view.spans:
-        row = builder.sub(entity_id, INT(span.first_id))
-        result = builder.or_(result, builder.icmp_unsigned("<", row, INT(span.rows)))
-    return result
-
-
-def found(builder: Any, selection: Selection, place: Place, also: Callable[[], Any] = lambda: cgutils.true_bit) -> Any:
-    """Like `matches`, for any entity id at all."""
-    result = cgutils.alloca_once_value(builder, cgutils.false_bit)
-    if selection.size:
-        with builder.if_then(holds(builder, selection.filter, place.entity_id)):
-            builder.store(builder.and_(matches(builder, selection, place), also()), result)
-    return builder.load(result)
-
-
-def optional(context: Any, builder: Any, item_type: Any, value: Any, valid: Any) -> Any:
-    present = context.make_optional_value(builder, item_type, value)
-    return builder.select(valid, present, context.make_optional_none(builder, item_type))

@@ -1,4 +1,7 @@
-"""Strings a program's stages into one kernel. Each stage runs over a whole tile of worlds before the next starts."""
+"""Strings a program's stages into one kernel. Each stage runs over a whole tile of worlds before the next starts.
+
+A world's place in its tile is its lane. A stage's loop over the lanes is what LLVM turns into vector instructions.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -9,7 +12,7 @@ from llvmlite import ir
 from numba.core import callconv, cgutils, types
 from numba.extending import intrinsic
 
-from simbridge.backends.cpu import entities, enums, handles, queries  # noqa: F401  (importing registers the types)
+from simbridge.backends.cpu import access, entities, enums, handles, queries  # noqa: F401  (importing registers the types)
 from simbridge.backends.cpu.allocations import limit_allocations
 from simbridge.backends.cpu.arrays import ArrayType
 from simbridge.backends.cpu.blending import blend_masked_accesses
@@ -17,7 +20,7 @@ from simbridge.backends.cpu.handles import INT, EntityType, EventsType, Place, Q
 from simbridge.backends.cpu.mistakes import check_result, explaining_mistakes
 from simbridge.engine.ecs.columns import TILE, Column, Selection, Span, View
 from simbridge.engine.ecs.resources import Commands, Rng
-from simbridge.engine.ecs.stages import Cells, One, Parameter, Ring, Stage, StageGroup, all_stages
+from simbridge.engine.ecs.stages import Cells, EventRing, One, Parameter, Stage, StageGroup, all_stages
 from simbridge.jit import interrupts
 from simbridge.jit.compile import GAME, Inlinable, entry_point, inlinable
 from simbridge.jit.reach import fingerprint
@@ -29,6 +32,7 @@ ProgramKernel = Callable[[int, int, int, int, int], int]
 llvmlite.binding.set_option("simbridge", "--max-interleave-group-factor=16")
 
 STAGE_BITS = 16
+"""The low bits of a noted failure, which hold the stage's number."""
 
 
 class FailureColumns(NamedTuple):
@@ -41,6 +45,7 @@ class FailureColumns(NamedTuple):
 
 
 def compile_program(schema: Schema, groups: Sequence[StageGroup], failures: FailureColumns) -> ProgramKernel:
+    """Returns the kernel for a program's stage groups, from the cache if it is there."""
     stages = all_stages(groups)
     shape = [(len(group.stages), group.where) for group in groups], failures, schema.layout.tile_size
     wiring = [(stage.parameters, stage.each and stage.each.first_id, len(stage.when), stage.into) for stage in stages]
@@ -58,7 +63,7 @@ def compile_program(schema: Schema, groups: Sequence[StageGroup], failures: Fail
         @intrinsic
         def emit(_: Any, addresses: Any, start: Any, stop: Any, start_group: Any, stop_group: Any) -> Any:
             def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-                return _Writer(context, builder, stages, compiled, failures).kernel(schema, groups, *arguments)
+                return _KernelWriter(context, builder, stages, compiled, failures).kernel(schema, groups, *arguments)
 
             return types.int64(*[types.int64] * 5), write
 
@@ -93,18 +98,22 @@ def _propagate(_: Any, exception: Any) -> Any:
 
 
 def _type_of(schema: Schema, parameter: Parameter) -> Any:
+    """Returns the numba type that a stage's function gets for a parameter."""
     if isinstance(parameter, One):
         return EntityType(schema, parameter.view)
     if isinstance(parameter, Selection):
         return QueryType(schema, parameter)
-    if isinstance(parameter, Ring):
+    if isinstance(parameter, EventRing):
         return EventsType(schema, parameter)
     assert isinstance(parameter, Cells)
     return ArrayType(parameter.column.field, parameter.column.tags)
 
 
 def _is_scalar(stage: Stage) -> bool:
-    """Draws and commands tend to sit behind a rare branch, which vector code would run for every world."""
+    """Returns whether a stage takes `Rng` or `Commands`, and so is better not vectorised.
+
+    Draws and commands tend to sit behind a rare branch, which vector code would run for every world.
+    """
     return any(isinstance(parameter, One) and parameter.view.cls in (Rng, Commands) for parameter in stage.parameters)
 
 
@@ -117,11 +126,14 @@ def _interleave(builder: Any, loop_index: Any) -> None:
     latch.terminator.set_metadata("llvm.loop", loop)
 
 
-def _alone(column: Column) -> View:
+def _view_of(column: Column) -> View:
+    """Returns a view whose only attribute, `cell`, is this column."""
     return View(object, (Span(0, column.rows, {"cell": column}),))
 
 
-class _Writer:
+class _KernelWriter:
+    """Emits the kernel's LLVM IR: the loops over tiles, groups and lanes, around calls of the compiled stages."""
+
     def __init__(
         self,
         context: Any,
@@ -140,6 +152,7 @@ class _Writer:
     def kernel(
         self, schema: Schema, groups: Sequence[StageGroup], addresses: Any, start: Any, stop: Any, *chosen: Any
     ) -> Any:
+        """Emits the kernel's body, and returns its result: 1 if any world has a failure noted, or else 0."""
         builder = self._builder
         arrays = builder.inttoptr(addresses, cgutils.voidptr_t.as_pointer())
         failed = cgutils.alloca_once_value(builder, INT(0))
@@ -158,6 +171,7 @@ class _Writer:
         return builder.zext(builder.icmp_signed("!=", builder.load(failed), INT(0)), INT)
 
     def _group(self, group: StageGroup, tile: Place, lanes: Any) -> None:
+        """Emits a group for one tile: a loop for each stage or, with a `where`, one loop over the flagged worlds."""
         if group.where is None:
             for stage in group.stages:
                 is_one_chain = not any(isinstance(parameter, Selection) for parameter in stage.parameters)
@@ -191,6 +205,7 @@ class _Writer:
 
     @contextmanager
     def _lanes(self, tile: Place, lanes: Any, interleaved: bool = True) -> Iterator[Place]:
+        """Emits a loop over the worlds of a tile, and yields the place of the present one."""
         with cgutils.for_range(self._builder, lanes) as loop:
             yield tile._replace(world=self._builder.add(tile.world, loop.index, flags=["nsw"]), lane=loop.index)
         if interleaved:
@@ -211,6 +226,7 @@ class _Writer:
             yield tile._replace(world=builder.add(tile.world, lane), lane=lane)
 
     def _stage(self, stage: Stage, world: Place) -> None:
+        """Emits a stage for one world: a call for each of its rows, and the stores of what that returns."""
         with (
             cgutils.for_range(self._builder, INT(stage.each.rows if stage.each else 1)) as loop,
             ExitStack() as branches,
@@ -223,10 +239,13 @@ class _Writer:
                 number = self._context.cast(
                     self._builder, number, return_type[index] if several else return_type, wanted
                 )
-                handles.store(self._builder, _alone(column), "cell", world.at(loop.index), number)
+                access.store(self._builder, _view_of(column), "cell", world.at(loop.index), number)
 
     def _call(self, stage: Stage, world: Place, row: Any, branches: ExitStack) -> tuple[Any, Any]:
-        """Leaves the builder inside `branches`, where the stage's conditions hold."""
+        """Emits a call of a stage's function that notes any failure, and returns the result's type and value.
+
+        It leaves the builder inside `branches`, where the stage's conditions hold.
+        """
         builder, convention = self._builder, self._context.call_conv
         for condition in stage.when:
             answer_type, answer = self._call(condition, world, row, branches)
@@ -256,18 +275,18 @@ class _Writer:
 
     def _store_if(self, condition: Any, column: Column, world: Place, value: Any) -> None:
         chosen = self._builder.select(condition, value, self._load(column, world))
-        handles.store(self._builder, _alone(column), "cell", world, chosen)
+        access.store(self._builder, _view_of(column), "cell", world, chosen)
 
     def _argument(self, parameter: Parameter, world: Place, row: Any) -> Any:
         builder = self._builder
         if isinstance(parameter, Cells):
-            return builder.bitcast(handles.address(builder, parameter.column, world, row), cgutils.voidptr_t)
+            return builder.bitcast(access.address(builder, parameter.column, world, row), cgutils.voidptr_t)
         if isinstance(parameter, Selection):
             return world.pack(builder)
-        assert isinstance(parameter, One | Ring)
-        first_id = INT((parameter.counters if isinstance(parameter, Ring) else parameter.view).spans[0].first_id)
+        assert isinstance(parameter, One | EventRing)
+        first_id = INT((parameter.counters if isinstance(parameter, EventRing) else parameter.view).spans[0].first_id)
         current = isinstance(parameter, One) and parameter.current
         return world.at(builder.add(first_id, row) if current else first_id).pack(builder)
 
     def _load(self, column: Column, world: Place, row: Any = 0) -> Any:
-        return handles.load(self._builder, _alone(column), "cell", world.at(row))
+        return access.load(self._builder, _view_of(column), "cell", world.at(row))

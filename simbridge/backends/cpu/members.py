@@ -8,7 +8,10 @@ from simbridge.backends.cpu.handles import EntityType
 
 
 def member_of(entity: EntityType, name: str) -> Any:
-    """A function that takes the entity first, a property, a constant, or None."""
+    """Returns an entity's member as a function that takes the entity first, a property or a constant, or None.
+
+    If some of the view's kinds override the member, the result chooses among them by the entity's id.
+    """
     view = entity.view
     usual, overrides = inspect.getattr_static(view.cls, name, None), []
     for table in sorted(entity.schema.layout.tables.values(), key=lambda table: table.first_id):
@@ -23,7 +26,10 @@ def member_of(entity: EntityType, name: str) -> Any:
 
 
 def _choice(overrides: list[tuple[Any, Any]], elsewhere: Callable[..., Any]) -> Callable[..., Any]:
-    """Halves the kinds at each step, since numba runs out of stack on a long chain of calls."""
+    """Returns a function that calls the override of an entity's kind, or `elsewhere` if its kind has none.
+
+    It halves the kinds at each test, since numba runs out of stack on a long chain of calls.
+    """
     half = len(overrides) // 2
     table, own = overrides[half]
     kind, first, stop, in_kind = table.cls, table.first_id, table.first_id + table.rows, _function_of(own)

@@ -21,6 +21,7 @@ _PYTHON_SYSTEM = "For code that cannot be compiled, write a Python system, which
 
 @contextmanager
 def explaining_mistakes(stage: Stage) -> Iterator[None]:
+    """Turns any error in compiling a stage into a `GameError` with the line, the cause and a fix."""
     pipeline.failures.clear()
     try:
         yield
@@ -32,6 +33,7 @@ def explaining_mistakes(stage: Stage) -> Iterator[None]:
 
 
 def check_result(stage: Stage, return_type: Any, is_condition: bool) -> None:
+    """Raises a `GameError` unless a stage's function returns as many numbers as the stage needs."""
     count = len(return_type) if isinstance(return_type, types.BaseTuple) else int(return_type != types.none)
     expected = 1 if is_condition else len(stage.into)
     if return_type is None or count != expected:
@@ -54,6 +56,7 @@ def _line_of(function: Any, error: Exception) -> int:
 
 
 def _cause_and_fix(text: str) -> tuple[str, str]:
+    """Looks numba's message up in mistakes.toml, and returns the cause and the fix in plain words."""
     for known in tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))["mistake"]:
         if match := re.search(known["pattern"], text):
             details = [_readable(group or "") for group in match.groups()]

@@ -1,4 +1,4 @@
-"""Queries and event readers in compiled code."""
+"""Teaches numba to loop over queries and event readers, and to count and index them."""
 
 import operator
 from typing import Any
@@ -8,8 +8,17 @@ from numba.core.imputils import RefType, iternext_impl, lower_builtin
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, models, overload, register_model
 
-from simbridge.backends.cpu import handles
-from simbridge.backends.cpu.handles import INT, CursorType, EntityType, EventsType, Method, Place, QueryType, unpack
+from simbridge.backends.cpu import access
+from simbridge.backends.cpu.handles import (
+    INT,
+    BoundMethodType,
+    CursorType,
+    EntityType,
+    EventsType,
+    Place,
+    QueryType,
+    unpack,
+)
 from simbridge.engine.ecs.binding import is_always_full
 from simbridge.engine.ecs.parameters import NO_SUCH_ENTITY, Events
 from simbridge.engine.ecs.stages import IndexedSelection
@@ -55,17 +64,17 @@ def _advance(context: Any, builder: Any, signature: Any, arguments: Any, result:
     with builder.if_then(more):
         builder.store(builder.add(index, INT(1), flags=["nsw"]), counter)
         if isinstance(source_type, EventsType):
-            result.yield_(handles.event_at(builder, source_type, place, index))
+            result.yield_(access.event_at(builder, source_type, place, index))
         else:
             entity = _row(builder, source_type, place, index)
             result.yield_(_item(context, builder, source_type, entity))
-            builder.cbranch(handles.matches(builder, source_type.selection, entity), done, look)
+            builder.cbranch(access.matches(builder, source_type.selection, entity), done, look)
     builder.branch(done)
     builder.position_at_end(done)
 
 
 def _row(builder: Any, query: QueryType, place: Place, index: Any) -> Place:
-    """Counts through the spans, one after the other."""
+    """Returns the place of a query's row number `index`, counting through its spans one after the other."""
     shift, passed = INT(0), 0
     for span in query.selection.filter.spans:
         reached = builder.icmp_signed(">=", index, INT(passed)) if passed else cgutils.true_bit
@@ -83,14 +92,16 @@ def _item(context: Any, builder: Any, query: QueryType, entity: Place) -> Any:
 def _get(_: Any, query: QueryType, entity_id: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         entity = unpack(builder, arguments[0]).at(arguments[1])
-        valid = handles.found(builder, query.selection, entity)
-        return handles.optional(context, builder, query.item_type, _item(context, builder, query, entity), valid)
+        valid = access.found(builder, query.selection, entity)
+        return access.optional(context, builder, query.item_type, _item(context, builder, query, entity), valid)
 
     return types.Optional(query.item_type)(query, types.int64), emit
 
 
 @intrinsic
 def _nth(_: Any, query: QueryType, index: Any) -> Any:
+    """Returns the entity in one of a query's rows, whether it matches or not."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _item(context, builder, query, _row(builder, query, unpack(builder, arguments[0]), arguments[1]))
 
@@ -104,15 +115,19 @@ def _size(_: Any, query: QueryType) -> Any:
 
 @intrinsic
 def _yields(_: Any, query: QueryType, row: Any) -> Any:
+    """Returns whether the entity in one of a query's rows matches."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         entity = _row(builder, query, unpack(builder, arguments[0]), arguments[1])
-        return handles.matches(builder, query.selection, entity)
+        return access.matches(builder, query.selection, entity)
 
     return types.boolean(query, types.int64), emit
 
 
 @intrinsic
 def _index_of(_: Any, query: Any) -> Any:
+    """Returns the working memory of an `IndexedSelection`."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return unpack(builder, arguments[0]).at(query.selection.index.spans[0].first_id).pack(builder)
 
@@ -125,7 +140,7 @@ class _Attributes(AttributeTemplate):
 
     def generic_resolve(self, query: QueryType, name: str) -> Any:
         method = {"get": _get, "_nth": _nth, "_size": _size}.get(name)
-        return method and Method(self.context.resolve_value_type(method), query)
+        return method and BoundMethodType(self.context.resolve_value_type(method), query)
 
 
 def _count(source: Any) -> int:

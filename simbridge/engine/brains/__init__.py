@@ -1,1 +1,1 @@
-"""Joins entities to agents, and steps a batch of worlds in lockstep."""
+"""Joins entities to their players: declares brains, and moves observations, actions and rewards through ports."""

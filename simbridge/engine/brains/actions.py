@@ -18,6 +18,8 @@ from simbridge.engine.ecs.settings import fits
 
 
 class ActionFields:
+    """Checks a brain's actions against its kind's fields, and holds their choices, bounds and spec."""
+
     def __init__(self, brain: BrainDeclaration, table: Table) -> None:
         discrete = {name: given for name, given in brain.actions.items() if not isinstance(given, Between)}
         bounds = {name: (given.low, given.high) for name, given in brain.actions.items() if isinstance(given, Between)}
@@ -29,7 +31,7 @@ class ActionFields:
         self.bounds = bounds
         self.spec = ActionSpec(branches.spec.branches, ranges.spec.ranges, brain.period)
         self.names = [*discrete, *bounds]
-        """In the order of an encoded action."""
+        """The action fields, in the order in which an encoded action holds them."""
         self.mask_starts = dict(
             zip(discrete, itertools.accumulate(map(len, self.choices.values()), initial=0), strict=False)
         )
@@ -54,7 +56,7 @@ class ActionFields:
                     raise GameError(f"The key {key!r} gives {name} the value {value!r}, which is not a choice of it.")
 
     def encoded(self, name: str, value: Any) -> float:
-        """The number that stands for a value of a field. For one that is not a choice, the first choice."""
+        """Returns the number that stands for a field's value in an action, which is 0 if it is not a choice."""
         if name in self.bounds:
             return float(value)
         return self.choices[name].index(value) if value in self.choices[name] else 0
@@ -70,6 +72,7 @@ def _keep_exact(table: Table, name: str, choices: Any) -> None:
 
 
 def decoder(values: tuple[Any, ...], value_type: Any, masked: bool) -> Callable[[Any], None]:
+    """Returns a system that checks the number of a discrete choice, and writes that choice's value to its field."""
     count, table = len(values), _table(values, value_type)
     first, step = table[0].item(), (table[-1] - table[0]).item() // max(1, count - 1)
     evenly_spaced = value_type is not float and np.array_equal(table, first + step * np.arange(count))
@@ -89,6 +92,7 @@ def decoder(values: tuple[Any, ...], value_type: Any, masked: bool) -> Callable[
 
 
 def encoder(values: tuple[Any, ...], value_type: Any) -> Callable[[Any], None]:
+    """Returns a system that turns the value which a script has put in a field into the number of that choice."""
     table = _table(values, value_type)
 
     def encode(action: Any) -> None:
@@ -102,6 +106,8 @@ def encoder(values: tuple[Any, ...], value_type: Any) -> Callable[[Any], None]:
 
 
 def range_decoder(low: float, high: float) -> Callable[[Any], None]:
+    """Returns a system that writes a continuous action to its field, clipped to its range."""
+
     def decode(action: Any) -> None:
         if action.deciding:
             if action.number != action.number:
@@ -112,6 +118,7 @@ def range_decoder(low: float, high: float) -> Callable[[Any], None]:
 
 
 def encode_range(action: Any) -> None:
+    """Copies the value that a script has put in a continuous action's field into the action."""
     action.number = action.value
 
 

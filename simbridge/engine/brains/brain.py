@@ -8,28 +8,38 @@ from typing import Any
 from simbridge.core.errors import GameError
 from simbridge.core.mappers import Choices
 from simbridge.engine.brains.sensors import AnySensor
-from simbridge.engine.ecs.app import App, Plugin, several
-from simbridge.engine.ecs.components import Component, Kind, is_a
+from simbridge.engine.ecs.app import App, Plugin, as_tuple
+from simbridge.engine.ecs.components import Component, Kind, is_subclass
 from simbridge.engine.ecs.schedule import System
 
 
 class Brain(Component):
+    """The component that a kind needs in order to have a `brain`. The game's systems reward an entity through it.
+
+    Example:
+        ```python
+        def reward_height(paddles: Query[Paddle]) -> None:
+            for paddle in paddles:
+                paddle.reward += 0.01 * paddle.y
+        ```
+    """
+
     reward: float
-    """Add to it. The engine hands it to the agent, and clears it, at the entity's next decision or its end."""
+    """Systems add rewards to this. The engine hands it over, and clears it, at the entity's next decision or end."""
     won: bool
-    """Set it by the end of the episode, and evaluation reports a win rate."""
+    """Whether the entity has won. If a game sets this by the end of the episode, evaluation reports a win rate."""
     decided: bool
     """Whether the action fields hold a decision that was made for this very tick."""
     _wants_decision: bool
 
     def request_decision(self) -> None:
-        """Has the entity decide before the next tick, whatever its period."""
+        """Makes the entity decide before the next tick, whatever its period. A game of turns calls this."""
         self._wants_decision = True
 
 
 @dataclass(frozen=True)
 class Between:
-    """The bounds of a continuous action."""
+    """The bounds of a continuous action, as in `actions={"steer": Between(-1, 1)}`. Actions are clipped to them."""
 
     low: float
     high: float
@@ -37,13 +47,17 @@ class Between:
 
 @dataclass(frozen=True)
 class Mouse:
-    """The pointer, in the game's own coordinates. For a click, it is where the click was made."""
+    """The state of the pointer, which a brain's `mouse` function gets while a person plays.
+
+    `x` and `y` are in the game's own coordinates. For a click, they are where the click was made.
+    """
 
     x: float
     y: float
     held: bool = False
+    """Whether the button is down."""
     clicked: bool = False
-    """True once for each click."""
+    """Whether a click was made. It is true once for each click."""
 
 
 Keys = Mapping[str, Mapping[Any, Any]]
@@ -52,6 +66,8 @@ Keys = Mapping[str, Mapping[Any, Any]]
 
 @dataclass(frozen=True)
 class BrainDeclaration:
+    """The arguments of one call to `brain`, checked, as the app keeps them."""
+
     kind: type[Kind]
     name: str
     sensors: tuple[AnySensor, ...]
@@ -66,7 +82,7 @@ class BrainDeclaration:
     control: tuple[str, ...]
 
     def is_steady(self, app: App) -> bool:
-        """Whether every slot decides at every tick."""
+        """Returns whether every slot decides at every tick."""
         return self.kind not in app.pools and self.period == 1 and not self.on_demand
 
 
@@ -85,24 +101,45 @@ def brain(
     control: str | Sequence[str] = "learn",
     name: str | None = None,
 ) -> Plugin:
-    """Makes every entity of a kind an agent. Sensors, masks and the script take that entity first.
+    """Returns a plugin that lets the entities of a kind see and act, so that they can be trained or played.
+
+    Before a decision, the engine runs the sensors. It writes the action into the entity's fields, where the game's
+    systems read it. Sensors, masks and the script take the entity first, and then anything that a system can,
+    except `Commands`.
 
     Args:
-        kind: a kind that has the `Brain` component.
-        sensor: what the entity sees. Several sensors are laid end to end.
-        actions: the fields that a decision writes, each with its choices or its `Between`.
-        masks: for some of those fields, a function that clears the illegal choices in its `Array[bool]`.
-        script: a hand-written player, which sets the action fields. It is the yardstick in evaluation.
-        keys: for some of the fields, the value that each key gives while a person holds it, or a function of the
-            entity that returns that. A list of two such sets lets two people share the keyboard.
-        mouse: takes the entity and a `Mouse`, and returns values for some of the fields, or None. It is not compiled.
-        team: the field whose starting value tells which side an entity plays on.
-        period: ticks from one decision to the next. The action fields hold in between.
-        on_demand: decide only after `request_decision()`, as in a game of turns.
-        control: who drives the brain in training, unless `--control` says otherwise.
-        name: by default the kind's, in snake case.
+        kind: A kind that has the `Brain` component.
+        sensor: What the entity sees: a function that returns numbers, a `Sensor`, or a ready one such as `nearest`.
+            Several sensors are laid end to end.
+        actions: The fields that a decision writes. Each has an `IntEnum`, `bool`, a count or a list of values for
+            its choices, or a `Between` if it is continuous.
+        masks: For some of those fields, a function that clears the illegal choices in its `Array[bool]` parameter.
+        script: A hand-written player, which sets the action fields. Evaluation compares the brain with it.
+        keys: For some of the fields, the value that each key gives while a person holds it, or a function of the
+            entity that returns that value. A list of two such sets lets two people share the keyboard.
+        mouse: A function of the entity and a `Mouse`, which returns values for some of the fields, or None. It is
+            not compiled.
+        team: The field whose starting value tells which side an entity plays on.
+        period: The ticks from one decision to the next. The action fields keep their values in between.
+        on_demand: Whether the entity decides only after `request_decision()`, as in a game of turns.
+        control: Who drives the brain in training, unless `--control` says otherwise.
+        name: The brain's name in commands and runs. By default it is the kind's, in snake case.
+
+    Example:
+        ```python
+        class Catcher(Kind, Position, Brain):
+            move: int
+
+
+        def see(me: Catcher, ball: Ball) -> tuple[float, float]:
+            return ball.x - me.x, ball.y
+
+
+        app.spawn(Catcher())
+        app.add_plugins(brain(Catcher, sensor=see, actions={"move": [-1, 0, 1]}))
+        ```
     """
-    if not is_a(kind, Kind) or not issubclass(kind, Brain):
+    if not is_subclass(kind, Kind) or not issubclass(kind, Brain):
         label = getattr(kind, "__name__", "Player")
         raise GameError(f"A brain needs a kind with the Brain component, as in `class {label}(Kind, Brain)`.")
     if not isinstance(actions, Mapping) or not actions:
@@ -115,16 +152,16 @@ def brain(
     declaration = BrainDeclaration(
         kind,
         name,
-        several(sensor),
+        as_tuple(sensor),
         actions,
         masks or {},
         script,
-        several(keys),
+        as_tuple(keys),
         mouse,
         team,
         period,
         on_demand,
-        several(control),
+        as_tuple(control),
     )
 
     def add_brain(app: App) -> None:
@@ -137,4 +174,5 @@ def brain(
 
 
 def brains_of(app: App) -> dict[str, BrainDeclaration]:
+    """Returns the brains that an app's plugins have declared, by name."""
     return {found.name: found for found in app.extensions if isinstance(found, BrainDeclaration)}

@@ -36,7 +36,7 @@ class Slots:
         self.brain, self._layout = brain, layout
         self._table = table = layout.tables[brain.kind]
         self.actions = actions.ActionFields(brain, table)
-        self.sensors = sensors.made(brain.sensors, layout.app, brain.kind)
+        self.sensors = sensors.resolve_recipes(brain.sensors, layout.app, brain.kind)
         spec = ObservationSpec(tuple(part for sensor in self.sensors for part in sensors.parts_of(sensor)))
         steady = brain.is_steady(layout.app)
         self.port = BrainPort(

@@ -9,12 +9,13 @@ from typing import Any, Literal, TypeVar, cast
 
 from simbridge.core.errors import GameError, UsageError, unknown
 from simbridge.core.metric_names import RESERVED_METRICS
-from simbridge.engine.ecs.components import Component, Event, Kind, Resource, Settings, declarations, is_a
+from simbridge.engine.ecs.components import Component, Event, Kind, Resource, Settings, declarations, is_subclass
 from simbridge.engine.ecs.fields import Size
-from simbridge.engine.ecs.schedule import Group, Label, Schedule, System
-from simbridge.engine.ecs.settings import span_of
+from simbridge.engine.ecs.schedule import AddedSystems, Label, Schedule, System
+from simbridge.engine.ecs.settings import bounds_of
 
 Plugin = Callable[["App"], None]
+"""A function that declares things on an `App`. A game is a plugin, and so are `brain(...)` and `physics(...)`."""
 S = TypeVar("S", bound=Settings)
 
 MAX_CAPACITY = 2**16
@@ -22,23 +23,41 @@ MAX_CAPACITY = 2**16
 
 @dataclass(frozen=True)
 class Metric:
+    """A system that returns a number, and the way in which its numbers are combined over an episode."""
+
     measure: System
     over_episode: str
 
 
 class App:
+    """Collects what a game declares: its entities, resources, events, settings, systems and metrics.
+
+    A game is a plugin, which is a function that takes an `App` and declares things on it. The app holds no world and
+    runs nothing: `Worlds` and the commands build their worlds from it.
+
+    Example:
+        ```python
+        def falling(app: App) -> None:
+            app.time_limit = 600
+            app.spawn(Ball(y=1.0))
+            app.add_systems(Update, fall)
+        ```
+    """
+
     time_limit: int = 0
-    """The ticks after which the engine truncates an episode. Every game sets it."""
+    """The number of ticks after which the engine truncates an episode. Every game must set it."""
     tick_rate: float = 60
-    """Ticks a second in a window. Headless ticks are uncapped."""
+    """The ticks in a second, in a window. Without a window, a game runs as fast as it can."""
     window_size: tuple[int, int] = (800, 600)
+    """The width and height of the surface that the game draws on, in pixels."""
     to_pixel: Callable[[float, float], Any] | None = None
-    """Where the game draws the point (x, y). The mouse and the overlay need it."""
+    """A function that returns the pixel at which the game draws the point (x, y). The mouse and the overlay need it."""
     smoothing: float = 0.0
     """An `x`, `y` or `angle` that changed by less than this in a tick is drawn between its two values."""
     folder: Path = Path()
-    """Where the game's pictures, fonts and sounds are. By default, beside its plugin's source."""
+    """The folder of the game's pictures, fonts and sounds. By default it is that of the plugin's source file."""
     title: str = ""
+    """The game's name in windows and messages. By default it is the plugin function's name."""
     training: Mapping[str, Any] | Path | None = None
     """Tuned training settings, as a config file's path or contents."""
     trained: Path | None = None
@@ -46,26 +65,34 @@ class App:
 
     def __init__(self, settings: Mapping[str, Any] | None = None, *, drawing: bool = False) -> None:
         self.drawing = drawing
-        """Whether anything will be drawn. A game imports its drawing code only then."""
+        """Whether anything will be drawn. If not, a game need not import its drawing code."""
         self.entities: dict[type[Kind], list[Kind]] = {}
+        """Copies of the entities that were given to `spawn`, by kind."""
         self.originals: dict[int, Kind] = {}
-        """For each of those copies, by its `id`, the object by which other entities refer to it."""
+        """For each copy in `entities`, by its `id`, the object by which other entities refer to it."""
         self.pools: dict[type[Kind], int | None] = {}
         self.resources: dict[type[Resource], Resource] = {}
         self.events: dict[type[Event], Size] = {}
-        self.schedules: dict[Schedule, list[Group]] = {schedule: [] for schedule in Schedule}
+        self.schedules: dict[Schedule, list[AddedSystems]] = {schedule: [] for schedule in Schedule}
         self.metrics: dict[str, Metric] = {}
         self.extensions: list[object] = []
-        """What plugins declare to the layers above the ECS, such as brains."""
+        """What plugins declare that the app itself does not understand, such as brains."""
         self.settings: dict[str, tuple[Any, Any]] = {}
         """The lowest and highest value of each setting."""
         self.fixed_settings: set[str] = set()
-        """Those that shaped the game, and so cannot change while it runs."""
+        """The names of the settings that shaped the game, and so cannot change while it runs."""
         self._given = dict(settings or {})
         self._plugins: list[Plugin] = []
 
     @classmethod
     def of(cls, game: Plugin, settings: Mapping[str, Any] | None = None, *, drawing: bool = False) -> "App":
+        """Returns a new app with all of a game's declarations, after checking them.
+
+        Args:
+            game: The game's plugin function.
+            settings: Values, or [low, high] ranges, for the game's `Settings`, by field name.
+            drawing: Whether anything will be drawn. The game reads this as `app.drawing`.
+        """
         app = cls(settings, drawing=drawing)
         if not callable(game):
             raise UsageError(f"A game is a plugin function, not {game!r}. simbridge.load_game finds one by its name.")
@@ -83,7 +110,13 @@ class App:
         return app
 
     def add_plugins(self, *plugins: Plugin) -> None:
-        """Calls each with the app. One that was added before is skipped, so plugins can add what they depend on."""
+        """Calls each plugin with this app. One that was added before is skipped, so a plugin can add what it needs.
+
+        Example:
+            ```python
+            app.add_plugins(physics(gravity=(0, -0.001)))
+            ```
+        """
         for plugin in plugins:
             if plugin not in self._plugins:
                 self._plugins.append(plugin)
@@ -93,7 +126,15 @@ class App:
                     )
 
     def spawn(self, *entities: Kind) -> None:
-        """Entities with which every episode starts."""
+        """Adds entities that every episode starts with, each with the field values that it was given.
+
+        To add an entity during an episode, a system takes `Commands`.
+
+        Example:
+            ```python
+            app.spawn(Paddle(x=-0.9), Paddle(x=0.9))
+            ```
+        """
         for entity in entities:
             if not isinstance(entity, Kind):
                 raise GameError(f"app.spawn takes instances of a Kind, as in `app.spawn(Ball())`, not {entity!r}.")
@@ -101,36 +142,53 @@ class App:
             self.originals[id(spawned)] = entity
 
     def add_pool(self, kind: type[Kind], capacity: int | None = None) -> None:
-        """Lets a kind spawn and despawn during an episode. The capacity defaults to the number given to `spawn`."""
-        if not is_a(kind, Kind):
+        """Makes room for entities of a kind to spawn and despawn during an episode.
+
+        Args:
+            kind: The kind of entity.
+            capacity: The most that a world can hold at once. By default, the number that was given to `spawn`.
+        """
+        if not is_subclass(kind, Kind):
             raise GameError(f"app.add_pool takes a Kind, not {kind!r}.")
         self.entities.setdefault(kind, [])
         self.pools[kind] = capacity
 
     def insert_resource(self, resource: Resource) -> None:
-        """Gives a resource other starting values than its defaults."""
+        """Sets the values that a resource starts every episode with, in place of its defaults.
+
+        Example:
+            ```python
+            app.insert_resource(Score(points=10))
+            ```
+        """
         if not isinstance(resource, Resource) or isinstance(resource, Settings):
             raise GameError(f"app.insert_resource takes an instance of a Resource, not {resource!r}.")
         self.resources[type(resource)] = resource
 
     def add_settings(self, settings: type[S]) -> S:
-        """Declares settings. One that the plugin reads from the result shapes the game, and changing it recompiles."""
+        """Declares a `Settings` class, and returns an object from which the plugin can read the settings' values.
+
+        A setting that the plugin reads from the result shapes the game. It is then fixed for the run, and another
+        value makes the game compile again. Settings that only systems read can change freely.
+        """
         if settings not in self.resources:
             lowest = {}
             for name, (setting_type, sizes, default) in declarations(settings, {}).items():
                 if name in self.settings or sizes or default is None:
                     raise GameError(f"{settings.__name__}.{name}: a setting is one number, under a name of its own.")
-                self.settings[name] = span_of(name, setting_type, self._given.get(name, default))
+                self.settings[name] = bounds_of(name, setting_type, self._given.get(name, default))
                 lowest[name] = self.settings[name][0]
             self.resources[settings] = settings(**lowest)
         return cast(S, _SettingsReader(self))
 
     def refuse_unknown_settings(self, given: Mapping[str, Any]) -> None:
+        """Raises a `UsageError` if any of the names is not a setting of this game."""
         for name in given:
             if name not in self.settings:
                 raise UsageError(unknown("setting", f"game.{name}", [f"game.{known}" for known in self.settings]))
 
     def fixed_setting(self, name: str) -> Any:
+        """Returns a setting's value, and notes that it has shaped the game and so cannot change."""
         if name not in self.settings:
             raise GameError(unknown("setting", name, self.settings))
         low, high = self.settings[name]
@@ -140,8 +198,13 @@ class App:
         return low
 
     def add_event(self, event: type[Event], capacity: Size = 16) -> None:
-        """`capacity` is the most that a world sends in one tick, and the most that may wait for a `run_if`."""
-        if not is_a(event, Event):
+        """Declares a class of event, so that systems can take `Events[event]`.
+
+        Args:
+            event: A subclass of `Event`.
+            capacity: The most that a world sends in one tick, and the most that may wait for a system's `run_if`.
+        """
+        if not is_subclass(event, Event):
             raise GameError(f"app.add_event takes an Event class, not {event!r}.")
         self.events[event] = capacity
 
@@ -154,16 +217,53 @@ class App:
         after: Label | Sequence[Label] = (),
         run_if: System | Sequence[System] = (),
     ) -> None:
-        """Systems run in the order given. `run_if` is a system that returns a bool, asked before each of them."""
+        """Adds systems to a schedule. They run in the order in which they were added, unless told otherwise.
+
+        A system is a plain function whose annotations say what it gets: the one entity of a kind, a `Query`, a
+        resource, `Events`, `Rng`, `Episode` or `Commands`. It is written for one world, and compiled for many.
+
+        Args:
+            schedule: `Reset`, `Update`, `Render`, `Title` or `GameOver`.
+            *systems: The functions to run.
+            in_set: A name for these systems, which others can give as `before` or `after`.
+            before: The sets or systems that these must run before.
+            after: The sets or systems that these must run after.
+            run_if: Systems that return a bool. They are asked before each of these, which runs if all say yes.
+
+        Example:
+            ```python
+            def is_early(episode: Episode) -> bool:
+                return episode.tick < 100
+
+
+            app.add_systems(Update, fall, in_set="motion", run_if=is_early)
+            ```
+        """
         if not isinstance(schedule, Schedule):
             raise GameError("app.add_systems takes a schedule first: Reset, Update, Render, Title or GameOver.")
         for system in systems:
             if not callable(system):
                 raise GameError(f"app.add_systems takes functions, without calling them, but got {system!r}.")
-        self.schedules[schedule].append(Group(systems, in_set, several(before), several(after), several(run_if)))
+        self.schedules[schedule].append(
+            AddedSystems(systems, in_set, as_tuple(before), as_tuple(after), as_tuple(run_if))
+        )
 
     def add_metric(self, measure: System, over_episode: Literal["sum", "mean", "last"] = "last") -> None:
-        """Reports, under the function's name, the number that it returns after each tick."""
+        """Adds a number to report for each episode, in training and in evaluation.
+
+        Args:
+            measure: A system that returns a number. The metric takes the function's name.
+            over_episode: Whether to report the "sum" or the "mean" over the episode's ticks, or the "last" value.
+
+        Example:
+            ```python
+            def height(ball: Ball) -> float:
+                return ball.y
+
+
+            app.add_metric(height, "mean")
+            ```
+        """
         if over_episode not in ("sum", "mean", "last"):
             raise GameError(unknown("way to report a metric", over_episode, ("sum", "mean", "last")))
         if not inspect.isfunction(measure):
@@ -179,11 +279,12 @@ class App:
         self.metrics[name] = Metric(measure, over_episode)
 
     def capacity(self, component: type[Component]) -> int:
-        """The most entities with this component that a world can hold, as declared so far."""
+        """Returns the most entities with a component that a world can hold, as the game is declared so far."""
         kinds = [kind for kind in self.entities if issubclass(kind, component) or component in kind.optional_components]
         return sum(map(self.rows, kinds))
 
     def rows(self, kind: type[Kind]) -> int:
+        """Returns the number of rows in a kind's table: its pool's capacity, or else the number spawned."""
         spawned = len(self.entities[kind])
         rows = spawned if (capacity := self.pools.get(kind)) is None else capacity
         if not max(1, spawned) <= rows <= MAX_CAPACITY:
@@ -192,6 +293,8 @@ class App:
 
 
 class _SettingsReader:
+    """What `add_settings` returns. Reading a setting from it marks that setting as fixed."""
+
     def __init__(self, app: App) -> None:
         self._app = app
 
@@ -201,5 +304,6 @@ class _SettingsReader:
         return self._app.fixed_setting(name)
 
 
-def several(given: Any) -> tuple[Any, ...]:
+def as_tuple(given: Any) -> tuple[Any, ...]:
+    """Returns a list or a tuple as a tuple, and anything else as a tuple of one."""
     return tuple(given) if isinstance(given, list | tuple) else (given,)

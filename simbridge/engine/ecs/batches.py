@@ -19,6 +19,7 @@ _fields_of = functools.lru_cache(256)(field_owners)
 
 
 def run_python_stage(stage: PythonStage, memory: Memory, worlds: NDArray[np.intp]) -> None:
+    """Calls a Python system once for all the given worlds, and stores what it has changed."""
     batches = {table.cls: _Columns(memory, table, worlds) for table in stage.tables}
     stage.function(*(batches[table.cls] for table in stage.tables))
     try:
@@ -29,6 +30,8 @@ def run_python_stage(stage: PythonStage, memory: Memory, worlds: NDArray[np.intp
 
 
 class _Columns(Batch[Any]):
+    """The `Batch` that a Python system gets. It copies each column when that is first used."""
+
     _memory: Memory
     _table: Table
     _copies: dict[str, NDArray[Any]]

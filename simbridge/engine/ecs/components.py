@@ -13,13 +13,16 @@ from simbridge.engine.ecs.fields import Array, ArrayShape, Size, is_number_type,
 C = TypeVar("C", bound="Component")
 
 CANCELLED, FREE, BORN, ALIVE, DYING = range(-1, 4)
-"""The states of a row in a pool. Systems see it from ALIVE up, so spawning and despawning wait for the tick's end."""
+"""The states of a row in a pool. Systems see rows from ALIVE up, so spawning and despawning wait for the tick's end."""
 
 _HOOKS = {"__init__", "__new__", "__post_init__", "__bool__", "__len__", "__eq__", "__getattr__", "__setattr__"}
 
 
-class Record:
-    """Annotated fields, and methods that systems may call. An instance made by hand only holds values to store."""
+class Struct:
+    """The base of components, resources and events: a class with annotated fields, and methods that systems may call.
+
+    An instance made by calling the class only holds values to store, as for `app.spawn` or `events.send`.
+    """
 
     def __init__(self, **values: Any) -> None:
         for name in values.keys() - field_owners(type(self)).keys():
@@ -32,17 +35,31 @@ class Record:
 
     @classmethod
     def __compiled_as__(cls) -> Any:
-        """In compiled code the class is a function that makes a named tuple, with None for the fields not given."""
+        """Returns what compiled code calls for the class: a function that makes a named tuple of the fields given."""
         return _constructor(cls.__name__, *(name for name in field_owners(cls) if not name.startswith("_")), "nothing_")
 
     if TYPE_CHECKING:
-        # Each back end (ecs/views.py and compiler/) supplies these to what it hands to systems.
-        def _assign(self, values: "Record") -> None: ...
-        def _copy_from(self, other: "Record") -> None: ...
+        # A back end supplies these methods to the objects that it hands to systems.
+        def _assign(self, values: "Struct") -> None: ...
+        def _copy_from(self, other: "Struct") -> None: ...
 
 
-class Component(Record):
-    """Fields that several kinds of entity can share."""
+class Component(Struct):
+    """A set of fields that several kinds of entity can share. A kind gets a component by inheriting from it.
+
+    A field is a `float`, `int`, `bool` or `IntEnum`, an `Array` of those, or a reference to an entity, written as
+    `Enemy | None`. It starts as its default, or as zero. Numbers are stored in 32 bits. A component may have methods,
+    constants and read-only properties, but no `__init__`.
+
+    Example:
+        ```python
+        class Health(Component):
+            points: int = 3
+
+            def is_low(self) -> bool:
+                return self.points <= 1
+        ```
+    """
 
     if TYPE_CHECKING:
         _state: int
@@ -58,48 +75,95 @@ class Component(Record):
         def _pending(self, component: "type[Component] | Component") -> Any: ...
 
     def get(self, component: type[C]) -> C | None:
-        """This entity as another of its components, or as its kind. None if it has no such thing."""
+        """Returns this entity as another of its components or as its kind, or None if it does not have that one."""
         return self._part(component)
 
     def has(self, component: "type[Component]") -> bool:
+        """Returns whether this entity has a component, or is of a kind. Use it in place of `isinstance`."""
         return self._part(component) is not None
 
 
 class Kind(Component):
-    """A sort of entity, made of the components that it inherits: `class Ball(Kind, Position, Velocity): ...`
+    """A class of entity, made of the components that it inherits and of any fields of its own.
 
-    `class Enemy(Kind, Position, may_have=[Frozen])` makes room for components that come and go.
+    Calling the class makes the starting values of an entity, for `app.spawn` or `commands.spawn`. The class keyword
+    `may_have` makes room for components that `Commands` can insert and remove during an episode.
+
+    Example:
+        ```python
+        class Ghost(Kind, Position, Velocity, may_have=[Frozen]):
+            age: int
+
+
+        app.spawn(Ghost(x=0.5, vx=-0.01))
+        ```
     """
 
     optional_components: ClassVar[tuple[type[Component], ...]] = ()
+    """The components that this kind and its bases list in `may_have`."""
 
     def __init_subclass__(cls, may_have: Iterable[type[Component]] = ()) -> None:
         cls.optional_components = tuple(dict.fromkeys([*cls.optional_components, *may_have]))
 
 
-class Resource(Record):
-    """Fields that a world has once."""
+class Resource(Struct):
+    """A set of fields that each world has once, such as the score or the board.
+
+    A resource exists as soon as a system asks for it. Every episode starts it from its defaults, or from the values
+    that were given to `app.insert_resource`.
+
+    Example:
+        ```python
+        class Clock(Resource):
+            ticks_left: int = 300
+
+
+        def count_down(clock: Clock) -> None:
+            clock.ticks_left -= 1
+        ```
+    """
 
 
 class Settings(Resource):
-    """Numbers that users can change without recompiling, with `--set game.NAME=VALUE`."""
+    """A resource whose values users choose, with `--set game.NAME=VALUE` or a `settings=` argument.
+
+    Changing one needs no recompiling, and a [low, high] range is drawn anew for each episode. Each field is one number.
+
+    Example:
+        ```python
+        class Rules(Settings):
+            gravity: float = 0.001
 
 
-class Event(Record):
-    """A message from one system to others in the same world."""
+        def pull_down(ball: Ball, rules: Rules) -> None:
+            ball.vy -= rules.gravity
+
+
+        app.add_settings(Rules)
+        ```
+    """
+
+
+class Event(Struct):
+    """A message from one system to others in the same world. Its fields are declared as a component's are.
+
+    Declare it with `app.add_event`. Systems send and read it through `Events`.
+    """
 
 
 class Declaration(NamedTuple):
+    """What a class says of one field: its type, the sizes of its array if it has one, and its default."""
+
     type: Any
     sizes: tuple[Size, ...]
     default: Any
 
 
 def field_owners(cls: type) -> dict[str, type]:
-    """Each field's name, and the class that first declared it."""
+    """Returns a class's fields in order, each with the class that first declared it."""
     owners: dict[str, type] = {}
     for base in reversed(cls.__mro__):
-        if not issubclass(base, Record) or base.__module__ == __name__:
+        if not issubclass(base, Struct) or base.__module__ == __name__:
             continue
         for name, annotation in base.__annotations__.items():
             if "ClassVar" in str(annotation):
@@ -112,7 +176,7 @@ def field_owners(cls: type) -> dict[str, type]:
 
 
 def declarations(cls: type, known: Mapping[str, type]) -> dict[str, Declaration]:
-    """The fields of a class. `known` resolves names in quoted annotations."""
+    """Checks and returns the declarations of a class's fields. `known` resolves names in quoted annotations."""
     for base in (base for base in cls.__mro__[:-1] if base.__module__ != __name__):
         for name, member in vars(base).items():
             if name in _HOOKS or (isinstance(member, property) and member.fset):
@@ -136,16 +200,22 @@ def _declaration(cls: type, name: str, hint: Any) -> Declaration:
         if not isinstance(default, ArrayShape) or not default.sizes:
             raise GameError(f"{where} needs a shape, as in `{name}: Array[int] = array(6, 7)`.")
         return Declaration(arguments[0], default.sizes, zero_of(arguments[0]))
-    if origin in (types.UnionType, typing.Union) and arguments[1:] == (type(None),) and is_a(arguments[0], Component):
+    if (
+        origin in (types.UnionType, typing.Union)
+        and arguments[1:] == (type(None),)
+        and is_subclass(arguments[0], Component)
+    ):
         return Declaration(arguments[0], (), None)
     shown = getattr(hint, "__name__", hint)
+    example = shown if is_subclass(hint, Component) else "Enemy"
     raise GameError(
         f"{where} cannot be a {shown}: a world's state has a fixed size. A field is a float, int, bool, IntEnum, "
-        f"`Array[float] = array(n)`, or `{shown if is_a(hint, Component) else 'Enemy'} | None` to refer to an entity."
+        f"`Array[float] = array(n)`, or `{example} | None` to refer to an entity."
     )
 
 
-def is_a(value: object, base: type) -> bool:
+def is_subclass(value: object, base: type) -> bool:
+    """Returns whether a value is a class that derives from `base`. Unlike `issubclass`, it takes any value."""
     return isinstance(value, type) and issubclass(value, base)
 
 
@@ -157,4 +227,4 @@ def _constructor(name: str, *fields: str) -> Any:
 
 
 def _brief(value: object) -> str:
-    return f"<{type(value).__name__}>" if isinstance(value, Record) else repr(value)
+    return f"<{type(value).__name__}>" if isinstance(value, Struct) else repr(value)

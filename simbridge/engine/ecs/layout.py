@@ -11,7 +11,7 @@ from simbridge.core.arrays import CACHE_LINE
 from simbridge.core.errors import GameError
 from simbridge.engine.ecs.app import App
 from simbridge.engine.ecs.columns import IN_TILE, TILE, Column, Selection, Span, Table, View, constant
-from simbridge.engine.ecs.components import ALIVE, FREE, Component, Kind, Record, declarations, field_owners
+from simbridge.engine.ecs.components import ALIVE, FREE, Component, Kind, Struct, declarations, field_owners
 from simbridge.engine.ecs.fields import Field, Size
 from simbridge.engine.ecs.resources import Episode
 from simbridge.engine.ecs.settings import fits
@@ -27,10 +27,16 @@ _POOL = ("_first_free", "_team", "_seat_team")
 
 
 class Layout:
+    """Says where every field of a game is stored, as a table for each kind, resource and event. It holds no memory.
+
+    Binding the systems adds more columns to it. It is finished once a `Memory` has been made for it.
+    """
+
     def __init__(self, app: App) -> None:
         self.app = app
         self.tables: dict[type, Table] = {}
         self.tile_size = 0
+        """The number of bytes in one tile."""
         self.starts: dict[Column, Column] = {}
         """For each column that a reset restores, where its starting values are."""
         self.start_values: dict[Column, NDArray[Any]] = {}
@@ -39,7 +45,7 @@ class Layout:
         """The columns that are arrays of their own, which agents read without copying."""
         self._ids: dict[int, int] = {}
         self.sealed = False
-        """Set once memory exists for it."""
+        """Whether memory has been made for this layout, after which it cannot grow."""
 
         for kind, entities in app.entities.items():
             first_id = self._new_table(kind, app.rows(kind)).first_id
@@ -53,16 +59,16 @@ class Layout:
             self._store_fields(self._new_table(type(resource), 1), type(resource), [resource])
 
     def classes(self) -> dict[str, type]:
-        """Every class that has storage here, by the name that compiled code knows it by."""
+        """Returns every class that has storage here, by the name that compiled code knows it by."""
         tops = [cls for table in self.tables for cls in (table, *getattr(table, "optional_components", ()))]
         named: dict[str, type] = {}
-        for cls in (base for top in tops for base in top.__mro__ if issubclass(base, Record)):
+        for cls in (base for top in tops for base in top.__mro__ if issubclass(base, Struct)):
             if named.setdefault(cls.__name__, cls) is not cls:
                 raise GameError(f"The game has two classes called {cls.__name__}. Rename one.")
         return named
 
     def resource(self, cls: type) -> Table:
-        """A resource exists as soon as a system asks for it."""
+        """Returns a resource's table, and adds it if this is the first time that a system has asked for it."""
         if cls not in self.tables:
             if self.sealed:
                 raise GameError(f"no rule uses {cls.__name__}. Add it with app.insert_resource({cls.__name__}()).")
@@ -72,7 +78,11 @@ class Layout:
     def store(
         self, table: Table, name: str, field: Field, start: Any = 0, *, per_world: bool = False, restored: bool = True
     ) -> Column:
-        """Adds a column to the tiles. A `per_world` one has a single cell, which all the table's rows share."""
+        """Adds a column to a table, stored in the tiles, and returns it.
+
+        A `per_world` column has a single cell, which all the table's rows share. A `restored` one goes back to `start`
+        at every reset.
+        """
         rows = 1 if per_world else table.rows
         size = Column(field).cell_size
         world_step, row_step = (size, TILE * size) if rows <= _FEW_ROWS and not field.shape else (rows * size, size)
@@ -87,7 +97,7 @@ class Layout:
         return column
 
     def shared(self, like: Column, values: Any) -> Column:
-        """A column that holds the same values for all worlds. Changing them needs no recompiling."""
+        """Adds a column that holds the same values for all worlds. Changing them needs no recompiling."""
         row_step = like.cell_size if like.row_step else 0
         column = Column(like.field, like.rows, STARTING_VALUES, self.starts_size, 0, row_step, ("start",))
         self.starts_size += -(-like.rows * like.cell_size // CACHE_LINE) * CACHE_LINE
@@ -97,23 +107,24 @@ class Layout:
         return column
 
     def store_outside(self, rows: int, field: Field) -> Column:
-        """A column that is one C-ordered array, [world, row]."""
+        """Adds a column that is an array of its own, indexed [world, row], which Python can use without copying."""
         number, size = STARTING_VALUES + 1 + len(self.outside), Column(field).cell_size
         self.outside.append(Column(field, rows, number, 0, rows * size, size, (f"array {number}",)))
         return self.outside[-1]
 
     def view(self, cls: type, tables: Sequence[Table] | None = None) -> View:
-        """`cls` in the given tables, by default in all that have it."""
+        """Returns a view of a class's fields in the given tables, by default in all tables that have them."""
         tables = self.tables_with(cls) if tables is None else tables
         return View(cls, tuple(table.span(self._attributes(table, cls)) for table in tables))
 
     def pending(self, component: type) -> View:
-        """The inserts and removals of an optional component that await the tick's end."""
+        """Returns a view of the inserts and removals of an optional component that await the tick's end."""
         tables = [table for table in self.tables_with(component) if not issubclass(table.cls, component)]
         names, prefix = [*field_owners(component), "_command"], f"{component.__name__} to come."
         return View(component, tuple(t.span({name: t.columns[prefix + name] for name in names}) for t in tables))
 
     def tables_with(self, cls: type) -> list[Table]:
+        """Returns the tables whose rows are of a class, or have it as a component, or may have it."""
         if not issubclass(cls, Component):
             return [self.tables[cls]] if cls in self.tables else []
         return [table for table in self.tables.values() if self._presence(table, cls) != constant(False)]
@@ -122,6 +133,10 @@ class Layout:
         self, parts: Sequence[type], required: Sequence[type] = (), excluded: Sequence[type] = (), *,
         among: View | None = None,
     ) -> Selection:  # fmt: skip
+        """Returns the selection for a query that yields `parts`, with `With` and `Without` filters.
+
+        With `among`, it covers only that view's tables, and matches entities whether they live or not.
+        """
         spans: list[Span] = []
         tables: list[Table] = []
         for table in self.tables_with(Kind):
@@ -133,16 +148,17 @@ class Layout:
                 state = table.columns["_state"] if among is None else constant(ALIVE)
                 spans.append(table.span({"_state": state, **tests, **bans}))
                 tables.append(table)
-        return Selection(tuple(self.view(cls, tables) for cls in parts), View(Record, tuple(spans)))
+        return Selection(tuple(self.view(cls, tables) for cls in parts), View(Struct, tuple(spans)))
 
     def every_row(self, kind: type) -> Selection:
-        """All the rows of a kind's pool, whether they live or not."""
+        """Returns a selection of all the rows of a kind's pool, whether they live or not."""
         if kind not in self.app.pools:
             raise GameError(f"only a Kind with a pool can spawn: declare app.add_pool({kind.__name__}, capacity)")
         table = self.tables[kind]
         return Selection((self.view(kind, [table]),), table.view(_state=constant(ALIVE)))
 
     def _presence(self, table: Table, cls: type) -> Column:
+        """Returns the column that says whether each of a table's rows has a component."""
         return (
             constant(True) if issubclass(table.cls, cls) else table.columns.get(f"has {cls.__name__}", constant(False))
         )
@@ -159,7 +175,7 @@ class Layout:
         self.tables[cls] = Table(cls, first_id, rows)
         return self.tables[cls]
 
-    def _store_kind(self, table: Table, entities: Sequence[Record]) -> None:
+    def _store_kind(self, table: Table, entities: Sequence[Struct]) -> None:
         optional = table.cls.optional_components  # type: ignore[attr-defined]
         pooled = table.cls in self.app.pools
         self._store_fields(table, table.cls, entities)
@@ -183,7 +199,7 @@ class Layout:
             self._store_fields(table, component, [], f"{name} to come.")
 
     def _store_fields(
-        self, table: Table, cls: type, instances: Sequence[Record], prefix: str = "", restored: bool = True
+        self, table: Table, cls: type, instances: Sequence[Struct], prefix: str = "", restored: bool = True
     ) -> None:
         for name, (field_type, sizes, default) in declarations(cls, self.classes()).items():
             where = f"{cls.__name__}.{name}"
@@ -198,6 +214,7 @@ class Layout:
                 self.starts[column] = self.shared(column, starts)
 
     def _storable(self, where: str, field: Field, value: Any) -> Any:
+        """Checks a field's starting value, and returns the numbers to store for it."""
         if field.is_reference:
             if value is not None and not (id(value) in self._ids and isinstance(value, field.type)):
                 raise GameError(f"{where} must start as None or as a {field.type.__name__} given to app.spawn.")

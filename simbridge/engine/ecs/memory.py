@@ -14,7 +14,11 @@ _MOST_VIEWS = 2**14  # queries from Python make new constant columns
 
 
 class Memory:
-    """`supplied` gives arrays that exist already for some of the layout's outside columns."""
+    """Allocates the arrays for a number of worlds as a layout describes them, and reads and writes their columns.
+
+    The first array holds the tiles, the second the starting values, and each of the rest one of the layout's outside
+    columns. `supplied` gives arrays that exist already for some of those, such as a port's.
+    """
 
     def __init__(self, layout: Layout, worlds: int, supplied: Mapping[Column, NDArray[Any]]) -> None:
         self.layout = layout
@@ -34,19 +38,21 @@ class Memory:
             self.cells(column, 0)[...] = values
 
     def cells(self, column: Column, world: Any) -> NDArray[Any]:
-        """The column in one world, as a [row, ...] view. For an array of worlds, a [world, row, ...] copy."""
+        """Returns a column in one world as a [row, ...] view, or in an array of worlds as a [world, row, ...] copy."""
         cells: NDArray[Any] = self._whole(column)[self._index(column, world)]
         return cells
 
     def write(self, column: Column, worlds: Any, values: Any) -> None:
+        """Stores values in a column, in one world or in an array of worlds."""
         self._whole(column)[self._index(column, worlds)] = values
 
     def copy_of_all(self, column: Column) -> NDArray[Any]:
-        """As `cells` for every world in order, but quicker."""
+        """Returns a [world, row, ...] copy of a column in all worlds, more quickly than `cells` does."""
         copy = self._whole(column).copy()
         return copy.reshape(-1, *copy.shape[2:])[: self.worlds] if column.array == IN_TILE else copy
 
     def write_all(self, column: Column, copy: NDArray[Any]) -> None:
+        """Stores a [world, row, ...] array in a column in all worlds, more quickly than `write` does."""
         whole, (tiles, left) = self._whole(column), divmod(self.worlds, TILE)
         if column.array != IN_TILE:
             whole[...] = copy
@@ -57,6 +63,7 @@ class Memory:
             whole[tiles, :left] = copy[tiles * TILE :]
 
     def changing_arrays(self) -> list[NDArray[Any]]:
+        """Returns the arrays that make up the worlds' state, which are all but the starting values."""
         return [array for number, array in enumerate(self.arrays) if number != STARTING_VALUES]
 
     def _index(self, column: Column, world: Any) -> Any:

@@ -23,15 +23,27 @@ NO_SUCH_ENTITY = "the query has no entity at this index"
 
 
 class With(Generic[F]):
-    """In a query: only entities that also have this component."""
+    """Filters a query to the entities that also have a component, as in `Query[Position, With[Enemy]]`."""
 
 
 class Without(Generic[F]):
-    """In a query: only entities that lack this component."""
+    """Filters a query to the entities that lack a component, as in `Query[Enemy, Without[Frozen]]`."""
 
 
 class Query(Generic[*Parts]):
-    """Every living entity that has all the parts, in a fixed order. Several parts come as a tuple."""
+    """A system's parameter that gives every living entity with certain components, in a fixed order.
+
+    `Query[Enemy]` yields the entities of one kind, or of any kind with that component. `Query[Position, Velocity]`
+    yields a tuple for each entity that has both. `With` and `Without` filters come last. A query also has `len`,
+    `[index]` and `get(entity_id)`, and is false when it is empty.
+
+    Example:
+        ```python
+        def move(movers: Query[Position, Velocity, Without[Frozen]]) -> None:
+            for position, velocity in movers:
+                position.x += velocity.vx
+        ```
+    """
 
     if TYPE_CHECKING:
         # Filters come last, and are not among what is yielded.
@@ -54,7 +66,7 @@ class Query(Generic[*Parts]):
         def __iter__(self) -> Iterator[Any]: ...
 
         def get(self: "Query[A]", entity_id: int) -> A | None:
-            """The entity with this `entity_id`, if it lives and matches."""
+            """Returns the entity with this `entity_id`, or None unless it lives and matches the query."""
 
     def __len__(self) -> int:
         return len(self._entities)
@@ -67,13 +79,35 @@ class Query(Generic[*Parts]):
 
     @functools.cached_property
     def _entities(self) -> list[Any]:
-        """A query lasts for one call of a system, during which no entity joins or leaves it."""
+        """The entities as a list. A query lasts for one call of a system, in which none joins or leaves it."""
         return list(iter(self))
 
 
 class Events(Generic[E]):
-    """Sends and reads one class of event. Each system reads each event once: later ones in the tick it was sent,
-    earlier ones and the sender in the next. Sensors, scripts and metrics read those of the latest tick.
+    """A system's parameter that sends one class of event, and yields those that the system has not yet read.
+
+    Each system reads each event once. Systems that run after the sender read it in the same tick, and the sender and
+    earlier systems in the next. Sensors, scripts and metrics read the events of the latest tick.
+
+    Example:
+        ```python
+        class Bounced(Event):
+            speed: float
+
+
+        def bounce(ball: Ball, bounces: Events[Bounced]) -> None:
+            if ball.y < 0:
+                ball.vy = abs(ball.vy)
+                bounces.send(Bounced(speed=ball.vy))
+
+
+        def count_hard_bounces(bounces: Events[Bounced], score: Score) -> None:
+            for event in bounces:
+                score.points += event.speed > 0.05
+
+
+        app.add_event(Bounced)
+        ```
     """
 
     if TYPE_CHECKING:
@@ -90,6 +124,7 @@ class Events(Generic[E]):
         return self._stop - self._read
 
     def send(self, event: E) -> None:
+        """Sends an event. It is an error to send more in one tick than the capacity given to `app.add_event`."""
         if self._sent - self._sent_before_tick >= self._capacity:
             raise OverflowError("too many events in one tick: raise app.add_event's capacity, or contacts_per_body")
         self._numbered(self._sent)._assign(event)
@@ -114,14 +149,23 @@ class WaitingEvents(Events[E]):
 
 
 class Batch(Generic[A]):
-    """A kind or a resource in many worlds at once. A system that takes these is a Python system: it is not compiled.
+    """A parameter that gives a kind or a resource in all worlds at once, with each field as a NumPy array.
 
-    Each field is a NumPy array, [world] for a resource and [world, entity] for a kind. Changes to it are stored.
+    A system that takes these is a Python system: it is not compiled, so it can use any library. The arrays are indexed
+    [world, entity] for a kind and [world] for a resource, and changes to them are stored. A Python system cannot
+    spawn, follow references or have a `run_if`.
+
+    Example:
+        ```python
+        def drift(enemies: Batch[Enemy]) -> None:
+            enemies.x += 0.01 * enemies.alive
+        ```
     """
 
     worlds: NDArray[Any]
-    """The number of the world in each row. In the Reset schedule, only the worlds that are starting."""
+    """The number of the world in each row. In the Reset schedule there are rows only for worlds that are starting."""
     alive: NDArray[Any]
+    """For a kind, whether each [world, entity] place holds a living entity."""
 
     if TYPE_CHECKING:
 

@@ -10,8 +10,11 @@ from simbridge.engine.ecs.fields import LARGEST_INT, SMALLEST_INT
 FLOAT32_MAX = 3.4028234e38
 
 
-def span_of(name: str, setting_type: Any, given: Any) -> tuple[Any, Any]:
-    """The lowest and highest value. They are equal unless `given` is a [low, high] range, drawn for each episode."""
+def bounds_of(name: str, setting_type: Any, given: Any) -> tuple[Any, Any]:
+    """Checks what a user gave for a setting, and returns its lowest and highest value.
+
+    The two are equal unless `given` is a [low, high] range, from which each episode draws a value.
+    """
     ends = list(given) if isinstance(given, list | tuple) else [given, given]
     if len(ends) != 2:
         raise UsageError(f"game.{name} takes one value or a [low, high] range, not {given!r}.")
@@ -36,7 +39,7 @@ def _checked(name: str, setting_type: Any, value: Any) -> Any:
 
 
 def fits(number_type: Any, value: Any) -> bool:
-    """Whether a field of this type holds the value, up to float32 rounding."""
+    """Returns whether a field of this type can hold the value, up to float32 rounding."""
     if isinstance(value, str) or not hasattr(value, "__float__") or not math.isfinite(value):
         return False
     if number_type is float:

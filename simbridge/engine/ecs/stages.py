@@ -1,6 +1,7 @@
-"""A program is groups of stages. A stage is a function, with each parameter tied to a place in the layout.
+"""Defines stages, which are what a back end runs.
 
-The compiler and the interpreter both run programs, and know nothing else of games or brains.
+A stage is a function with each of its parameters tied to a place in the layout. The game's systems become stages, and
+so does the engine's own bookkeeping, so that a back end needs to know nothing else of games or brains.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,15 +14,18 @@ from simbridge.engine.ecs.schedule import System
 
 @dataclass(frozen=True)
 class One:
-    """A resource, or one entity: the view's first row or, if `current`, the row that the stage is visiting."""
+    """A parameter that is a single row: a resource, or one entity.
+
+    It is the view's first row or, if `current` is set, the row that the stage is visiting.
+    """
 
     view: View
     current: bool = False
 
 
 @dataclass(frozen=True)
-class Ring:
-    """Events: the counters that one reader sees, and the rows that hold them."""
+class EventRing:
+    """A parameter for events: the counters that one reader sees, and the ring buffer of rows that holds the events."""
 
     counters: View
     events: View
@@ -32,41 +36,44 @@ class IndexedSelection(Selection):
     """A query with working memory, in which `len` and `[i]` note what they find for the rest of the system's call."""
 
     index: View
-    """It has the `count` of entities, which is -1 until known, and their `rows` once they are `listed`."""
+    """That memory: the `count` of entities, which is -1 until known, and their `rows` once they are `listed`."""
 
 
 @dataclass(frozen=True)
 class Cells:
-    """The visited row's cell of an array column."""
+    """A parameter that is an `Array`: the elements of an array column in the row that the stage is visiting."""
 
     column: Column
 
 
 @dataclass(frozen=True)
 class ByWorld:
-    """A Python object that differs from world to world, for drawing."""
+    """A parameter that is a Python object, which differs from world to world. Only drawing systems have these."""
 
     get: Callable[[int], Any]
 
 
-Parameter = One | Selection | Ring | Cells | ByWorld
+Parameter = One | Selection | EventRing | Cells | ByWorld
 
 
 @dataclass(frozen=True)
 class Stage:
+    """A function to run in every world, and the memory that each of its parameters stands for."""
+
     function: System
     parameters: tuple[Parameter, ...]
     each: Table | None = None
-    """Run once for each row of this table, not once a world."""
+    """If there is a table here, the function runs for each of its rows, and not just once in each world."""
     when: tuple["Stage", ...] = ()
-    """Conditions, asked in order for the same row."""
+    """Conditions, which are asked in order for the same row. The function runs only if all of them return true."""
     into: tuple[Column, ...] = ()
-    """Where the numbers that the function returns go."""
+    """The columns that receive the numbers which the function returns."""
     owner: str = ""
-    """What errors call it, if not by the function's name."""
+    """The name that errors use, if that is not the function's own."""
 
     @property
     def name(self) -> str:
+        """The name by which errors refer to the stage."""
         return self.owner or self.function.__name__
 
 
@@ -80,14 +87,17 @@ class PythonStage:
 
 @dataclass(frozen=True)
 class StageGroup:
+    """Stages that run one after another in the same worlds. A program is a list of these."""
+
     stages: tuple[Stage, ...]
     where: Column | None = None
-    """Run only in the worlds where some row has this flag set."""
+    """If there is a column here, the group runs only in the worlds where some row of it is set."""
     then: PythonStage | None = None
+    """A Python system, which the engine runs once the back end has run the stages."""
 
 
 def in_groups(stages: list[Stage | PythonStage], where: Column | None = None) -> list[StageGroup]:
-    """Each Python system ends a group."""
+    """Splits a list of stages into groups that share a `where`. Each Python system ends a group."""
     groups: list[StageGroup] = []
     compiled: list[Stage] = []
     for stage in stages:
@@ -109,5 +119,5 @@ def all_stages(groups: Sequence[StageGroup]) -> list[Stage]:
 
 
 def for_each(table: Table, function: System, *others: Parameter, **columns: Column) -> Stage:
-    """One of the engine's own stages: `function` gets each row as an object with these columns for attributes."""
+    """Returns a stage that calls `function` for each row of a table, as an object with `columns` for attributes."""
     return Stage(function, (One(table.view(**columns), current=True), *others), table)

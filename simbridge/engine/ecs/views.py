@@ -1,4 +1,7 @@
-"""One world as plain Python objects: for drawing, for tests, and for running systems uncompiled."""
+"""Shows a world's memory as plain Python objects: for drawing, for tests, and for running systems uncompiled.
+
+As in GPU programming, "host" means the Python side, as against compiled code.
+"""
 
 import enum
 import inspect
@@ -17,14 +20,17 @@ from simbridge.engine.ecs.components import Component, Kind, field_owners
 from simbridge.engine.ecs.fields import LARGEST_INT, SMALLEST_INT, Array, Field, FieldOverflowError, as_stored
 from simbridge.engine.ecs.memory import Memory
 from simbridge.engine.ecs.parameters import Query
-from simbridge.engine.ecs.stages import ByWorld, Cells, One, Parameter, Ring, Stage
+from simbridge.engine.ecs.stages import ByWorld, Cells, EventRing, One, Parameter, Stage
 
 _ID_BITS = 2**32 - 1
 _WRAPPING = ("_key", "_second_key", "_draws", "_generation")  # the engine's own, of which only the bits matter
 
 
 class Host:
-    """Makes the Python objects. `adapt` is applied to every system and method before it runs."""
+    """Makes Python objects that read and write the worlds' memory, and calls stages with them.
+
+    `adapt` is applied to every system and method before it runs.
+    """
 
     def __init__(self, memory: Memory, adapt: Callable[[Any], Any] = lambda function: function) -> None:
         self.memory = memory
@@ -50,19 +56,21 @@ class Host:
         return result
 
     def argument(self, parameter: Parameter, world: int, row: int = 0) -> Any:
+        """Returns the object that a stage's parameter stands for, in one world and for one visited row."""
         if isinstance(parameter, One):
             return self.entity(parameter.view, world, parameter.view.spans[0].first_id + row * parameter.current)
         if isinstance(parameter, Selection):
             return HostQuery(self, parameter, world)
         if isinstance(parameter, Cells):
             return HostArray(self.memory.cells(parameter.column, world)[row], parameter.column.field)
-        if isinstance(parameter, Ring):
+        if isinstance(parameter, EventRing):
             events = self.entity(parameter.counters, world, parameter.counters.spans[0].first_id, HostEvents)
             vars(events)["_events"] = parameter.events
             return events
         return parameter.get(world) if isinstance(parameter, ByWorld) else parameter  # handed in, like the screen
 
     def entity(self, view: View, world: int, entity_id: int, base: type | None = None) -> Any:
+        """Returns the object for one row of a view in one world, as an instance of the view's class and of `base`."""
         kind = self._kinds[entity_id] if entity_id < len(self._kinds) else None
         if kind is None or not (issubclass(view.cls, Component) and issubclass(kind, view.cls)):
             return self._new_entity(view, world, entity_id, base)
@@ -87,7 +95,7 @@ class Host:
 
 
 class HostEntity:
-    """Reads and writes one row's columns as attributes."""
+    """An entity, resource or event in Python. Its attributes read and write one row's columns."""
 
     _host: Host
     _view: View
@@ -127,6 +135,7 @@ class HostEntity:
         return self._host.memory.cells(column, self._world)[self._row if column.row_step else 0, ...]
 
     def _follow(self, target: type, reference: int) -> Any:
+        """Returns the entity that a stored reference points at, or None if that is not alive."""
         entity = HostQuery(self._host, self._host.layout.select([target]), self._world).get(reference & _ID_BITS)
         return entity if entity is not None and entity._generation == reference >> 32 else None
 
@@ -155,6 +164,8 @@ class HostEntity:
 
 
 class HostEvents(HostEntity):
+    """`Events` in Python."""
+
     _events: View
     _read: int
     _stop: int
@@ -168,6 +179,8 @@ class HostEvents(HostEntity):
 
 
 class HostQuery(Query[Any]):
+    """A `Query` in Python."""
+
     def __init__(self, host: Host, selection: Selection, world: int) -> None:
         self._host = host
         self._selection = selection
@@ -181,6 +194,7 @@ class HostQuery(Query[Any]):
             yield from map(self._item, (span.first_id + np.flatnonzero(matches)).tolist())
 
     def get(self, entity_id: int) -> Any:
+        """Returns the entity with this id, or None unless it lives and matches the query."""
         if not any(span.holds(entity_id) for span in self._selection.filter.spans):
             return None
         flags = self._host.entity(self._selection.filter, self._world, entity_id)
@@ -199,6 +213,8 @@ class HostQuery(Query[Any]):
 
 
 class HostArray(Array[Any]):
+    """An `Array` in Python. NumPy can copy it, with `np.asarray`."""
+
     def __init__(self, cells: NDArray[Any], field: Field) -> None:
         self._cells = cells
         self._field = field

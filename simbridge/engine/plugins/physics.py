@@ -21,39 +21,67 @@ B = TypeVar("B", bound=Component)
 
 
 class Body(Shape, Velocity):
+    """The component for entities that `physics` moves and collides. It has the fields of `Shape` and `Velocity` too.
+
+    Example:
+        ```python
+        class Puck(Kind, Body):
+            radius: float = 0.05
+            bounce: float = 0.9
+        ```
+    """
+
     mass: float = 1.0
-    """0 for a body that nothing can push."""
+    """How hard the body is to push. A mass of 0 means that nothing can push it, and that it ignores gravity."""
     bounce: float = 0.5
     """The share of their closing speed with which two bodies part. The higher of the two counts."""
     drag: float
-    """The share of its speed that it loses each tick."""
+    """The share of its speed that the body loses in each tick."""
     solid: bool = True
     """A body that is not solid passes through others, and only reports its contacts."""
     layer: int = 1
+    """The collision layers that the body is on, as bits."""
     touches: int = -1
-    """Two bodies meet if each one's `layer` shares a bit with the other's `touches`."""
+    """The layers that it meets. Two bodies meet if each one's `layer` shares a bit with the other's `touches`."""
     friction: float
     """The grip between two bodies, as a share of the force that presses them together. The higher of the two counts."""
 
 
 class Wall(Kind, Body):
+    """A ready kind of body that nothing can push. `wall` and `walls_around` make these."""
+
     mass: float = 0.0
     bounce: float = 0.0
 
 
 class Contact(Event):
-    """Sent at every tick in which two bodies press on or pass through each other, unless neither has a mass."""
+    """The event that physics sends at every tick in which two bodies press on or pass through each other.
+
+    Contacts come in the order in which they happened. Two massless bodies never meet.
+
+    Example:
+        ```python
+        def count_wall_hits(contacts: Events[Contact], score: Score) -> None:
+            for contact in contacts:
+                body, struck = contact.between(Body, Wall)
+                if body and struck:
+                    score.points += 1
+        ```
+    """
 
     first: Body | None
+    """One of the two bodies, or None if it has gone since."""
     second: Body | None
+    """The other body, or None if it has gone since."""
     normal_x: float
+    """The x part of the unit vector from the first body towards the second."""
     normal_y: float
-    """From the first towards the second."""
+    """The y part of that vector."""
     speed: float
-    """At which they were closing."""
+    """The speed at which the two were closing along that vector."""
 
     def between(self, one: type[A], other: type[B]) -> tuple[A | None, B | None]:
-        """The two bodies as these kinds or components, whichever came first. Both are None if they are not."""
+        """Returns the two bodies as `one` and `other`, in that order, or two Nones if they are not such a pair."""
         first, second = self.first, self.second
         if first is not None and second is not None:
             if first.has(one) and second.has(other):
@@ -64,11 +92,12 @@ class Contact(Event):
 
 
 def most_bodies(app: App) -> int:
+    """Returns the most bodies that a world can hold, and at least 1."""
     return max(1, app.capacity(Body))
 
 
 def _most_kept(app: App) -> int:
-    """Bodies that do not overlap touch in up to about three pairs for each body.
+    """Returns the number of resting contacts to make room for: bodies touch in up to about three pairs each.
 
     This is asked once the game is fully declared, so it also checks the game's kinds.
     """
@@ -91,7 +120,25 @@ class PhysicsState(Resource):
 
 
 def physics(gravity: tuple[float, float] = (0.0, 0.0), contacts_per_body: int = 8) -> Plugin:
-    """Moves every `Body` and resolves its contacts, in the set "physics". `gravity` is in units a tick squared."""
+    """Returns a plugin that moves every `Body` at each tick, resolves its collisions, and sends `Contact` events.
+
+    Bodies are circles and boxes, which slide and bounce but do not spin. However fast they are, they never pass through
+    a wall. The plugin's system runs where the plugin is added among the Update systems, in the set "physics".
+
+    Args:
+        gravity: What is added to the velocity of each body with a mass, at each tick.
+        contacts_per_body: How many contacts a tick has room for, for each body that a world can hold.
+
+    Example:
+        ```python
+        class Marble(Kind, Body):
+            radius: float = 0.05
+
+
+        app.spawn(Marble(vx=0.02), *walls_around(1.0, 0.6))
+        app.add_plugins(physics(gravity=(0, -0.001)))
+        ```
+    """
     pull_x, pull_y = map(float, gravity)
 
     def most_contacts(app: App) -> int:
@@ -113,14 +160,14 @@ def physics(gravity: tuple[float, float] = (0.0, 0.0), contacts_per_body: int = 
 
 
 def wall(x1: float, y1: float, x2: float, y2: float, thickness: float = 0.1) -> Wall:
-    """Makes a wall from one point to another, for `app.spawn`."""
+    """Returns a `Wall` from one point to another, for `app.spawn`."""
     built = Wall(half_height=thickness / 2)
     built.stretch(x1, y1, x2, y2)
     return built
 
 
 def walls_around(half_width: float, half_height: float, thickness: float = 1.0) -> list[Wall]:
-    """Four walls whose inner faces bound a room around the origin."""
+    """Returns four walls whose inner faces bound a room around the origin, for `app.spawn(*walls)`."""
     x, y = half_width + thickness / 2, half_height + thickness / 2
     corners = [(-x, -y), (x, -y), (x, y), (-x, y)]
     return [wall(*corners[k - 1], *corners[k], thickness) for k in range(4)]
@@ -170,7 +217,7 @@ def _store_state(state: PhysicsState, space: Space) -> None:
 
 
 def _copy_in(bodies: Query[Body], state: PhysicsState, space: Space) -> None:
-    """Takes two passes, since reading more than eight columns at once can overflow a set of the processor's cache."""
+    """Copies the bodies in two passes, since reading over eight columns at once can overflow a set of the cache."""
     massless, movable = 0, space.massless
     for body in bodies:
         has_mass = body.mass > 0

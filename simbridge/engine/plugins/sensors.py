@@ -16,11 +16,11 @@ from simbridge.engine.ecs.parameters import Query
 from simbridge.engine.ecs.schedule import System
 from simbridge.engine.plugins.spatial import Heading, Shape, rotated
 
-Layer = type[Component] | tuple[type[Resource], str]
+Channel = type[Component] | tuple[type[Resource], str]
 
 
 def fields(*names: str) -> SensorRecipe:
-    """Some of the entity's own fields."""
+    """Returns a sensor that gives some of the entity's own fields, as in `fields("x", "y", "health")`."""
 
     def make(_: App, kind: type[Kind]) -> Sensor:
         copy = _copier(kind, names, 0)
@@ -34,7 +34,12 @@ def fields(*names: str) -> SensorRecipe:
 
 
 def one_hot(name: str, choices: int | Iterable[int]) -> SensorRecipe:
-    """A 1 at the place of the entity's field among `choices`: a count, an IntEnum or a list."""
+    """Returns a sensor with a number for each choice: 1 if the entity's field `name` holds that choice, or else 0.
+
+    Args:
+        name: A field of the entity.
+        choices: The values that it can hold: a count, an `IntEnum` or a list.
+    """
     values = np.array(range(choices) if isinstance(choices, int) else list(choices), np.int64)
 
     def one_hot_field(me: Brain, out: Array[float]) -> None:
@@ -45,13 +50,16 @@ def one_hot(name: str, choices: int | Iterable[int]) -> SensorRecipe:
 
 
 def alive(kind: type[Kind]) -> SensorRecipe:
-    """A 1 for each row of a kind's pool that holds an entity. Those from `app.spawn` keep their order."""
+    """Returns a sensor with a number for each row of a kind's pool: 1 if an entity lives there, or else 0.
+
+    The entities that were given to `app.spawn` keep their order, so `alive(Brick)` shows which bricks are left.
+    """
 
     def living(entities: Any, out: Array[float]) -> None:
         for row in range(len(out)):
             out[row] = entities._nth(row)._state >= ALIVE
 
-    function = _taking(living, entities=_query(kind))
+    function = _with_annotations(living, entities=_query(kind))
     return _recipe([], lambda app, _: Sensor(function, (app.capacity(kind),), f"alive {kind.__name__}", fills_all=True))
 
 
@@ -59,9 +67,22 @@ def nearest(
     component: type[Component], k: int, *, velocity: bool = False, extra: Sequence[str] = (),
     where: Callable[[Any, Any], bool] | None = None,
 ) -> SensorRecipe:  # fmt: skip
-    """A row for each of the `k` nearest others, nearest first: 1, distance, offset (2), velocity (2), `extra` fields.
+    """Returns a sensor that describes the `k` nearest other entities that have a component, nearest first.
 
-    Rows with no entity are zeros. `where(me, other)` can leave some out, such as one's own team.
+    Each gets a row: a 1, its distance, its offset (two numbers), its velocity if asked for (two), and its `extra`
+    fields. A row with no entity is all zeros. Offsets and velocities turn with the seeing entity's `Heading`.
+
+    Args:
+        component: The kind or component to look for. It needs `x` and `y`, as does the entity that sees.
+        k: The number of rows.
+        velocity: Whether to give each one's `vx` and `vy`.
+        extra: More of each one's fields to give.
+        where: A function `where(me, other)` that returns False for those to leave out, such as one's own team.
+
+    Example:
+        ```python
+        sensor = nearest(Enemy, 3, velocity=True, extra=["health"])
+        ```
     """
     _require_fields(component, ["x", "y", *extra, *(["vx", "vy"] * velocity)])
     first_extra = 4 + 2 * velocity
@@ -88,7 +109,7 @@ def nearest(
                 add_velocity(other, row, cos, sin)
                 copy(other, row)
 
-        function = _taking(nearest_others, me=kind, others=_query(component), out=Array[float])
+        function = _with_annotations(nearest_others, me=kind, others=_query(component), out=Array[float])
         return Sensor(function, (k, width), f"nearest {component.__name__}")
 
     return _recipe(["x", "y"], make)
@@ -97,10 +118,21 @@ def nearest(
 def rays(
     count: int, length: float, *, spread: float = math.tau, sees: Sequence[type[Shape]] = (Shape,)
 ) -> SensorRecipe:
-    """Rays fan out over `spread` radians, from right to left, and stop at the first shape of a class in `sees`.
+    """Returns a sensor that casts a fan of rays from the entity, each of which stops at the first shape that it hits.
 
-    The first row holds each one's closeness, from 1 at the entity to 0 at `length`. If it sees several classes, a row
-    for each follows, with a 1 where that was what the ray hit.
+    The first row holds each ray's closeness, from 1 at the entity to 0 at `length`. If `sees` has several classes, a
+    row for each follows, with a 1 for the rays that hit one of that class. The fan turns with the entity's `Heading`.
+
+    Args:
+        count: The number of rays. They run from right to left, in the directions that `ray_angles` gives.
+        length: How far each ray reaches.
+        spread: The angle that the fan covers, in radians. By default it is the full circle.
+        sees: The kinds or components that stop a ray. Each must have `Shape`.
+
+    Example:
+        ```python
+        sensor = rays(9, 0.5, spread=2.0, sees=[Wall])
+        ```
     """
     if count < 1 or not length > 0 or not all(issubclass(cls, Shape) for cls in sees):
         raise GameError("rays takes a count and a length above 0, and sees classes that have the Shape component.")
@@ -132,7 +164,7 @@ def rays(
                             out[row, ray] = row == class_of(shape)
 
         return Sensor(
-            _taking(cast_rays, me=kind, out=Array[float]),
+            _with_annotations(cast_rays, me=kind, out=Array[float]),
             (rows, count),
             "rays",
             tuple((angle, length) for angle in angles.tolist()),
@@ -142,21 +174,32 @@ def rays(
 
 
 def ray_angles(count: int, spread: float = math.tau) -> Any:
-    """Where `rays` point, from straight ahead. A full circle starts there."""
+    """Returns the directions of the rays of `rays`, in radians from straight ahead. A full circle starts at 0."""
     if spread >= math.tau or count == 1:
         return np.arange(count) * math.tau / count
     return np.linspace(-spread / 2, spread / 2, count)
 
 
-def grid(radius: int, *layers: Layer, cell: float = 1.0, outside: float = 1.0) -> SensorRecipe:
-    """A [layer, x, y] square of cells with the entity in the middle, `radius` cells to each side.
+def grid(radius: int, *channels: Channel, cell: float = 1.0, outside: float = 1.0) -> SensorRecipe:
+    """Returns a sensor that shows a square of cells around the entity, indexed [channel, x, y].
 
-    A component's layer has a 1 where such an entity is. `(Resource, "field")` shows a window on a 2D array, indexed
-    [x, y] in cells, with `outside` past its edges.
+    The square turns with the entity's `Heading`.
+
+    Args:
+        radius: The number of cells to each side of the entity's own.
+        *channels: What each channel shows. A kind or a component gives a 1 in each cell where such an entity is.
+            `(Resource, "field")` gives a window on a 2D array of that resource, which is indexed [x, y] in cells.
+        cell: The size of a cell, in the units of `x` and `y`.
+        outside: The number that is shown past the edges of an array.
+
+    Example:
+        ```python
+        sensor = grid(4, Enemy, Ball, cell=0.1)
+        ```
     """
     side = 2 * radius + 1
 
-    def entity_layer(component: type[Component], kind: type[Kind]) -> System:
+    def entity_channel(component: type[Component], kind: type[Kind]) -> System:
         _require_fields(component, ["x", "y"])
         facing = _facing_of(kind)
 
@@ -168,9 +211,9 @@ def grid(radius: int, *layers: Layer, cell: float = 1.0, outside: float = 1.0) -
                 if 0 <= column < side and 0 <= row < side and other is not me:
                     out[column, row] = 1.0
 
-        return _taking(mark_entities, me=kind, others=_query(component), out=Array[float])
+        return _with_annotations(mark_entities, me=kind, others=_query(component), out=Array[float])
 
-    def array_layer(resource: type[Resource], name: str, kind: type[Kind]) -> System:
+    def array_channel(resource: type[Resource], name: str, kind: type[Kind]) -> System:
         _require_fields(resource, [name])
         facing = _facing_of(kind)
 
@@ -182,17 +225,19 @@ def grid(radius: int, *layers: Layer, cell: float = 1.0, outside: float = 1.0) -
                     x, y = math.floor(me.x / cell + dx + 0.5), math.floor(me.y / cell + dy + 0.5)
                     out[column, row] = cells[x, y] if 0 <= x < cells.shape[0] and 0 <= y < cells.shape[1] else outside
 
-        return _taking(copy_window, me=kind, source=resource, out=Array[float])
+        return _with_annotations(copy_window, me=kind, source=resource, out=Array[float])
 
     def make(_: App, kind: type[Kind]) -> Sensor:
-        functions = [array_layer(*one, kind) if isinstance(one, tuple) else entity_layer(one, kind) for one in layers]
-        return Sensor(tuple(functions), (len(layers), side, side), "grid")
+        functions = [
+            array_channel(*one, kind) if isinstance(one, tuple) else entity_channel(one, kind) for one in channels
+        ]
+        return Sensor(tuple(functions), (len(channels), side, side), "grid")
 
     return _recipe(["x", "y"], make)
 
 
 def _ray_distance(shape: Shape, x: float, y: float, dx: float, dy: float) -> float:
-    """From a point along a unit direction, both in the shape's own frame. 0 from inside it."""
+    """Returns the distance to a shape from a point along a unit direction, both in its frame. It is 0 inside."""
     if shape.radius > 0:
         middle, off_line = -(x * dx + y * dy), x * dy - y * dx
         spare = shape.radius * shape.radius - off_line * off_line
@@ -207,6 +252,8 @@ def _ray_distance(shape: Shape, x: float, y: float, dx: float, dy: float) -> flo
 
 
 def _recipe(own_fields: Sequence[str], make: Callable[[App, type[Kind]], Sensor]) -> SensorRecipe:
+    """Returns a recipe that first checks that the kind which sees has `own_fields`."""
+
     def checked(app: App, kind: type[Kind]) -> Sensor:
         _require_fields(kind, own_fields)
         return make(app, kind)
@@ -223,8 +270,8 @@ def _require_fields(cls: type, names: Sequence[str]) -> None:
             )
 
 
-def _taking(function: System, **annotations: Any) -> System:
-    """A signature is a query, and here the caller chooses the classes in it."""
+def _with_annotations(function: System, **annotations: Any) -> System:
+    """Sets a function's annotations, and so its query, to classes that the sensor's user has chosen."""
     function.__annotations__.update(annotations)
     return function
 
@@ -239,17 +286,19 @@ def _copier(cls: type, names: Sequence[str], start: int) -> Callable[[Any, Any],
         if isinstance(getattr(cls, name, None), ArrayShape):
             raise GameError(f"{cls.__name__}.{name} is an array. Show it with a Sensor of your own, or with grid.")
     lines = [f"out[{index}] = entity.{name}" for index, name in enumerate(names, start)]
-    return _written_out("copy_fields", "entity, out", [*lines, "return"], {})
+    return _function_from_source("copy_fields", "entity, out", [*lines, "return"], {})
 
 
 def _classifier(classes: Sequence[type[Component]]) -> Callable[[Any], int]:
     """Makes a function that gives the number, from 1, of the first class that an entity has, or 0 if it has none."""
     named = {f"class_{number}": cls for number, cls in enumerate(classes, 1)}
     lines = [f"if entity.has({name}): return {number}" for number, name in enumerate(named, 1)]
-    return _written_out("classify", "entity", [*lines, "return 0"], named)
+    return _function_from_source("classify", "entity", [*lines, "return 0"], named)
 
 
-def _written_out(name: str, parameters: str, lines: Sequence[str], known: dict[str, Any]) -> Callable[..., Any]:
+def _function_from_source(
+    name: str, parameters: str, lines: Sequence[str], known: dict[str, Any]
+) -> Callable[..., Any]:
     """Makes a function from lines of source, since compiled code cannot loop over names or classes."""
     scope = {"__name__": __name__, **known}
     exec("\n    ".join([f"def {name}({parameters}):", *lines]), scope)

@@ -15,6 +15,7 @@ Bounds = tuple[float, float, float, float]
 
 
 def bounds_of_path(body: Any) -> Bounds:
+    """Returns the bounding box of all that a body sweeps in its move."""
     wide = high = body.radius + body.slack
     if not body.radius > 0:
         cos, sin = abs(body.axis_x), abs(body.axis_y)
@@ -25,7 +26,7 @@ def bounds_of_path(body: Any) -> Bounds:
 
 
 def fill_grid(space: Space) -> None:
-    """Sorts the bodies into `space.filed` by the bucket of their lower left corner, with the large ones last."""
+    """Sorts the bodies into `space.by_bucket` by the bucket of their lower left corner, with the large ones last."""
     if space.body_count <= _FEW_BODIES:
         return
     total, widest, last = 0.0, 1e-30, 64
@@ -48,7 +49,7 @@ def fill_grid(space: Space) -> None:
         bucket = body_at(space, index).bucket = bucket if _size(box) <= small else last
         space.buckets[bucket] += 1
     for place in range(space.body_count, space.body_count + 4):  # read past the end, and then masked out
-        space.filed[place] = 0
+        space.by_bucket[place] = 0
     filed = 0
     for bucket in range(last + 2):
         filed += space.buckets[bucket]
@@ -56,7 +57,7 @@ def fill_grid(space: Space) -> None:
     for index in range(space.body_count):  # which turns each bucket's end into its start
         bucket = body_at(space, index).bucket
         space.buckets[bucket] -= 1
-        space.filed[space.buckets[bucket]] = index
+        space.by_bucket[space.buckets[bucket]] = index
 
 
 def find_near(space: Space, stop: int, bounds: Bounds) -> int:
@@ -83,16 +84,19 @@ def find_near(space: Space, stop: int, bounds: Bounds) -> int:
 
 
 def _note_buckets(space: Space, found: int, first: int, past: int, stop: int, limits: Bounds) -> int:
-    """Takes four bodies at a time, even if there are fewer, so that the processor can predict the loop."""
+    """Adds the touching bodies of some buckets to `space.near`, and returns how many that now holds.
+
+    It takes four bodies at a time, even if there are fewer, so that the processor can predict the loop.
+    """
     start, end = space.buckets[first], space.buckets[past]
     while True:
         touched = 0
         for step in range(4):
-            other = space.filed[start + step]
+            other = space.by_bucket[start + step]
             touched += int(_touches(space, other, limits) & (other < stop)) << step
         touched &= (1 << min(end - start, 4)) - 1
         while touched:
-            space.near[found], found = space.filed[start + trailing_zeros(touched)], found + 1
+            space.near[found], found = space.by_bucket[start + trailing_zeros(touched)], found + 1
             touched &= touched - 1
         start += 4
         if start >= end:

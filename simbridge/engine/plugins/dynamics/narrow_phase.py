@@ -13,7 +13,7 @@ from simbridge.engine.plugins.dynamics.solver import clear_impulses
 from simbridge.engine.plugins.dynamics.space import (
     DEEP,
     PROPOSED,
-    SENSED,
+    TRIGGERED,
     WAITING,
     Space,
     body_at,
@@ -30,15 +30,15 @@ from simbridge.jit.compile import not_inlined
 
 LAST_ROUND = 12
 """A tick follows this many changes of course. After them, a body just stops at any wall in its way."""
-SENSING = LAST_ROUND + 1
+TRIGGER_ROUND = LAST_ROUND + 1
 """The round for bodies that are not solid, which comes once all paths are final."""
 
 _STILL_TOUCHING = 30  # slacks, within which a pair that was resting is taken up at once, which saves heaps many rounds
 _MISS = math.inf, 0.0, 0.0, 0.0
 
 
-def search(space: Space, turn: int, is_fresh: bool) -> float:
-    """Proposes contacts for the bodies that are due in round `turn`, and returns the time of the earliest.
+def search(space: Space, round_no: int, is_fresh: bool) -> float:
+    """Proposes contacts for the bodies that are due in this round, and returns the time of the earliest.
 
     The time is negative for a body that starts inside a wall. While the boxes are fresh, each pair is tried once.
     """
@@ -47,11 +47,11 @@ def search(space: Space, turn: int, is_fresh: bool) -> float:
         body_at(space, index).earliest = math.inf
     for index in range(space.massless, space.body_count):
         body, box = body_at(space, index), box_at(space, index)
-        if body.searches >> turn & 1:
+        if body.searches >> round_no & 1:
             bounds = (box.left, box.bottom, box.minus_right, box.minus_top) if is_fresh else bounds_of_path(body)
             near = find_near(space, index if is_fresh else space.body_count, bounds)
             if near:
-                soonest = min(soonest, _try_near(space, index, near, turn))
+                soonest = min(soonest, _try_near(space, index, near, round_no))
     for number in range(header_of(space).pair_count):
         pair = pair_at(space, number)
         earliest = min(body_at(space, pair.first).earliest, body_at(space, pair.second).earliest)
@@ -60,22 +60,23 @@ def search(space: Space, turn: int, is_fresh: bool) -> float:
     return soonest
 
 
-def _try_near(space: Space, index: int, near: int, turn: int) -> float:
+def _try_near(space: Space, index: int, near: int, round_no: int) -> float:
+    """Tests a body against those near it, proposes its earliest contacts, and returns their time."""
     body, found, soonest = body_at(space, index), 0, math.inf
     for place in range(near):
         other = space.near[place]
         partner = body_at(space, other)
         if other == index or _are_far_circles(body, partner) or not _may_meet(body, partner):
             continue
-        if (body.solid & partner.solid) == (turn == SENSING):
-            body.searches |= 1 << SENSING
+        if (body.solid & partner.solid) == (round_no == TRIGGER_ROUND):
+            body.searches |= 1 << TRIGGER_ROUND
             continue
         number = _pair_of(space, body, other)
         if (number >= 0 and pair_at(space, number).state != WAITING) or (
-            turn == LAST_ROUND and not stands_still(partner)
+            round_no == LAST_ROUND and not stands_still(partner)
         ):
             continue
-        time, gap, x, y = _meeting(body, partner, find_kept(space, body, partner) >= 0)
+        time, gap, x, y = _first_contact(body, partner, find_kept(space, body, partner) >= 0)
         if time < 0 and _is_seam(space, near, body, partner, x, y):
             across = (partner.y - body.y) * x - (partner.x - body.x) * y
             sign = math.copysign(1.0, across) if across else math.copysign(1.0, -x if x else -y)
@@ -85,12 +86,12 @@ def _try_near(space: Space, index: int, near: int, turn: int) -> float:
             hit = hit_at(space, found)
             hit.other, hit.time, hit.gap, hit.normal_x, hit.normal_y = other, time, gap, x, y
             found, soonest = found + 1, min(soonest, time)
-            body.earliest, body.searches = min(body.earliest, time), body.searches | 2 << turn
+            body.earliest, body.searches = min(body.earliest, time), body.searches | 2 << round_no
             if other >= space.massless:
-                partner.earliest, partner.searches = min(partner.earliest, time), partner.searches | 2 << turn
+                partner.earliest, partner.searches = min(partner.earliest, time), partner.searches | 2 << round_no
     for place in range(found):
-        if turn == SENSING or hit_at(space, place).time == soonest:
-            _propose(space, index, hit_at(space, place), SENSED if turn == SENSING else PROPOSED)
+        if round_no == TRIGGER_ROUND or hit_at(space, place).time == soonest:
+            _propose(space, index, hit_at(space, place), TRIGGERED if round_no == TRIGGER_ROUND else PROPOSED)
     return soonest
 
 
@@ -100,10 +101,10 @@ def _may_meet(body: Any, partner: Any) -> bool:
 
 @not_inlined
 def _is_seam(space: Space, near: int, body: Any, tile: Any, x: float, y: float) -> bool:
-    """Whether the side of a tile that faces against (x, y) is joined to another tile, and so is no way out of it."""
+    """Returns whether a tile's side that faces against (x, y) is joined to another tile, and so is no way out."""
     for place in range(near):
         other = body_at(space, space.near[place])
-        if other.lightness == 0 and other.radius + tile.radius == 0 and other.solid and _may_meet(body, other):
+        if other.inv_mass == 0 and other.radius + tile.radius == 0 and other.solid and _may_meet(body, other):
             dx, dy = tile.x - other.x, tile.y - other.y
             out_of_line = abs(dy * x - dx * y) + abs(reach(tile, -y, x) - reach(other, -y, x))
             if out_of_line <= body.slack and 0 < dx * x + dy * y <= reach(tile, x, y) + reach(other, x, y) + body.slack:
@@ -112,14 +113,14 @@ def _is_seam(space: Space, near: int, body: Any, tile: Any, x: float, y: float) 
 
 
 def _are_far_circles(body: Any, partner: Any) -> bool:
-    """Spots the commonest miss quickly."""
+    """Returns whether both bodies are circles that stay well apart, which is the commonest miss."""
     x, y, dx, dy = partner.x - body.x, partner.y - body.y, partner.move_x - body.move_x, partner.move_y - body.move_y
     within = (body.radius + partner.radius) + _STILL_TOUCHING * (body.slack + partner.slack)
     nearest = x * x + y * y + 2 * min(x * dx + y * dy, 0.0)  # at most the least squared distance along the path
     return bool((body.radius > 0) & (partner.radius > 0) & (nearest > within * within))
 
 
-def _meeting(body: Any, partner: Any, was_resting: bool) -> tuple[float, float, float, float]:
+def _first_contact(body: Any, partner: Any, was_resting: bool) -> tuple[float, float, float, float]:
     """Finds when a movable body meets another, the gap between them at the tick's start, and the normal."""
     x, y, dx, dy = partner.x - body.x, partner.y - body.y, partner.move_x - body.move_x, partner.move_y - body.move_y
     slack, is_solid = body.slack + partner.slack, body.solid & partner.solid
@@ -127,7 +128,7 @@ def _meeting(body: Any, partner: Any, was_resting: bool) -> tuple[float, float, 
     if x == 0 and y == 0:  # no side is the nearest, so they part the way that they are going
         x, y = dx * 1e-9, dy * 1e-9
     gap, normal_x, normal_y, is_corner = separation(body, partner, x, y, touching)
-    is_corner &= not (was_resting and partner.lightness > 0 and body.radius + partner.radius > 0)
+    is_corner &= not (was_resting and partner.inv_mass > 0 and body.radius + partner.radius > 0)
     approach = -(dx * normal_x + dy * normal_y)
     if is_solid and not is_corner and -DEEP * slack <= gap <= touching:
         return 0.0, gap * (abs(gap) > slack / 2), normal_x, normal_y
@@ -147,7 +148,7 @@ def _meeting(body: Any, partner: Any, was_resting: bool) -> tuple[float, float, 
         return (0.0, later_gap, later_x, later_y) if later_gap < -slack else _MISS
     if later_gap >= -slack and approach <= slack:
         return _MISS
-    is_in_wall = gap < -DEEP * slack and partner.lightness == 0
+    is_in_wall = gap < -DEEP * slack and partner.inv_mass == 0
     return (gap if is_in_wall else 0.0), gap, normal_x, normal_y
 
 
@@ -163,6 +164,7 @@ def _pair_of(space: Space, body: Any, wanted: int) -> int:
 
 
 def _propose(space: Space, index: int, hit: Any, state: int) -> None:
+    """Records a hit in the two bodies' pair, which it adds if they have none yet."""
     number = _pair_of(space, body_at(space, index), hit.other)
     if number < 0:
         number = header_of(space).pair_count
@@ -176,7 +178,7 @@ def _propose(space: Space, index: int, hit: Any, state: int) -> None:
     pair = pair_at(space, number)
     sign = 1.0 if pair.first == index else -1.0
     pair.state, pair.time, pair.gap = state, hit.time, hit.gap
-    pair.pressed |= state == SENSED
+    pair.pressed |= state == TRIGGERED
     pair.normal_x, pair.normal_y = hit.normal_x * sign, hit.normal_y * sign
 
 
@@ -185,7 +187,7 @@ def _add_pair(space: Space, index: int, other: int) -> None:
     pair, header_of(space).pair_count = pair_at(space, number), number + 1
     pair.first, pair.next_of_first, first.first_link = index, first.first_link, 2 * number
     pair.second, pair.next_of_second, second.first_link = other, second.first_link, 2 * number + 1
-    pair.mass, pair.friction = 1 / (first.lightness + second.lightness), max(first.friction, second.friction, 0.0)
+    pair.mass, pair.friction = 1 / (first.inv_mass + second.inv_mass), max(first.friction, second.friction, 0.0)
     pair.pressed = False
     clear_impulses(pair)
     kept = find_kept(space, first, second)

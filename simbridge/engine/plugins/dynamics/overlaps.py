@@ -12,20 +12,23 @@ from simbridge.jit.compile import not_inlined
 _PARALLEL = 1e-3  # the sine of an angle below which two sides count as parallel
 
 
-Outline = Any
+ShapeRecord = Any
 """A record with a shape's fields. A circle's width and height are 0."""
 Separation = tuple[float, float, float, bool]
 """The gap, which is negative in an overlap; the normal, from first to second; and whether a corner decides it."""
 
 
-def reach(shape: Outline, x: float, y: float) -> float:
-    """How far a shape extends from its centre along a unit vector."""
+def reach(shape: ShapeRecord, x: float, y: float) -> float:
+    """Returns how far a shape extends from its centre along a unit vector."""
     along, across = rotated(x, y, shape.axis_x, -shape.axis_y)
     return float(shape.radius + abs(along) * shape.half_width + abs(across) * shape.half_height)
 
 
-def separation(first: Outline, second: Outline, x: float, y: float, slack: float) -> Separation:
-    """Measures two shapes, with the second's centre at (x, y) from the first's. Within `slack` of a corner is at it."""
+def separation(first: ShapeRecord, second: ShapeRecord, x: float, y: float, slack: float) -> Separation:
+    """Returns the separation of two shapes, with the second's centre at (x, y) from the first's.
+
+    A contact within `slack` of a corner counts as being at the corner.
+    """
     radius = first.radius + second.radius
     if radius == 0:
         return _of_boxes(first, second, x, y, slack)
@@ -47,8 +50,8 @@ def separation(first: Outline, second: Outline, x: float, y: float, slack: float
 
 
 @not_inlined
-def _of_boxes(first: Outline, second: Outline, x: float, y: float, slack: float) -> Separation:
-    """Two boxes are as far apart as they are along the best of their four sides' directions."""
+def _of_boxes(first: ShapeRecord, second: ShapeRecord, x: float, y: float, slack: float) -> Separation:
+    """Returns the separation of two boxes, which is the largest along any of their four sides' directions."""
     gap, best_x, best_y, next_best = -math.inf, 0.0, 0.0, -math.inf
     for side in range(4):
         axis_x, axis_y = _side(first, second, side)
@@ -62,8 +65,10 @@ def _of_boxes(first: Outline, second: Outline, x: float, y: float, slack: float)
     return gap, best_x, best_y, next_best > gap - 3 * slack
 
 
-def time_of_impact(first: Outline, second: Outline, x: float, y: float, dx: float, dy: float, slack: float) -> float:
-    """The share of its move (dx, dy) after which the second shape is `slack` deep in the first.
+def time_of_impact(
+    first: ShapeRecord, second: ShapeRecord, x: float, y: float, dx: float, dy: float, slack: float
+) -> float:
+    """Returns the share of its move (dx, dy) after which the second shape is `slack` deep in the first.
 
     It is above 1 if they do not meet in this move, as with shapes that only graze each other.
     """
@@ -99,6 +104,6 @@ def _time_to_circle(x: float, y: float, dx: float, dy: float, radius: float) -> 
     return (closing - math.sqrt(spare)) / squared_speed if closing > 0 and spare > 0 else math.inf
 
 
-def _side(first: Outline, second: Outline, number: int) -> tuple[float, float]:
+def _side(first: ShapeRecord, second: ShapeRecord, number: int) -> tuple[float, float]:
     box = first if number < 2 else second
     return (-box.axis_y, box.axis_x) if number & 1 else (box.axis_x, box.axis_y)

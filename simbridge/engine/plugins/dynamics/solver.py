@@ -26,7 +26,7 @@ _PRECISION, _HEAP_PRECISION = 1e-5, 3e-3  # the speeds that may be left over, as
 _HEAP = 12  # pairs, above which an island is solved more roughly, and what is left is mended in the ticks that follow
 _MOST_STEPS, _FEWEST_STEPS, _WORK = 64, 24, 6000  # between these two, an island's steps times its pairs are `_WORK`
 _FRICTION_PASSES, _HEAP_FRICTION_PASSES = 8, 2
-_CRUSH = 8  # times the island's momentum: the impulse at which a contact gives way, if its goal cannot be met
+_CRUSH = 8  # times the island's momentum: the impulse at which a contact gives way, if its target cannot be met
 
 
 def gather_island(space: Space, start: int) -> None:
@@ -50,12 +50,13 @@ def gather_island(space: Space, start: int) -> None:
 
 
 def clear_impulses(pair: Any) -> None:
+    """Sets a pair's impulses to zero, so that it is solved afresh."""
     pair.push = pair.grip = pair.grip_limit = 0.0
     pair.is_warm = False
 
 
 def relative_move(space: Space, pair: Any) -> tuple[float, float]:
-    """How far a pair's moves take its bodies apart, and how far past each other."""
+    """Returns how far a pair's moves take its bodies apart, and how far past each other."""
     first, second = body_at(space, pair.first), body_at(space, pair.second)
     dx, dy = second.move_x - first.move_x, second.move_y - first.move_y
     return dx * pair.normal_x + dy * pair.normal_y, dy * pair.normal_x - dx * pair.normal_y
@@ -63,31 +64,31 @@ def relative_move(space: Space, pair: Any) -> tuple[float, float]:
 
 @not_inlined
 def solve(space: Space) -> None:
-    """Changes the island's moves until each pair parts by at least its goal, with friction resisting any sliding."""
+    """Changes the island's moves until each pair parts by at least its target, with friction resisting any sliding."""
     if header_of(space).edge_count == 1:
         _solve_alone(space, edge_at(space, 0))
         return
     mass, speed, slack, has_friction = 0.0, 0.0, math.inf, False
     for place in range(header_of(space).member_count):
-        mass += 1 / member_at(space, place).lightness
+        mass += 1 / member_at(space, place).inv_mass
     for place in range(header_of(space).edge_count):
         pair = edge_at(space, place)
         first, second = body_at(space, pair.first), body_at(space, pair.second)
-        speed = max(speed, pair.goal, abs(first.vx) + abs(first.vy), abs(second.vx) + abs(second.vy))
+        speed = max(speed, pair.target, abs(first.vx) + abs(first.vy), abs(second.vx) + abs(second.vy))
         slack, has_friction = min(slack, first.slack + second.slack), has_friction or pair.friction > 0
-    is_heap, most = header_of(space).edge_count > _HEAP, _CRUSH * _shortened(mass) * speed
+    is_heap, most = header_of(space).edge_count > _HEAP, _CRUSH * _rounded(mass) * speed
     tolerance = min(_HEAP_PRECISION * speed, slack / 4) if is_heap else min(_PRECISION * speed, slack / 8)
 
     # The first step is to the last tick's impulses.
     for place in range(header_of(space).edge_count):
         pair = edge_at(space, place)
         pair.push_step = pair.grip_step = 0.0
-        if not pair.is_warm and pair.push == 0 and pair.goal >= -DEEP * slack:
+        if not pair.is_warm and pair.push == 0 and pair.target >= -DEEP * slack:
             pair.push_step = min(pair.old_push, most)
             pair.grip_limit = pair.friction * pair.push_step
             pair.grip_step = _within(pair.old_grip, -pair.grip_limit, pair.grip_limit)
         pair.push_limit, pair.is_warm = max(pair.push, most), True
-    _respond(space)
+    _find_response(space)
     _advance(space, 1.0)
 
     # Friction's limits follow from the pushes, which friction in turn may change.
@@ -98,7 +99,7 @@ def solve(space: Space) -> None:
 
 
 def keep_out_of_walls(space: Space, body: Any, may_slide: bool) -> None:
-    """Gives walls that stand still the last word, so that a body that is crushed is never pushed through one."""
+    """Cuts back a body's move wherever it enters a still wall, so that a crushed body is not pushed through."""
     for attempts_left in range(2 * may_slide, -1, -1):
         count, back_x, back_y, share, link = 0, 0.0, 0.0, 1.0, body.first_link
         while link >= 0:
@@ -108,8 +109,8 @@ def keep_out_of_walls(space: Space, body: Any, may_slide: bool) -> None:
                 room, approach = pair.gap * (pair.gap > -DEEP * body.slack), -relative_move(space, pair)[0]
                 if approach - room > body.slack / 4:
                     count += 1
-                    back_x += _shortened(pair.normal_x * (approach - room))
-                    back_y += _shortened(pair.normal_y * (approach - room))
+                    back_x += _rounded(pair.normal_x * (approach - room))
+                    back_y += _rounded(pair.normal_y * (approach - room))
                     share = min(share, room / approach if room > 0 else 0.0)
         if count == 0:
             return
@@ -136,39 +137,40 @@ def share_without_gain(space: Space) -> float:
     for place in range(header_of(space).member_count):
         body = member_at(space, place)
         x, y = body.move_x - body.vx, body.move_y - body.vy
-        spent += (x * x + y * y) / body.lightness / 2
-    return _shortened(max(released, 0.0) / spent) if spent > max(released, 0.0) else 1.0
+        spent += (x * x + y * y) / body.inv_mass / 2
+    return _rounded(max(released, 0.0) / spent) if spent > max(released, 0.0) else 1.0
 
 
 def _solve_alone(space: Space, pair: Any) -> None:
     """Solves an island of one pair, which is by far the most common, in one step."""
     parting, sliding = relative_move(space, pair)
-    push = max((pair.goal - parting) * pair.mass, -pair.push)
+    push = max((pair.target - parting) * pair.mass, -pair.push)
     pair.push += push
     pair.grip_limit = pair.friction * pair.push
     grip = _within(pair.grip - sliding * pair.mass, -pair.grip_limit, pair.grip_limit) - pair.grip
     pair.grip += grip
     x, y = push * pair.normal_x - grip * pair.normal_y, push * pair.normal_y + grip * pair.normal_x
     first, second = body_at(space, pair.first), body_at(space, pair.second)
-    first.move_x, first.move_y = first.move_x - x * first.lightness, first.move_y - y * first.lightness
-    second.move_x, second.move_y = second.move_x + x * second.lightness, second.move_y + y * second.lightness
+    first.move_x, first.move_y = first.move_x - x * first.inv_mass, first.move_y - y * first.inv_mass
+    second.move_x, second.move_y = second.move_x + x * second.inv_mass, second.move_y + y * second.inv_mass
 
 
 def _descend(space: Space, tolerance: float) -> None:
+    """Takes conjugate gradient steps until every error is within the tolerance, or the steps run out."""
     previous = math.inf
     for _ in range(min(max(_WORK // header_of(space).edge_count, _FEWEST_STEPS), _MOST_STEPS)):
         size, worst = _measure_errors(space)
         if not worst > tolerance:
             return
-        slope = _turn(space, _shortened(size / previous))
-        step, previous = _shortened(slope / _respond(space)), size
+        slope = _choose_direction(space, _rounded(size / previous))
+        step, previous = _rounded(slope / _find_response(space)), size
         if not step > 0:
             previous = math.inf
             continue
         if _oversteps(space, step):
             # It aims instead at where that step would end with each impulse held within its limits.
             slope = _clip(space, step)
-            step, previous = _shortened(slope / _respond(space)), math.inf
+            step, previous = _rounded(slope / _find_response(space)), math.inf
             step = 1.0 if step > 0.5 else max(step, 0.0)
         _advance(space, step)
 
@@ -180,17 +182,17 @@ def _measure_errors(space: Space) -> tuple[float, float]:
         pair = edge_at(space, place)
         parting, sliding = relative_move(space, pair)
         # This has no branch, since in a heap the processor would guess it wrongly half of the time.
-        is_short = pair.goal > parting
+        is_short = pair.target > parting
         may_push = (is_short & (pair.push < pair.push_limit)) | ((not is_short) & (pair.push > 0))
         may_grip = -math.copysign(1.0, sliding) * pair.grip < pair.grip_limit * (1 - 1e-12)
-        pair.push_error, pair.push_step = (pair.goal - parting) * may_push, pair.push_step * may_push
+        pair.push_error, pair.push_step = (pair.target - parting) * may_push, pair.push_step * may_push
         pair.grip_error, pair.grip_step = -sliding * may_grip, pair.grip_step * may_grip
         size += (pair.push_error * pair.push_error + pair.grip_error * pair.grip_error) * pair.mass
         worst = max(worst, abs(pair.push_error), abs(pair.grip_error))
     return size, worst
 
 
-def _turn(space: Space, momentum: float) -> float:
+def _choose_direction(space: Space, momentum: float) -> float:
     """Chooses the direction of the next step, and returns the slope along it."""
     slope = 0.0
     for place in range(header_of(space).edge_count):
@@ -202,6 +204,7 @@ def _turn(space: Space, momentum: float) -> float:
 
 
 def _oversteps(space: Space, step: float) -> bool:
+    """Returns whether a step of this size would take any impulse past its limits."""
     for place in range(header_of(space).edge_count):
         pair = edge_at(space, place)
         push, grip = pair.push + step * pair.push_step, pair.grip + step * pair.grip_step
@@ -211,6 +214,7 @@ def _oversteps(space: Space, step: float) -> bool:
 
 
 def _clip(space: Space, step: float) -> float:
+    """Turns the direction into a whole step that ends within every impulse's limits, and returns the slope along it."""
     slope = 0.0
     for place in range(header_of(space).edge_count):
         pair = edge_at(space, place)
@@ -221,7 +225,7 @@ def _clip(space: Space, step: float) -> float:
 
 
 @not_inlined
-def _respond(space: Space) -> float:
+def _find_response(space: Space) -> float:
     """Notes how each body would move for one step in the chosen direction, and returns the curvature along it."""
     for place in range(header_of(space).member_count):
         body = member_at(space, place)
@@ -242,12 +246,13 @@ def _respond(space: Space) -> float:
     for place in range(header_of(space).member_count):
         body = member_at(space, place)
         x, y = body.response_x, body.response_y
-        body.response_x, body.response_y = x * body.lightness, y * body.lightness
-        curvature += (x * x + y * y) * body.lightness
+        body.response_x, body.response_y = x * body.inv_mass, y * body.inv_mass
+        curvature += (x * x + y * y) * body.inv_mass
     return curvature
 
 
 def _advance(space: Space, step: float) -> None:
+    """Takes a step of this size in the chosen direction, which changes the impulses and the bodies' moves."""
     for place in range(header_of(space).edge_count):
         pair = edge_at(space, place)
         pair.push = _within(pair.push + step * pair.push_step, 0.0, pair.push_limit)
@@ -265,7 +270,7 @@ def _limit_friction(space: Space, tolerance: float) -> bool:
         limit = pair.friction * pair.push
         has_changed |= abs(limit - pair.grip_limit) > tolerance * pair.mass + 1e-3 * limit
         pair.grip_limit, pair.push_step, pair.grip_step = limit, 0.0, _within(pair.grip, -limit, limit) - pair.grip
-    _respond(space)
+    _find_response(space)
     _advance(space, 1.0)
     return has_changed
 
@@ -274,7 +279,7 @@ def _within(value: float, low: float, high: float) -> float:
     return min(max(value, low), high)
 
 
-def _shortened(number: float) -> float:
+def _rounded(number: float) -> float:
     """Rounds to 24 bits, which drops those that depend on the order in which numbers were added."""
     scaled = number * (2.0**29 + 1)
     return scaled - (scaled - number)

@@ -1,10 +1,10 @@
-"""One tick: first how far each body can go along its path, and then the velocity with which it leaves its contacts."""
+"""Runs one tick of physics: finds how far each body can go, and then the velocity with which it leaves its contacts."""
 
 import math
 from typing import Any
 
 from simbridge.engine.plugins.dynamics.broad_phase import bounds_of_path, fill_grid
-from simbridge.engine.plugins.dynamics.narrow_phase import LAST_ROUND, SENSING, search
+from simbridge.engine.plugins.dynamics.narrow_phase import LAST_ROUND, TRIGGER_ROUND, search
 from simbridge.engine.plugins.dynamics.solver import (
     clear_impulses,
     gather_island,
@@ -34,17 +34,17 @@ from simbridge.jit.linked import LinkedRoutine
 _RESTING_TICKS = 2  # of gravity: a body that lands no faster than this does not bounce
 _SPRINGY = 0.8  # the bounce from which a blow travels through touching bodies, as in billiards
 _MOST_WAVES = 32
-_ANY_SPEED = -1e100  # the goal of a pair that is apart
+_ANY_SPEED = -1e100  # the target of a pair that is apart
 
 
 @LinkedRoutine
 def physics_step(address: int, count: int, massless: int, most_pairs: int) -> int:
     """Moves the bodies in a block, and lists their contacts as its edges. Returns how many, or -1 for too many."""
     space = space_at(address, count, massless, most_pairs)
-    has_sensors = _prepare(space)
+    has_triggers = _prepare(space)
     index_kept(space)
     fill_grid(space)
-    _travel(space, has_sensors)
+    _travel(space, has_triggers)
     if header_of(space).pair_count == 0:
         header_of(space).kept_count = 0
         return 0
@@ -54,36 +54,36 @@ def physics_step(address: int, count: int, massless: int, most_pairs: int) -> in
 
 
 def _prepare(space: Space) -> bool:
-    """Sends each body along its velocity, and returns whether any is not solid."""
-    header, has_sensors = header_of(space), False
+    """Sends each body along its velocity, and returns whether any is a trigger, which is one that is not solid."""
+    header, has_triggers = header_of(space), False
     header.pair_count = header.is_full = header.visit = 0
     for index in range(space.body_count):
         body, box = body_at(space, index), box_at(space, index)
-        body.lightness = body.slack = 0.0
+        body.inv_mass = body.slack = 0.0
         if index >= space.massless:
             size = body.radius + min(body.half_width, body.half_height)
-            body.lightness, body.slack = max(1 / body.mass, 1e-30), 5e-7 * (abs(body.x) + abs(body.y)) + 1e-4 * size
+            body.inv_mass, body.slack = max(1 / body.mass, 1e-30), 5e-7 * (abs(body.x) + abs(body.y)) + 1e-4 * size
         body.move_x, body.move_y, body.earliest = body.vx, body.vy, math.inf
         body.first_link, body.first_kept, body.searches, body.visit = -1, -1, 1, 0
         box.left, box.bottom, box.minus_right, box.minus_top = bounds_of_path(body)
-        has_sensors |= not body.solid
-    return has_sensors
+        has_triggers |= not body.solid
+    return has_triggers
 
 
-def _travel(space: Space, has_sensors: bool) -> None:
+def _travel(space: Space, has_triggers: bool) -> None:
     """Moves the bodies as far as their contacts allow.
 
     If any starts inside a wall, they are first moved with no velocities at all, which only pushes them out.
     """
-    turn, is_fresh, is_freeing = 0, True, False
-    while turn < SENSING + has_sensors:
-        if search(space, turn, is_fresh) < 0 and is_fresh:
+    round_no, is_fresh, is_freeing = 0, True, False
+    while round_no < TRIGGER_ROUND + has_triggers:
+        if search(space, round_no, is_fresh) < 0 and is_fresh:
             is_freeing = True
             _start_again(space, False)
         else:
-            turn = turn + 1 if turn == SENSING or _correct_paths(space, turn) else SENSING
-        if turn == SENSING and is_freeing:
-            turn, is_freeing = 0, False
+            round_no = round_no + 1 if round_no == TRIGGER_ROUND or _correct_paths(space, round_no) else TRIGGER_ROUND
+        if round_no == TRIGGER_ROUND and is_freeing:
+            round_no, is_freeing = 0, False
             _apply_moves(space)
             _start_again(space, True)
         is_fresh = False
@@ -101,7 +101,7 @@ def _start_again(space: Space, is_moving: bool) -> None:
         body.move_x, body.move_y, body.searches = body.vx * is_moving, body.vy * is_moving, 1
 
 
-def _correct_paths(space: Space, turn: int) -> bool:
+def _correct_paths(space: Space, round_no: int) -> bool:
     """Solves each island that has a new contact, and has its bodies search again. Returns whether there was one."""
     header_of(space).visit += 1
     has_changed = False
@@ -111,17 +111,17 @@ def _correct_paths(space: Space, turn: int) -> bool:
         has_changed = True
         gather_island(space, pair_at(space, number).first)
         for place in range(header_of(space).edge_count):
-            edge_at(space, place).goal = -edge_at(space, place).gap
-        if turn < LAST_ROUND:
+            edge_at(space, place).target = -edge_at(space, place).gap
+        if round_no < LAST_ROUND:
             solve(space)
         for place in range(header_of(space).edge_count):
             pair = edge_at(space, place)
-            pair.pressed |= pair.push > 0 or (turn == LAST_ROUND and pair.time > 0)
+            pair.pressed |= pair.push > 0 or (round_no == LAST_ROUND and pair.time > 0)
         for place in range(header_of(space).member_count):
             body = member_at(space, place)
-            if header_of(space).edge_count > 1 or turn == LAST_ROUND:
-                keep_out_of_walls(space, body, turn < LAST_ROUND)
-            body.searches |= 2 << turn | 1 << SENSING
+            if header_of(space).edge_count > 1 or round_no == LAST_ROUND:
+                keep_out_of_walls(space, body, round_no < LAST_ROUND)
+            body.searches |= 2 << round_no | 1 << TRIGGER_ROUND
     return has_changed
 
 
@@ -137,7 +137,7 @@ def _rebound(space: Space) -> None:
         pair = pair_at(space, number)
         first, second = body_at(space, pair.first), body_at(space, pair.second)
         pair.is_touching = pair.push > 0 or not pair.gap + relative_move(space, pair)[0] > first.slack + second.slack
-        pair.closing = max(_aim(space, pair), 0.0)
+        pair.closing = max(_set_target(space, pair), 0.0)
     header_of(space).visit += 1
     for number in range(header_of(space).pair_count):
         pair = pair_at(space, number)
@@ -146,13 +146,13 @@ def _rebound(space: Space) -> None:
             _rebound_island(space)
 
 
-def _aim(space: Space, pair: Any) -> float:
+def _set_target(space: Space, pair: Any) -> float:
     """Sets the speed at which a pair is to part, and returns that at which it is closing."""
     first, second = body_at(space, pair.first), body_at(space, pair.second)
     closing: float = (first.vx - second.vx) * pair.normal_x + (first.vy - second.vy) * pair.normal_y
     pull = abs(header_of(space).gravity_x * pair.normal_x + header_of(space).gravity_y * pair.normal_y)
     rebound = closing * max(first.bounce, second.bounce) * (abs(closing) > _RESTING_TICKS * pull)
-    pair.goal = rebound if pair.is_touching else _ANY_SPEED
+    pair.target = rebound if pair.is_touching else _ANY_SPEED
     return closing
 
 
@@ -160,19 +160,19 @@ def _rebound_island(space: Space) -> None:
     """Solves for velocities in place of moves. Where no pair had a gap to close and none bounces, they are the same."""
     is_steady = not (header_of(space).edge_count > 1 and _is_springy(space) and _pass_on_blow(space))
     for place in range(header_of(space).edge_count):
-        is_steady &= edge_at(space, place).goal == 0 and edge_at(space, place).gap == 0
+        is_steady &= edge_at(space, place).target == 0 and edge_at(space, place).gap == 0
     if not is_steady:
         _solve_velocities(space)
     _take_velocities(space)
 
 
 def _is_springy(space: Space) -> bool:
-    """Whether the island's bodies are all bouncy, and neither gravity nor a moving platform presses them together."""
+    """Returns whether an island's bodies are all bouncy, with no gravity or moving platform to press them together."""
     is_springy = header_of(space).gravity_x == 0 and header_of(space).gravity_y == 0
     for place in range(header_of(space).edge_count):
         first, second = body_at(space, edge_at(space, place).first), body_at(space, edge_at(space, place).second)
         is_springy &= first.bounce >= _SPRINGY and (
-            second.bounce >= _SPRINGY if second.lightness else stands_still(second)
+            second.bounce >= _SPRINGY if second.inv_mass else stands_still(second)
         )
     return bool(is_springy)
 
@@ -181,30 +181,31 @@ def _is_springy(space: Space) -> bool:
 def _pass_on_blow(space: Space) -> bool:
     """Bounces only the pairs that are closing, then those that this makes close, and so on. Returns whether it did.
 
-    It leaves each pair with the goal for a last bounce of them all together.
+    It leaves each pair with the target for a last bounce of them all together.
     """
     for wave in range(_MOST_WAVES + 1):
         closing_count = touching_count = 0
         for place in range(header_of(space).edge_count):
             pair = edge_at(space, place)
-            _aim(space, pair)
+            _set_target(space, pair)
             touching_count += pair.is_touching
             closing_count += _is_closing(space, pair)
         if closing_count == 0 or closing_count == touching_count or wave == _MOST_WAVES:
             return wave > 0
         for place in range(header_of(space).edge_count):
             pair = edge_at(space, place)
-            pair.goal = pair.goal if _is_closing(space, pair) else _ANY_SPEED
+            pair.target = pair.target if _is_closing(space, pair) else _ANY_SPEED
         _solve_velocities(space)
         _take_velocities(space)
     return True
 
 
 def _is_closing(space: Space, pair: Any) -> bool:
-    return bool(pair.goal > body_at(space, pair.first).slack + body_at(space, pair.second).slack)
+    return bool(pair.target > body_at(space, pair.first).slack + body_at(space, pair.second).slack)
 
 
 def _solve_velocities(space: Space) -> None:
+    """Solves the island afresh with its bodies' velocities as their moves."""
     for place in range(header_of(space).member_count):
         body = member_at(space, place)
         body.move_x, body.move_y = body.vx, body.vy
@@ -214,6 +215,7 @@ def _solve_velocities(space: Space) -> None:
 
 
 def _take_velocities(space: Space) -> None:
+    """Makes the island's solved moves its bodies' velocities, as far as that adds no energy."""
     share = share_without_gain(space) if header_of(space).edge_count > 1 else 1.0
     for place in range(header_of(space).member_count):
         body = member_at(space, place)

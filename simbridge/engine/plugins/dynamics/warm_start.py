@@ -18,7 +18,7 @@ def index_kept(space: Space) -> None:
 
 def find_kept(space: Space, body: Any, partner: Any) -> int:
     """Returns the number of the impulses with which a movable body rested on another in the last tick, or -1."""
-    is_swapped = partner.lightness > 0 and partner.entity_id < body.entity_id
+    is_swapped = partner.inv_mass > 0 and partner.entity_id < body.entity_id
     number: int = partner.first_kept if is_swapped else body.first_kept
     while number >= 0 and kept_at(space, number).second_id != (body.entity_id if is_swapped else partner.entity_id):
         number = kept_at(space, number).next_kept
@@ -30,7 +30,7 @@ def keep(space: Space) -> None:
     count = 0
     for number in range(header_of(space).pair_count):
         pair = pair_at(space, number)
-        if pair.state == ACTIVE and pair.is_warm and pair.goal == 0 and pair.push > 0:
+        if pair.state == ACTIVE and pair.is_warm and pair.target == 0 and pair.push > 0:
             kept, count = kept_at(space, count), count + 1
             kept.first_id, kept.second_id = body_at(space, pair.first).entity_id, body_at(space, pair.second).entity_id
             kept.push, kept.grip = pair.push, pair.grip

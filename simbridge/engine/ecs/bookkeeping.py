@@ -16,8 +16,8 @@ _SETTING_DRAWS = 2**30  # far from the draws that systems make, so a range does 
 _DOUBLE = Field(float, stored_as="float64")
 
 
-class Upkeep:
-    """Adds the engine's columns to a layout, and makes the stages that look after them."""
+class Bookkeeping:
+    """Adds the engine's own columns to a layout, and makes the stages that keep them up to date."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -26,34 +26,39 @@ class Upkeep:
         self.identity = {
             name: layout.store(rng, name, Field(int), restored=False) for name in ("seed", "second_seed", "episode")
         }
-        """With the world's number, these key its random stream."""
+        """The columns from which a world's random stream is keyed."""
         self.identity["world"] = layout.store(rng, "world", Field(int), restored=False)
         self.ended = layout.store_outside(1, Field(bool, stored_as="bool"))
+        """The flag of a world whose episode has just ended."""
         self.metrics = {name: layout.store_outside(1, _DOUBLE) for name in layout.app.metrics}
-        self.setting_spans: dict[str, tuple[Column, Column]] = {}
+        self.setting_bounds: dict[str, tuple[Column, Column]] = {}
+        """The columns that hold each setting's lowest and highest value."""
 
     def begin_tick(self) -> list[Stage]:
+        """Returns the stages that mark where this tick's events begin."""
         layout = self._layout
         return [Stage(_age_events, (event_counters(layout, layout.tables[event]),)) for event in layout.app.events]
 
     def advance_clock(self) -> list[Stage]:
+        """Returns the stage that counts the tick, applies the time limit, and flags the world if it has ended."""
         return [for_each(self._episode, _advance_clock, **self._episode.columns, ended=self.ended)]
 
     def apply_commands(self) -> list[Stage]:
+        """Returns the stages that carry out the spawns, despawns, inserts and removals that are waiting."""
         stages = []
         for table in self._layout.tables_with(Kind):
             columns = table.columns
             if columns["_changed"].array != IN_TILE:
                 continue
             pool = One(table.view(changed=columns["_changed"], first_free=columns["_first_free"]))
-            steps = [self._apply_component(table, cls) for cls in table.cls.optional_components]  # type: ignore[attr-defined]
-            steps.append(for_each(table, _apply_life, state=columns["_state"]))
-            stages += [replace(step, when=(Stage(_has_changed, (pool,)),)) for step in steps]
+            changes = [self._apply_component(table, cls) for cls in table.cls.optional_components]  # type: ignore[attr-defined]
+            changes.append(for_each(table, _apply_life, state=columns["_state"]))
+            stages += [replace(change, when=(Stage(_has_changed, (pool,)),)) for change in changes]
             stages.append(Stage(_settle_pool, (pool,)))
         return stages
 
     def measure(self) -> tuple[list[Stage], list[Stage]]:
-        """The metrics' stages for every tick, and those for the end of an episode."""
+        """Returns the metrics' stages for every tick, and those for the end of an episode."""
         layout, table = self._layout, self._episode
         each_tick: list[Stage] = []
         at_end: list[Stage] = []
@@ -72,7 +77,10 @@ class Upkeep:
         return each_tick, at_end
 
     def restart(self) -> list[Stage]:
-        """Call this last: it restores every column that the layout has by then."""
+        """Returns the stages that restore a world's starting values, key its random stream and draw its settings.
+
+        Call this last, since it restores only the columns that the layout has by then.
+        """
         layout, rng = self._layout, self._layout.tables[Rng]
         stages = []
         for table in layout.tables.values():
@@ -89,9 +97,9 @@ class Upkeep:
             for name in field_owners(table.cls) if issubclass(table.cls, Settings) else ():
                 column = table.columns[name]
                 low, high = layout.starts[column], layout.shared(column, layout.app.settings[name][1])
-                self.setting_spans[name] = low, high
+                self.setting_bounds[name] = low, high
                 draw = _draw_fraction if column.field.type is float else _draw_whole
-                number = constant(_SETTING_DRAWS + len(self.setting_spans))
+                number = constant(_SETTING_DRAWS + len(self.setting_bounds))
                 stages.append(for_each(table, draw, stream, value=column, low=low, high=high, number=number))
         return stages
 
