@@ -81,16 +81,18 @@ def _variables(_: Any, numbers: Any) -> Any:
     return types.Tuple(duals)(numbers), emit
 
 
-def _slopes(_: Any, result: Any, variables: Any) -> Any:
-    """Returns the slope of a result by each of the `variables` that it was computed from, as a tuple of float32."""
+def _slopes(_: Any, result: Any, variables: Any, weight: Any) -> Any:
+    """Returns `weight` times the slope of a result by each of the `variables`, as a tuple of float32."""
 
     def emit(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
         known = _unpack(context, builder, result, arguments[0]).slopes
-        return cgutils.pack_array(builder, [known.get(k, _FLOAT(0)) for k in range(len(variables))])
+        # Its own flags keep numba's off the product, so it is rounded alike whatever the caller does with it.
+        weighted = {k: builder.fmul(slope, arguments[2], flags=["nsz"]) for k, slope in known.items()}
+        return cgutils.pack_array(builder, [weighted.get(k, _FLOAT(0)) for k in range(len(variables))])
 
     if not isinstance(result, (DualType, *_PLAIN)):
         raise TypeError(f"A loss must return one number, not {result}.")
-    return types.UniTuple(types.float32, len(variables))(result, variables), emit
+    return types.UniTuple(types.float32, len(variables))(result, variables, types.float32), emit
 
 
 variables: Any = intrinsic(_variables)

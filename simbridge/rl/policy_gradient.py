@@ -83,8 +83,8 @@ def gradient_of_loss(loss: SampleFunction, metrics: SampleFunction) -> GradientF
             sample = _sample(rollout, rows[i], outputs, gradient, i)
             variables = autodiff.variables(sample[:4])
             total = loss(Sample(*(variables + sample[4:])), rollout.config)
-            by_log_prob, by_log_ratio, by_entropy, by_value = autodiff.slopes(total, variables)
-            slopes = (by_log_prob + by_log_ratio) * tile.weight, by_entropy * tile.weight, by_value * tile.weight
+            by_log_prob, by_log_ratio, by_entropy, by_value = autodiff.slopes(total, variables, tile.weight)
+            slopes = by_log_prob + by_log_ratio, by_entropy, by_value
             distribution.differentiate(rollout.layout, outputs, gradient, i, sample.action, slopes)
             _add_metrics(tile, float(total), metrics(sample, rollout.config))
 

@@ -176,7 +176,7 @@ def config_of_agents(agents: Mapping[str, Any], steps: int, seconds: float, eval
     for name, agent in agents.items():
         policy, config = getattr(agent, "policy", None), getattr(agent, "config", None)
         brains[name] = BrainConfig(network=policy.config) if isinstance(policy, Policy) else BrainConfig()
-        if isinstance(config, AgentConfig) and getattr(config, "algorithm", ""):
+        if isinstance(config, AgentConfig) and config.algorithm:
             brains[name] = brains[name].with_agent_config(config)
         if isinstance(agent, Agent):
             source = registry.source_of(type(agent))
