@@ -12,7 +12,7 @@ import griffe
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build" / "manual"
-PUBLIC_MODULES = ["simbridge", "simbridge.nn", "simbridge.testing"]
+PUBLIC_MODULES = ["simbridge", "simbridge.nn", "simbridge.rl", "simbridge.testing"]
 
 
 def copy_sources() -> None:
@@ -45,11 +45,11 @@ def omissions() -> Iterator[str]:
 
 
 def undocumented(entry: griffe.Object | griffe.Alias) -> Iterator[str]:
-    """Yields the path of a class or function that has no docstring, and likewise of its methods and properties."""
+    """Yields the path of each class, function or property that has no docstring, in an entry or its public members."""
     if (entry.is_class or entry.is_function or "property" in entry.labels) and not entry.has_docstring:
         yield entry.canonical_path
-    for name, member in entry.all_members.items() if entry.is_class else ():
-        if not name.startswith("_"):
+    for name, member in entry.all_members.items() if entry.is_class or entry.is_module else ():
+        if not name.startswith("_") and name not in entry.imports:
             yield from undocumented(member)
 
 

@@ -45,7 +45,9 @@ def start_learning(
             policies[name].acting = found.acting or policies[name].acting
     rival = "the script" if all(port.has_script for port in env.brains.values()) else "rivals"
     has_rivals = [port.side_count for port in env.brains.values()] != [1]
-    curve = LearningCurve(measure=f"{next(iter(policies))}'s return" + f" against {rival}" * has_rivals, slots=_POINTS)
+    curve = LearningCurve(
+        measure=f"{next(iter(policies))}'s return" + f" against {rival}" * has_rivals, capacity=_POINTS
+    )
 
     def show(record: Mapping[str, Any] | None) -> None:
         curve.caption = f"Learning in {config.num_envs:,} worlds" if record else "Training is over"

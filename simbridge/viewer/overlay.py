@@ -57,22 +57,22 @@ class Overlay:
                 masks = None if port.masks is None else port.masks[row]
                 self._values[tick] = float(found[0].values(port.observations[row], [found[1]], masks)[0])
 
-    def is_in_play(self, brain: str, row: int) -> bool:
+    def is_in_play(self, brain: str, slot: int) -> bool:
         """Says whether a slot has an entity now. An imported game's slots always count as having one."""
-        return not isinstance(self._env, Worlds) or self._entity(brain, row) is not None
+        return not isinstance(self._env, Worlds) or self._entity(brain, slot) is not None
 
-    def place_of(self, brain: str, row: int) -> pygame.Vector2 | None:
+    def place_of(self, brain: str, slot: int) -> pygame.Vector2 | None:
         """Returns where a slot's entity is on the screen, or None if that is not known."""
-        entity, world = self._entity(brain, row), row // self._env.brains[brain].per_world
+        entity, world = self._entity(brain, slot), slot // self._env.brains[brain].per_world
         return self._match.to_screen(world, entity.x, getattr(entity, "y", 0.0)) if hasattr(entity, "x") else None
 
     def draw(self, screen: pygame.Surface, panel: pygame.Rect) -> None:
         """Marks the chosen agent in the game's picture, and fills the panel."""
         assert self.chosen
-        (brain, row), port = self.chosen, self._env.brains[self.chosen[0]]
-        entity, is_gone = self._entity(brain, row), not self.is_in_play(brain, row)
+        (brain, slot), port = self.chosen, self._env.brains[self.chosen[0]]
+        entity, is_gone = self._entity(brain, slot), not self.is_in_play(brain, slot)
         edges = np.cumsum([part.size for part in port.encoder.spec.parts])[:-1]
-        parts = list(zip(port.encoder.spec.parts, np.split(port.observations[row], edges), strict=True))
+        parts = list(zip(port.encoder.spec.parts, np.split(port.observations[slot], edges), strict=True))
         if not is_gone:
             self._mark(screen, entity, parts)
         screen.fill(style.PANEL, panel)
@@ -80,10 +80,10 @@ class Overlay:
         self._screen, self._area, self._y = screen, panel.inflate(-2 * _MARGIN, 0), panel.top + 12
         where = f"world {self._world}" if self._env.num_envs > 1 else ""
         self._line(
-            f"{brain} {row % port.per_world}" if port.per_world > 1 else brain, "not in play" if is_gone else where, 26
+            f"{brain} {slot % port.per_world}" if port.per_world > 1 else brain, "not in play" if is_gone else where, 26
         )
         if not is_gone:
-            self._draw_policy_outputs(row)
+            self._draw_policy_outputs(slot)
             for part, numbers in parts:
                 if part.is_grid:
                     self._draw_grid(part, numbers)
@@ -99,28 +99,28 @@ class Overlay:
         self.chosen, self._values = agent, {}
 
     def _agents(self, world: int) -> list[tuple[str, int]]:
-        seats = [
+        slots = [
             (name, world * port.per_world + seat)
             for name, port in self._env.brains.items()
             for seat in range(port.per_world)
         ]
-        return [agent for agent in seats if self.is_in_play(*agent)]
+        return [agent for agent in slots if self.is_in_play(*agent)]
 
     def _after_chosen(self, world: int) -> tuple[str, int] | None:
         agents = self._agents(world)
         return next(iter(agents[agents.index(self.chosen) + 1 :] if self.chosen in agents else agents), None)
 
-    def _entity(self, brain: str, row: int) -> Any:
-        world, seat = divmod(row, self._env.brains[brain].per_world)
+    def _entity(self, brain: str, slot: int) -> Any:
+        world, seat = divmod(slot, self._env.brains[brain].per_world)
         return self._env[world].seated(brain, seat) if isinstance(self._env, Worlds) else None
 
     def _policy_to_ask(self) -> tuple[Policy, int, bool] | None:
         """Returns a policy for the chosen agent, the slot by which it knows the agent, and whether it drives it."""
         assert self.chosen
-        brain, row = self.chosen
-        drivers = [d for d in self._match.driven.drivers if d.port is self._env.brains[brain] and row in d.rows]
+        brain, slot = self.chosen
+        drivers = [d for d in self._match.driven.drivers if d.port is self._env.brains[brain] and slot in d.rows]
         if drivers and isinstance(drivers[-1].actor, Policy):
-            return drivers[-1].actor, drivers[-1].rows.tolist().index(row), True
+            return drivers[-1].actor, drivers[-1].rows.tolist().index(slot), True
         return (self._policies[brain], 0, False) if brain in self._policies else None
 
     def _mark(self, screen: pygame.Surface, entity: Any, parts: list[tuple[Part, Any]]) -> None:
@@ -139,15 +139,15 @@ class Overlay:
             pygame.draw.aacircle(screen, style.WARM, centre, max(8, cell.width / 28), 2)
         screen.set_clip(None)
 
-    def _draw_policy_outputs(self, row: int) -> None:
+    def _draw_policy_outputs(self, slot: int) -> None:
         assert self.chosen
         port, found = self._env.brains[self.chosen[0]], self._policy_to_ask()
-        if not found or not np.isfinite(port.observations[row]).all():
+        if not found or not np.isfinite(port.observations[slot]).all():
             self._heading("No trained brain to ask")
             return
-        (policy, slot, is_driving), spec = found, port.action_mapper.spec
-        mask = None if port.masks is None or not port.deciding[row] else port.masks[row]
-        preferences, numbers = policy.preferences(port.observations[row], slot, mask)
+        (policy, its_slot, is_driving), spec = found, port.action_mapper.spec
+        mask = None if port.masks is None or not port.deciding[slot] else port.masks[slot]
+        preferences, numbers = policy.preferences(port.observations[slot], its_slot, mask)
         self._heading(policy.head.label + ("" if is_driving else " of the trained brain"))
         for branch, own in zip(spec.branches, preferences, strict=True):
             self._draw_branch(branch.name * (len(spec.branches) > 1), branch.labels, own, policy.head.has_q_values)

@@ -26,7 +26,8 @@ class LearningCurve:
     progress: str = ""
     measure: str = ""
     scores: list[float] = field(default_factory=list)
-    slots: int = 0
+    capacity: int = 0
+    """How many scores the plot has room for."""
 
 
 class PlayWindow(Window):
@@ -123,7 +124,7 @@ class PlayWindow(Window):
         draw_text(screen, self._curve.caption, (left, top + 24), 22, style.WARM, "midleft")
         draw_text(screen, self._curve.progress, (left, top + 46), 19, style.BRIGHT, "midleft")
         style.draw_curve(
-            screen, pygame.Rect(left, top + 60, panel.width - 28, 110), self._curve.scores, self._curve.slots
+            screen, pygame.Rect(left, top + 60, panel.width - 28, 110), self._curve.scores, self._curve.capacity
         )
         draw_text(screen, self._curve.measure, (left, top + 182), 17, style.DIM, "midleft")
         super().paint_panel(screen, panel.move_to(top=top + _CURVE_HEIGHT, height=max(1, panel.height - _CURVE_HEIGHT)))

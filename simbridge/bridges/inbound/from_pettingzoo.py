@@ -65,8 +65,8 @@ class _World:
     def __init__(self, env: Any, places: Places, rivals: Rivals) -> None:
         self._env, self._places, self._rivals, self._name = env, places, rivals, name_of(env)
 
-    def _start(self, seats: SlotsByBrain, seed: int | None) -> Any:
-        self._seats = {agent: seats[brain][seat] for agent, (brain, seat) in self._places.items()}
+    def _start(self, slots: SlotsByBrain, seed: int | None) -> Any:
+        self._slots = {agent: slots[brain][seat] for agent, (brain, seat) in self._places.items()}
         self._returns = dict.fromkeys(self._places, 0.0)
         self._infos: dict[Any, dict[Any, Any]] = {}
         return reset_with_seed(self._env, seed and seed % IMPORTED_SEEDS)
@@ -76,15 +76,15 @@ class _World:
             raise EnvError(f"{self._name}.reset must set self.agents to a list of the agents that are in play.")
         return agents
 
-    def _seat_of(self, agent: Any) -> Slot:
-        if agent not in self._seats:
+    def _slot_of(self, agent: Any) -> Slot:
+        if agent not in self._slots:
             raise EnvError(f"{self._name} has the agent {agent!r}, which is not in its possible_agents.")
-        return self._seats[agent]
+        return self._slots[agent]
 
     def _collect(self, agent: Any, reward: Any, info: Any) -> Any:
         """Adds an agent's reward to its open decision and keeps its info. Returns the info's mask, if any."""
         reward, info = as_reward(reward), as_info(info)
-        self._seats[agent].earned += reward
+        self._slots[agent].earned += reward
         self._returns[agent] += reward
         if info:
             self._infos.setdefault(agent, {}).update(info)
@@ -92,10 +92,10 @@ class _World:
 
     def _finish(self) -> Mapping[str, float]:
         """Marks the winners, and returns the mean of each metric over the agents that gave it."""
-        for agent, seat in self._seats.items():
-            is_last = seat.port.terminated[seat.row] or seat.port.truncated[seat.row]
+        for agent, slot in self._slots.items():
+            is_last = slot.port.terminated[slot.row] or slot.port.truncated[slot.row]
             if is_last and self._rivals[agent]:
-                seat.port.won[seat.row] = self._returns[agent] > max(
+                slot.port.won[slot.row] = self._returns[agent] > max(
                     map(self._returns.__getitem__, self._rivals[agent])
                 )
         each = list(map(metrics_in, self._infos.values()))
@@ -106,36 +106,36 @@ class _World:
 class _ParallelWorld(_World):
     """Steps an environment of the parallel API, in which all live agents decide at every step."""
 
-    def reset(self, seats: SlotsByBrain, seed: int | None) -> None:
-        result = self._start(seats, seed)
+    def reset(self, slots: SlotsByBrain, seed: int | None) -> None:
+        result = self._start(slots, seed)
         observations, infos = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
         if not (isinstance(observations, Mapping) and isinstance(infos, Mapping | None)):
             raise EnvError(f"{self._name}.reset returned {describe(result)}. Expected two dicts by agent.")
         for agent in self._agents():
             try:
-                self._seat_of(agent).ask(
+                self._slot_of(agent).ask(
                     _observation_of(agent, observations), mask_in_info(as_info((infos or {}).get(agent)))
                 )
             except MismatchError as error:
                 raise error.from_method(f"For {agent!r}, {self._name}.reset") from None
 
-    def step(self, seats: SlotsByBrain) -> Mapping[str, float] | None:
-        actions = {agent: seat.action() for agent, seat in self._seats.items() if seat.open}
+    def step(self, slots: SlotsByBrain) -> Mapping[str, float] | None:
+        actions = {agent: slot.action() for agent, slot in self._slots.items() if slot.open}
         observations, rewards, terminations, truncations, infos = self._five_dicts(self._env.step(actions))
         live = set(self._agents())
-        for agent, seat in self._seats.items():
+        for agent, slot in self._slots.items():
             try:
                 mask = self._collect(agent, rewards.get(agent, 0.0), infos.get(agent))
                 terminated = as_flag(terminations.get(agent), "terminated")
                 truncated = as_flag(truncations.get(agent), "truncated")
                 if agent in live and not (terminated or truncated):
-                    seat.ask(_observation_of(agent, observations), mask)
-                elif seat.open:
+                    slot.ask(_observation_of(agent, observations), mask)
+                elif slot.open:
                     has_future = truncated and not terminated and agent in observations
-                    seat.end(observations.get(agent), not has_future, mask=mask)
+                    slot.end(observations.get(agent), not has_future, mask=mask)
             except MismatchError as error:
                 raise error.from_method(f"For {agent!r}, {self._name}.step") from None
-        return None if any(seat.open for seat in self._seats.values()) else self._finish()
+        return None if any(slot.open for slot in self._slots.values()) else self._finish()
 
     def _five_dicts(self, result: Any) -> Any:
         parts = list(result) if isinstance(result, tuple | list) else []
@@ -152,26 +152,26 @@ class _ParallelWorld(_World):
 class _TurnWorld(_World):
     """Steps an environment of the turn-based (AEC) API, in which one agent decides at a time."""
 
-    def reset(self, seats: SlotsByBrain, seed: int | None) -> None:
-        self._start(seats, seed)
+    def reset(self, slots: SlotsByBrain, seed: int | None) -> None:
+        self._start(slots, seed)
         self._ask_the_next()
 
-    def step(self, seats: SlotsByBrain) -> Mapping[str, float] | None:
+    def step(self, slots: SlotsByBrain) -> Mapping[str, float] | None:
         if self._env.agents:
-            self._env.step(self._seats[self._env.agent_selection].action())
+            self._env.step(self._slots[self._env.agent_selection].action())
         return None if self._ask_the_next() else self._finish()
 
     def _ask_the_next(self) -> bool:
         """Asks the next live agent to decide, and ends the lives that are over. Returns whether anyone is left."""
         while self._agents():
-            seat = self._seat_of(agent := self._env.agent_selection)
+            slot = self._slot_of(agent := self._env.agent_selection)
             observation, reward, terminated, truncated, info = self._env.last()
             try:
                 mask, terminated = self._collect(agent, reward, info), as_flag(terminated, "terminated")
                 if not (terminated or as_flag(truncated, "truncated")):
-                    seat.ask(observation, mask)
+                    slot.ask(observation, mask)
                     return True
-                seat.end(observation, terminated, mask=mask)
+                slot.end(observation, terminated, mask=mask)
             except MismatchError as error:
                 method = "observe" if error.args[0].startswith("observation") else "last"
                 raise error.from_method(f"For {agent!r}, {self._name}.{method}") from None

@@ -115,49 +115,49 @@ class PythonGame:
 class NpcRoster:
     """Keeps track of one game's NPCs, and gives each a slot for as long as it lives."""
 
-    def __init__(self, rules: PythonGame, game: Any, seats: Iterable[Slot]) -> None:
-        self._rules, self.game, self._free = rules, game, list(seats)[::-1]
-        self._seated: dict[int, tuple[Any, Slot]] = {}  # holding an NPC keeps its id from being used again
+    def __init__(self, rules: PythonGame, game: Any, slots: Iterable[Slot]) -> None:
+        self._rules, self.game, self._free = rules, game, list(slots)[::-1]
+        self._living: dict[int, tuple[Any, Slot]] = {}  # holding an NPC keeps its id from being used again
         self._actions: list[tuple[Any, Any]] | None = None
         self.frames = 0
 
     def request_decisions(self) -> None:
         """Gives each new NPC a slot, and asks every NPC for a decision."""
         for npc in self._rules.npcs(self.game):
-            if id(npc) not in self._seated:
+            if id(npc) not in self._living:
                 if not self._free:
                     raise GameError(f"More than {self._rules.capacity} NPCs are alive at once. Raise the capacity.")
-                self._seated[id(npc)] = npc, self._free.pop()
-            self._seated[id(npc)][1].ask(self._rules.observe(self.game, npc))
+                self._living[id(npc)] = npc, self._free.pop()
+            self._living[id(npc)][1].ask(self._rules.observe(self.game, npc))
         self._actions = None
 
     def apply_actions(self) -> None:
         """Applies each living NPC's latest action to the game. Call it before every frame."""
         if self._actions is None:
-            self._actions = [(npc, seat.action()) for npc, seat in self._seated.values()]
+            self._actions = [(npc, slot.action()) for npc, slot in self._living.values()]
         for npc, action in self._actions:
-            if id(npc) in self._seated:
+            if id(npc) in self._living:
                 self._rules.act(self.game, npc, action)
 
     def collect_rewards(self) -> None:
         """Collects the rewards of the frame just stepped, and ends the lives of the NPCs that have gone."""
         self.frames += 1
         alive = set(map(id, self._rules.npcs(self.game)))
-        for key, (npc, seat) in list(self._seated.items()):
+        for key, (npc, slot) in list(self._living.items()):
             try:
-                seat.earned += as_reward(self._rules.reward(self.game, npc))
+                slot.earned += as_reward(self._rules.reward(self.game, npc))
             except MismatchError as error:
                 raise error.from_method("A PythonGame's `reward`") from None
             if key not in alive:
-                seat.end(None, terminated=True)
-                self._free.append(self._seated.pop(key)[1])
+                slot.end(None, terminated=True)
+                self._free.append(self._living.pop(key)[1])
 
     def end_lives(self, terminated: bool) -> None:
         """Ends every NPC's life, as terminated if the game is over and otherwise as truncated."""
-        for npc, seat in self._seated.values():
-            seat.end(None if terminated else self._rules.observe(self.game, npc), terminated)
-            self._free.append(seat)
-        self._seated.clear()
+        for npc, slot in self._living.values():
+            slot.end(None if terminated else self._rules.observe(self.game, npc), terminated)
+            self._free.append(slot)
+        self._living.clear()
 
 
 class _LiveNpcs:
@@ -209,14 +209,14 @@ class _World:
         self._takes_seed = "seed" in inspect.signature(rules.make).parameters
         self._seeds = random.Random()
 
-    def reset(self, seats: SlotsByBrain, seed: int | None) -> None:
+    def reset(self, slots: SlotsByBrain, seed: int | None) -> None:
         if seed is not None:
             self._seeds.seed(seed)
         seeded = {"seed": self._seeds.getrandbits(31)} if self._takes_seed else {}
-        self.roster = NpcRoster(self._rules, self._rules.make(**self._settings, **seeded), seats[NPC])
+        self.roster = NpcRoster(self._rules, self._rules.make(**self._settings, **seeded), slots[NPC])
         self.roster.request_decisions()
 
-    def step(self, seats: SlotsByBrain) -> Mapping[str, float] | None:
+    def step(self, slots: SlotsByBrain) -> Mapping[str, float] | None:
         rules, roster = self._rules, self.roster
         for _ in range(self._frames_a_step):
             roster.apply_actions()
