@@ -94,7 +94,7 @@ class SacAgent(rl.OffPolicyAgent):
         policy, rows = self.policy, self.policy.encoder.encode(observation)[None]
         low, high = policy.layout.bounds.T
         actions = 2 * (policy.act_batch(rows, ActMode.EXPLOIT) - low) / (high - low) - 1
-        critics = self.critics.workspace(policy.observation_normalizer.transform)
+        critics = self.critics.workspace(policy.observation_normalizer.transform, learns=False)
         return float(nn.infer(critics, rows, np.arange(1), actions)[:, 0].min()) / self.value_scale
 
     def episode_extras(self) -> dict[str, float]:

@@ -7,12 +7,13 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
 
 from simbridge.core.arrays import CACHE_LINE
 
 
 def _vector_unit() -> tuple[int, int]:
-    """The float32 lanes in a vector register, and the number of such registers."""
+    """Returns the number of float32 lanes in a vector register, and the number of such registers."""
     features = numba.config.CPU_FEATURES
     if features is None:
         features = llvmlite.binding.get_host_cpu_features().flatten()
@@ -97,7 +98,7 @@ def gather_block() -> Any:
 
 
 def _prefetch(_: Any, array: Any, row: Any) -> Any:
-    """Starts a row on its way to the cache."""
+    """Asks the processor to bring `array[row]` into its cache, ahead of its use. Only compiled code can call it."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         parts = context.make_array(array)(context, builder, arguments[0])
@@ -111,7 +112,21 @@ def _prefetch(_: Any, array: Any, row: Any) -> Any:
     return types.void(array, types.intp), emit
 
 
+def _flat(_: Any, array: Any) -> Any:
+    """Returns a contiguous array with one axis. numba's own `reshape` and `ravel` would call a C function for that."""
+    result = array.copy(ndim=1)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole = context.make_array(array)(context, builder, arguments[0])
+        view, step = context.make_array(result)(context, builder), whole.itemsize
+        populate_array(view, whole.data, [whole.nitems], [step], step, meminfo=None)
+        return view._getvalue()
+
+    return (result(array), emit) if array.layout == "C" else None
+
+
 prefetch: Any = intrinsic(_prefetch)
+flat: Any = intrinsic(_flat)
 
 
 def dot_block(rows: int, columns: int) -> Any:
@@ -148,7 +163,7 @@ def _intrinsic(definition: Any, *shape: int) -> Any:
 
 
 class _Vectors:
-    """Float32 vector instructions, on an LLVM builder."""
+    """Writes float32 vector instructions with an LLVM builder."""
 
     def __init__(self, context: Any, builder: Any, lanes: int = LANES) -> None:
         self._context = context
@@ -183,7 +198,7 @@ class _Vectors:
         self._builder.store(self._builder.call(fused, [first, second, self._builder.load(total)]), total)
 
     def totals(self, vectors: list[Any]) -> Any:
-        """One vector that holds the sum of each of up to four vectors."""
+        """Returns one vector that holds the sum of each of up to four vectors."""
         a, b, c, d = (vectors * 4)[:4]
         total = self._add_neighbours(self._add_neighbours(a, b), self._add_neighbours(c, d))
         while (half := total.type.count // 2) >= 4:
@@ -192,7 +207,7 @@ class _Vectors:
         return self._pick(total, total, list(range(len(vectors))))
 
     def store_transposed(self, sources: list[Any], out: Any, out_step: Any) -> None:
-        """Four numbers from each lane's source become four vectors."""
+        """Loads four numbers from each lane's source, and stores them as four vectors."""
         rows = [_Vectors(self._context, self._builder, 4).load(source) for source in sources]
         for c, column in enumerate(self._transpose_fours([self._join(rows[r::4]) for r in range(4)])):
             self.store(column, self.at(out, c, out_step))
@@ -213,7 +228,7 @@ class _Vectors:
         return self._builder.fadd(*self._unzip(first, second))
 
     def _unzip(self, first: Any, second: Any) -> tuple[Any, Any]:
-        """The even and the odd lanes of both, within each group of four: those shuffles are the cheap ones."""
+        """Returns the even and the odd lanes of both, within each group of four: those shuffles are the cheap ones."""
         evens = [group + k for group in range(0, LANES, 4) for k in (0, 2, LANES, LANES + 2)]
         return self._pick(first, second, evens), self._pick(first, second, [k + 1 for k in evens])
 

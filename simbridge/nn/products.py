@@ -1,4 +1,4 @@
-"""The two matrix products that a dense layer needs, on tiles stored as [feature, sample].
+"""The matrix products, sums and copies that ops are built from, on tiles stored as [feature, sample].
 
 With samples along the vector lanes a layer may have any size, and its weights never need transposing.
 """
@@ -6,7 +6,7 @@ With samples along the vector lanes a layer may have any size, and its weights n
 import numpy as np
 
 from simbridge.core.arrays import Floats, Indices
-from simbridge.nn.blocks import LANES, ROWS, dot_block, gather_block, prefetch, product_block, transpose_block
+from simbridge.nn.blocks import LANES, ROWS, dot_block, flat, gather_block, prefetch, product_block, transpose_block
 
 PANEL = 4 * LANES
 
@@ -21,7 +21,7 @@ _gather = gather_block()
 
 
 def gather(out: Floats, table: Floats, rows: Indices, size: int, width: int) -> None:
-    """out = table[rows, :size].T, flat. The spare lanes repeat the last row."""
+    """Sets the flat `out` to `table[rows, :size].T`. The spare lanes repeat the last row."""
     for row in rows:
         prefetch(table, row)
     for first in range(0, width, LANES):
@@ -35,7 +35,7 @@ def gather(out: Floats, table: Floats, rows: Indices, size: int, width: int) -> 
 
 
 def multiply(out: Floats, weights: Floats, steps: tuple[int, int], bias: Floats, inputs: Floats, width: int) -> None:
-    """out = weights @ inputs + bias. All are flat; `steps` are the weights' strides, and `bias` may be empty."""
+    """Sets `out` to `weights @ inputs + bias`. All are flat, `steps` are the weights' strides, `bias` may be empty."""
     rows, depth = len(out) // width, len(inputs) // width
     row_step, all_steps = steps[0], (width, steps[0], steps[1], width)
     start, start_step = (bias, 1) if len(bias) else (_ZEROS, 0)
@@ -72,7 +72,7 @@ def multiply(out: Floats, weights: Floats, steps: tuple[int, int], bias: Floats,
 
 
 def add_outer(out: Floats, left: Floats, right: Floats, width: int, panel: Floats) -> None:
-    """out += left @ right.T, all flat. `panel` is working memory, `width` by PANEL."""
+    """Adds `left @ right.T` to `out`. All are flat. `panel` is working memory, `width` by PANEL."""
     rows, columns = len(left) // width, len(right) // width
     # Dot products each end in a sum across lanes. With many rows it is quicker to transpose `right` instead.
     transposed = columns // PANEL * PANEL if rows >= 16 else 0
@@ -92,7 +92,28 @@ def add_outer(out: Floats, left: Floats, right: Floats, width: int, panel: Float
     _add_dots(out, left, right, width, transposed)
 
 
+def add_row_sums(out: Floats, tile: Floats, spare_row: Floats) -> None:
+    """Adds the sum of each row of a tile to `out`. It overwrites `spare_row`, which is as long as they are."""
+    spare_row.fill(1)
+    _add_dots(out, spare_row, flat(tile), len(spare_row), 0)
+
+
+def copy_to(out: Floats, tile: Floats) -> None:
+    """Copies a tile to another of the same shape."""
+    targets, sources = flat(out), flat(tile)
+    for i in range(len(targets)):
+        targets[i] = sources[i]
+
+
+def add_to(out: Floats, tile: Floats) -> None:
+    """Adds a tile to another of the same shape."""
+    targets, sources = flat(out), flat(tile)
+    for i in range(len(targets)):
+        targets[i] += sources[i]
+
+
 def _add_dots(out: Floats, left: Floats, right: Floats, width: int, first_column: int) -> None:
+    """Does as `add_outer` does, by dot products, for the columns from `first_column` on."""
     rows, columns = len(left) // width, len(right) // width
     row = 0
     while row < rows:

@@ -1,26 +1,28 @@
-"""The built-in torch networks, and the wrapper that gives every kind of module the same inputs and outputs."""
+"""The built-in torch networks, a graph's torch twin, and the wrapper that gives modules their inputs and outputs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from simbridge.core.arrays import Floats
 from simbridge.core.errors import UsageError
 from simbridge.core.specs import ObservationSpec
-from simbridge.nn import activations
+from simbridge.nn import ops
 from simbridge.nn.config import NetworkConfig
-from simbridge.nn.mlp import Mlp
+from simbridge.nn.graph import Layer
+from simbridge.nn.op import Op
+from simbridge.nn.program import Head
+from simbridge.nn.spec import NetworkSpec
 
-_ACTIVATIONS = {
-    activations.LINEAR: nn.Identity, activations.TANH: nn.Tanh, activations.RELU: nn.ReLU, activations.GELU: nn.GELU,
-}  # fmt: skip
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
 _HIDDEN_GAIN = math.sqrt(2)
 
 
 class Convolutional(nn.Module):
-    """Each grid goes through convolutions. What comes out joins the other parts, and goes through dense layers."""
+    """Puts each grid through convolutions, and the results with the other parts through dense layers."""
 
     def __init__(self, spec: ObservationSpec, gains: Sequence[float], config: NetworkConfig) -> None:
         super().__init__()
@@ -32,7 +34,10 @@ class Convolutional(nn.Module):
 
 
 class Recurrent(nn.Module):
-    """The same layers, then a GRU. The outputs see both, so what needs no memory is learnt as fast as without one."""
+    """Follows the layers of `Convolutional` with a GRU.
+
+    The outputs see the GRU's input too, so what needs no memory is learnt as fast as without one.
+    """
 
     def __init__(self, spec: ObservationSpec, gains: Sequence[float], config: NetworkConfig) -> None:
         super().__init__()
@@ -48,45 +53,49 @@ class Recurrent(nn.Module):
         return self.head(torch.cat([features, recalled], -1)), memory[0]
 
 
-class MlpModule(nn.Module):
-    """The compiled MLP as a torch module, which shares its memory."""
+class GraphModule(nn.Module):
+    """Runs a graph's layers through their ops' `torch_forward`. It shares the memory of the given weights."""
 
-    def __init__(self, mlp: Mlp) -> None:
+    def __init__(self, layers: Sequence[Layer], weights: Iterable[dict[str, Floats]], heads: Sequence[Head]) -> None:
         super().__init__()
-        self._wiring, self._outputs = mlp.layers, range(mlp.inputs, mlp.inputs + mlp.outputs)
-        self.layers: Any = nn.ModuleList(
-            nn.ParameterDict([("weight", torch.from_numpy(weights)), ("bias", torch.from_numpy(bias))])
-            for weights, bias in map(mlp.weights_and_bias, mlp.layers)
-        )
-        self.activations = nn.ModuleList(_ACTIVATIONS[layer.activation]() for layer in mlp.layers)
+        self.layers = nn.ModuleList()
+        self._outputs = [head.layer for head in heads]
+        self._steps: list[tuple[Op, tuple[int, ...], int | None]] = []
+        for (op, inputs, *_), own in zip(layers, weights, strict=True):
+            if type(op).torch_forward is Op.torch_forward and not isinstance(op, ops.Input):
+                raise UsageError(f"The op {type(op).__name__} must define torch_forward to run through torch.")
+            self._steps.append((op, inputs, len(self.layers) if own else None))
+            if own:
+                self.layers.append(nn.ParameterDict([(name, torch.from_numpy(array)) for name, array in own.items()]))
 
     def forward(self, rows: Tensor) -> Tensor:
-        values = {0: rows}
-        for layer, own, activate in zip(self._wiring, self.layers, self.activations, strict=True):
-            if layer.inputs:
-                values[layer.output_row] = activate(nn.functional.linear(values[layer.input_row], own.weight, own.bias))
-            else:
-                values[layer.output_row] = own.bias.expand(rows.shape[0], -1)
-        return torch.cat([values[row] for row in sorted(values) if row in self._outputs], 1)
+        values: list[Tensor] = []
+        for op, inputs, number in self._steps:
+            if isinstance(op, ops.Input):
+                values.append(rows[:, op.start : op.start + op.size])
+                continue
+            weights: Any = {} if number is None else self.layers[number]
+            value = op.torch_forward(*(values[place] for place in inputs), **dict(weights.items()))
+            values.append(value if inputs else value.expand(rows.shape[0], -1))
+        return torch.cat([values[place] for place in self._outputs], 1)
 
 
 class OnRows(nn.Module):
     """Gives modules the named parts of flat rows, and lays their outputs, and then the constants, end to end."""
 
-    def __init__(
-        self, modules: Sequence[nn.Module], spec: ObservationSpec, sizes: Mapping[str, int], constants: Sequence[float]
-    ) -> None:
+    def __init__(self, modules: Sequence[nn.Module], spec: NetworkSpec, seen: ObservationSpec) -> None:
+        """`seen` holds those of the spec's inputs that the modules are given."""
         super().__init__()
         self.networks = nn.ModuleList(modules)
-        self.constants = nn.Parameter(torch.tensor(constants, dtype=torch.float32))
+        self.constants = nn.Parameter(torch.tensor(spec.constants, dtype=torch.float32))
         self.memory_size: int = getattr(modules[0], "memory_size", 0)
-        self._spec, self._sizes = spec, sizes
+        self._spec, self._sizes, self._seen = spec.inputs, spec.sizes, {part.name for part in seen.parts}
 
     def forward(self, rows: Tensor, memory: Tensor | None = None) -> Any:
-        """With a memory, `rows` is [time, sequence, number], and the new memory is returned too."""
+        """Returns the outputs. Given a memory, it takes [time, sequence, number] and returns the new memory too."""
         leading = rows.shape[:-1]
         pieces = zip(self._spec.parts, rows.split([part.size for part in self._spec.parts], -1), strict=True)  # type: ignore[no-untyped-call]
-        parts = {part.name: piece.reshape(*leading, *part.shape) for part, piece in pieces}
+        parts = {part.name: piece.reshape(*leading, *part.shape) for part, piece in pieces if part.name in self._seen}
         if memory is None:
             results = [network(parts) for network in self.networks]
         else:
@@ -112,9 +121,11 @@ class OnRows(nn.Module):
 
 
 class _Trunk(nn.Module):
+    """The convolutions and the hidden dense layers of the built-in torch networks."""
+
     def __init__(self, spec: ObservationSpec, config: NetworkConfig) -> None:
         super().__init__()
-        activation = _ACTIVATIONS[activations.BY_NAME[config.activation]]
+        activation = _ACTIVATIONS[config.activation]
         self._shapes = {
             part.name: (math.prod(part.shape[:-2]), *part.shape[-2:]) if part.is_grid else (part.size,)
             for part in spec.parts
@@ -133,7 +144,8 @@ class _Trunk(nn.Module):
             self.size += math.prod(shape)
         self.dense = nn.Sequential()
         for size in config.hidden:
-            self.dense.append(_dense(self.size, [_HIDDEN_GAIN] * size)).append(activation())
+            normalisation = [nn.LayerNorm(size)] if config.layer_norm else []
+            self.dense.extend([_dense(self.size, [_HIDDEN_GAIN] * size), *normalisation, activation()])
             self.size = size
 
     def forward(self, parts: Mapping[str, Tensor]) -> Any:

@@ -3,8 +3,9 @@
 The true parameters are one array on the host. On the CPU the module shares it; on another device each pass uploads it.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,40 +14,41 @@ from torch import Tensor, nn
 
 from simbridge.core.arrays import NO_ACTIONS, Floats, Indices, aligned_zeros
 from simbridge.core.errors import UsageError
-from simbridge.core.specs import ObservationSpec, Part
 from simbridge.nn.config import RECURRENT, NetworkConfig, factory_named
-from simbridge.nn.mlp import Mlp
-from simbridge.nn.network import NetworkSpec
+from simbridge.nn.graph_network import GraphNetwork
 from simbridge.nn.normalizer import limit_for, normalise_rows
-from simbridge.nn.torch_modules import Convolutional, MlpModule, OnRows, Recurrent
+from simbridge.nn.spec import NetworkSpec
+from simbridge.nn.torch_modules import Convolutional, OnRows, Recurrent
 
 
 class TorchNetwork:
-    """A recurrent one takes rows that go on, after the observation, with the memory that came before it and a flag.
+    """The `Network` of a torch module, or of a graph on a device other than the CPU.
 
+    A recurrent one takes rows that go on, after the observation, with the memory that came before it and a flag.
     A row whose flag is 0 follows on from the row before, and its own memory is not read.
     """
 
     is_compiled = False
-    graph = None
 
     def __init__(
-        self, blueprint: NetworkSpec, config: NetworkConfig, seed: Sequence[int], device: str, mlp: Mlp | None
+        self, spec: NetworkSpec, config: NetworkConfig, seed: Sequence[int], device: str, compiled: GraphNetwork | None
     ) -> None:
-        self._device = _usable(device)
+        self._spec, self.device = spec, _usable(device)
+        self.graph = compiled.graph if compiled else None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed[0] if seed else 0)
-            self.module: nn.Module = MlpModule(mlp) if mlp else _build(blueprint, config)
-        heads = () if config.factory else tuple(f"networks.{k}.head." for k in range(blueprint.copies))
-        self._output_prefixes = mlp.output_prefixes if mlp else heads
+            self.module: nn.Module = compiled.torch_module() if compiled else _build(spec, config)
+        if compiled:
+            self._output_prefixes = tuple(compiled.output_names())
+        else:
+            self._output_prefixes = () if config.factory else tuple(f"networks.{k}.head." for k in range(spec.copies))
         self.memory_size: int = getattr(self.module, "memory_size", 0)
-        self.most_samples = 2**31 if self.memory_size else 4096
         self.metrics: Mapping[str, float] = {}
         self.memory: Floats = np.zeros((0, self.memory_size), np.float32)
         self.limit = limit_for(config)
         self._statistics = {name: buffer.numpy() for name, buffer in self.module.named_buffers()}
         self.parameters: Floats = nn.utils.parameters_to_vector(self.module.parameters()).detach().float().numpy()
-        self.module.to(self._device, torch.float32)
+        self.module.to(self.device, torch.float32)
         self._mirrored = [(torch.from_numpy(self._statistics[name]), own) for name, own in self.module.named_buffers()]
         self._with_own_loss = [module for module in self.module.modules() if hasattr(module, "own_loss")]
         self.move_to(aligned_zeros(self.parameters.shape, np.float32), 0)
@@ -56,7 +58,7 @@ class TorchNetwork:
         storage[self._place] = self.parameters
         self.parameters = storage[self._place]
         self._host = torch.from_numpy(self.parameters)
-        self._flat = self._host.to(self._device)
+        self._flat = self._host.to(self.device)
         nn.utils.vector_to_parameters(self._flat, self.module.parameters())
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -78,107 +80,117 @@ class TorchNetwork:
         return self.module
 
     def workspace(
-        self, transform: Floats, *, threads: int = 1, outputs: Collection[str] | None = None, samples: int | None = None
+        self,
+        transform: Floats,
+        *,
+        threads: int = 1,
+        outputs: Collection[str] | None = None,
+        samples: int | None = None,
+        learns: bool = True,
     ) -> Any:
-        return TorchWorkspace(self, transform, max(self.most_samples, samples or 0))
+        self._spec.require_fit(transform, outputs)
+        return TorchWorkspace(self, transform, 2**31 if self.memory_size else max(4096, samples or 0))
 
-    def forward(
-        self, observations: Floats, rows: Indices, transform: Floats, actions: Floats, learning: bool
-    ) -> tuple[Floats, Floats]:
-        table, size = observations[rows], transform.shape[1]
-        seen = np.empty((len(table), size), np.float32)
-        normalise_rows.call(table, transform, self.limit, seen)
+    @contextlib.contextmanager
+    def running(self, learning: bool) -> Iterator[None]:
+        """Readies the module for a pass, with the host's weights and statistics, and then reads its statistics back."""
         for host, own in (self._host, self._flat), *self._mirrored:
             own.copy_(host)
         if self.module.training != learning:
             self.module.train(learning)
         with torch.set_grad_enabled(learning):
-            inputs = self._tensor(seen)
-            if actions.size:
-                self._actions = self._tensor(actions).requires_grad_(learning)
-                inputs = torch.cat([inputs, self._actions], 1)
-            self._outputs = self._in_sequences(inputs, table[:, size:]) if self.memory_size else self.module(inputs)
+            yield
         for host, own in self._mirrored:
             host.copy_(own)
-        outputs = np.ascontiguousarray(self._outputs.numpy(force=True).T, np.float32)
+
+    def add_gradient(self, loss: Tensor, share: float, parameter_gradient: Floats) -> None:
+        """Adds the gradient of `loss`, and of `share` times the module's own losses, to `parameter_gradient`."""
+        for module in self._with_own_loss:
+            own_loss, metrics = module.own_loss()  # type: ignore[operator]
+            self.metrics = {**self.metrics, **{name: torch.as_tensor(value).item() for name, value in metrics.items()}}
+            loss = loss + own_loss * share
+        self.module.zero_grad()
+        loss.backward()  # type: ignore[no-untyped-call]
+        pieces = [torch.zeros_like(own) if own.grad is None else own.grad for own in self.module.parameters()]
+        parameter_gradient[self._place] += torch.cat([piece.flatten() for piece in pieces]).numpy(force=True)
+
+
+class TorchWorkspace:
+    """Stands in for a `Workspace` where the network is a torch module. It holds the tensors of its latest pass."""
+
+    def __init__(self, network: TorchNetwork, transform: Floats, most_samples: int) -> None:
+        self._network, self.transform, self.most_samples, self.limit = network, transform, most_samples, network.limit
+
+    def for_thread(self, thread: int) -> Self:
+        return self
+
+    def infer(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> Floats:
+        return self._run(observations[rows], actions, learning=False)
+
+    def forward(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> tuple[Floats, Floats]:
+        outputs = self._run(observations[rows], actions, learning=True)
         self._gradient = np.zeros_like(outputs)
         return outputs, self._gradient
 
     def backward(self, samples: int, weight: np.float32, parameter_gradient: Floats) -> None:
-        total = self._loss()
-        for module in self._with_own_loss:
-            loss, metrics = module.own_loss()  # type: ignore[operator]
-            self.metrics = {**self.metrics, **{name: torch.as_tensor(value).item() for name, value in metrics.items()}}
-            total = total + loss * (samples * float(weight))  # A large minibatch takes several passes, which share it.
-        self.module.zero_grad()
-        total.backward()  # type: ignore[no-untyped-call]
-        pieces = [torch.zeros_like(own) if own.grad is None else own.grad for own in self.module.parameters()]
-        parameter_gradient[self._place] += torch.cat([piece.flatten() for piece in pieces]).numpy(force=True)
+        # A large minibatch takes several passes, which share the module's own loss.
+        self._network.add_gradient(self._loss(), samples * float(weight), parameter_gradient)
 
     def action_gradient(self, out: Floats) -> None:
         out[...] = torch.autograd.grad(self._loss(), self._actions)[0].numpy(force=True)
 
+    def _run(self, table: Floats, actions: Floats, learning: bool) -> Floats:
+        network, size, table = self._network, self.transform.shape[1], np.ascontiguousarray(table, np.float32)
+        if table.ndim != 2 or table.shape[1] < size:
+            raise UsageError(f"Expected observations of shape (n, {size}), but got {table.shape}.")
+        seen = np.empty((len(table), size), np.float32)
+        normalise_rows.call(table, self.transform, self.limit, seen)
+        with network.running(learning):
+            inputs = self._tensor(seen)
+            if actions.size:
+                self._actions = self._tensor(np.asarray(actions, np.float32)).requires_grad_(learning)
+                inputs = torch.cat([inputs, self._actions], 1)
+            is_recurrent = network.memory_size > 0
+            self._outputs = self._in_sequences(inputs, table[:, size:]) if is_recurrent else network.module(inputs)
+        return np.ascontiguousarray(self._outputs.numpy(force=True).T, np.float32)
+
     def _loss(self) -> Tensor:
-        """A sum whose gradient by the outputs is the one that the compiled loss wrote."""
+        """Returns a sum whose gradient by the outputs is the one that the compiled loss wrote."""
         total: Tensor = (self._outputs * self._tensor(self._gradient.T)).sum()
         return total
 
     def _in_sequences(self, inputs: Tensor, memories: Floats) -> Tensor:
+        """Runs a recurrent module on the sequences that the rows make up, and keeps the memory that follows each."""
         begins = memories[:, -1] != 0
         begins[0] = True
         firsts, sequence = begins.nonzero()[0], begins.cumsum() - 1
         time = np.arange(len(begins)) - firsts[sequence]
         places = self._tensor(time), self._tensor(sequence)
         padded = inputs.new_zeros(int(time.max()) + 1, len(firsts), inputs.shape[1]).index_put(places, inputs)
-        outputs, memory = self.module(padded, self._tensor(memories[firsts, :-1]))
-        self.memory = memory.numpy(force=True)
+        outputs, memory = self._network.module(padded, self._tensor(memories[firsts, :-1]))
+        self._network.memory = memory.numpy(force=True)
         return outputs[places]  # type: ignore[no-any-return]
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return torch.from_numpy(array).to(self._network.device)
 
 
-class TorchWorkspace:
-    """Stands in for a `Workspace` where the network is a torch module."""
-
-    def __init__(self, network: TorchNetwork, transform: Floats, most_samples: int) -> None:
-        self._network, self.transform, self.most_samples, self.limit = network, transform, most_samples, network.limit
-        self.backward, self.action_gradient = network.backward, network.action_gradient
-
-    def for_thread(self, thread: int) -> Any:
-        return self
-
-    def infer(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> Floats:
-        return self._network.forward(observations, rows, self.transform, actions, False)[0]
-
-    def forward(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> tuple[Floats, Floats]:
-        return self._network.forward(observations, rows, self.transform, actions, True)
-
-
-def _build(blueprint: NetworkSpec, config: NetworkConfig) -> nn.Module:
-    parts = [
-        *blueprint.observation.parts,
-        *[Part("action", (blueprint.action_inputs,))] * bool(blueprint.action_inputs),
-    ]
-    names = [part.name for part in parts]
-    # Modules get the parts by name, so one that comes again is numbered.
-    numbered = [f"{name}_{names[: k + 1].count(name)}" if name in names[:k] else name for k, name in enumerate(names)]
-    spec = ObservationSpec(tuple(Part(name, part.shape or (1,)) for name, part in zip(numbered, parts, strict=True)))
-    sizes = {name: output.size for name, output in blueprint.outputs.items()}
+def _build(spec: NetworkSpec, config: NetworkConfig) -> nn.Module:
+    """Makes the factory's modules or the built-in ones. Any of a module's outputs may depend on all that it sees."""
+    seen = spec.parts_seen_by(list(spec.outputs.values()))
     if config.factory:
-        modules = [factory_named(config.factory)(spec, dict(sizes)) for _ in range(blueprint.copies)]
-        if not isinstance(modules[0], nn.Module):
-            raise UsageError(f"{config.factory} must return a torch.nn.Module, not {type(modules[0]).__name__}.")
-    elif config.kind == RECURRENT or any(part.is_grid for part in parts):
-        gains = [output.gain for output in blueprint.outputs.values() for _ in range(output.size)]
+        modules = [factory_named(config.factory)(seen, spec.sizes) for _ in range(spec.copies)]
+    elif config.kind == RECURRENT or any(part.is_grid for part in seen.parts):
+        gains = [output.gain for output in spec.outputs.values() for _ in range(output.size)]
         kind = Recurrent if config.kind == RECURRENT else Convolutional
-        modules = [kind(spec, gains, config) for _ in range(blueprint.copies)]
+        modules = [kind(seen, gains, config) for _ in range(spec.copies)]
     else:
-        raise UsageError(f"A convolutional network needs a grid or a picture to see, and there is none in: {spec}.")
-    return OnRows(modules, spec, sizes, blueprint.constants)
+        raise UsageError(f"A convolutional network needs a grid or a picture to see, and there is none in: {seen}.")
+    return OnRows(modules, spec, seen)
 
 
 def _usable(device: str) -> torch.device:
+    """Returns torch's device of this name, or raises if this machine has none."""
     try:
         found = torch.device(device)
     except RuntimeError:

@@ -3,171 +3,212 @@
 Compiled code calls them on a compiled network's workspace. Python may call them on any network's.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core import errors, types
+from numba.extending import intrinsic
 
-from simbridge.core.arrays import NO_ACTIONS, Floats, Indices
-from simbridge.jit.compile import Kernel, Method, not_inlined
-from simbridge.nn import activations
-from simbridge.nn.blocks import LANES
+from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Floats, Indices, aligned_zeros
+from simbridge.core.errors import UsageError
+from simbridge.jit.compile import Kernel, Method, address_of
+from simbridge.nn import blocks
 from simbridge.nn.normalizer import normalised
-from simbridge.nn.products import add_outer, gather, multiply
+from simbridge.nn.products import gather
+from simbridge.nn.program import Program
+from simbridge.nn.steps import call_compiled, run_steps
 
 TILE = 64
-_PLANES = 4
+"""The fewest samples that any workspace takes in one pass."""
 
 
 class Workspace(NamedTuple):
-    """What a kernel needs to run a network."""
+    """The memory and the program that the passes through a network need. `Network.workspace` makes one.
 
-    layers: Indices
-    parameters: Floats
-    memory: Floats
-    """Planes of [row, sample]: values, their gradients, and activation slopes. A fourth is for products to work in.
-
-    Each thread has four.
+    Its arrays of outputs may have more columns than there were samples. The spare ones are to be left alone.
     """
+
+    memory: Floats
+    """A tile for each thread."""
+    parameters: Floats
+    transform: Floats
+    """The shift and the scale that normalise observations."""
+    limit: float
+    """Normalised observations are clipped to this many deviations."""
+    most_samples: int
+    """How many samples one pass can take."""
+    lanes: int
+    forward_code: int
+    steps: Indices
+    to_weights: int
+    to_actions: int
     input_count: int
     output_count: int
-    most_samples: int
-    limit: float
-    transform: Floats
-    ones: Floats
+
+    # These methods are what the functions of the same names run when Python calls them.
 
     def for_thread(self, thread: int) -> "Workspace":
-        return self._replace(memory=self.memory[_PLANES * thread :])
+        return self._replace(memory=self.memory[thread][None])
 
     def infer(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> Floats:
         return self.forward(observations, rows, actions)[0]
 
     def forward(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> tuple[Floats, Floats]:
-        _run_forward.call(self, observations, rows, actions)
-        return _outputs_and_gradient(self, _width(len(rows)))
+        table, taken = np.ascontiguousarray(observations, np.float32), np.ascontiguousarray(actions, np.float32)
+        chosen = np.ascontiguousarray(rows, np.int64)
+        if (table.ndim, chosen.ndim, taken.ndim) != (2, 1, 2):
+            raise UsageError("A pass takes observations as [row, number], a list of rows, and [sample, action].")
+        _forward.call(self, table, chosen, taken)
+        return _outputs_and_gradient(self, len(chosen))
 
     def backward(self, samples: int, weight: np.float32, parameter_gradient: Floats) -> None:
-        _pass_back.call(self, _width(samples), parameter_gradient)
+        _backward.call(self, int(samples), 0.0, _writable(parameter_gradient, 1))
 
     def action_gradient(self, out: Floats) -> None:
-        _action_gradient.call(self, out)
+        _action_gradient.call(self, _writable(out, 2))
+
+
+def new_workspace(
+    program: Program, parameters: Floats, transform: Floats, limit: float, most_samples: int, threads: int
+) -> Workspace:
+    """Returns a workspace that runs a program on the parameters, with a tile for each thread."""
+    memory = aligned_zeros((threads, program.rows * most_samples), np.float32)
+    blank = Workspace(memory, parameters, transform, float(limit), most_samples, blocks.LANES, 0, *program[:-1])
+    return blank._replace(forward_code=_forward_code())
 
 
 @Method
-def for_thread(tiles: Workspace, thread: int) -> Workspace:
-    return Workspace(tiles.layers, tiles.parameters, tiles.memory[_PLANES * thread :], *tiles[3:])
+def for_thread(workspace: Workspace, thread: int) -> Workspace:
+    """Returns the part of a workspace that one of its threads works in."""
+    return Workspace(workspace.memory[thread:], *workspace[1:])
 
 
 @Method
-def infer(tiles: Workspace, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> Floats:
-    """Runs some rows of `observations`, and returns the outputs as [output, sample]."""
-    return forward(tiles, observations, rows, actions)[0]
+def infer(workspace: Workspace, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> Floats:
+    """Runs the network on `observations[rows]`, and returns its outputs as [output, sample].
+
+    They are valid until the workspace's next pass. `actions` is [sample, action], for a network with action inputs.
+    """
+    return forward(workspace, observations, rows, actions)[0]
 
 
 @Method
 def forward(
-    tiles: Workspace, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS
+    workspace: Workspace, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS
 ) -> tuple[Floats, Floats]:
-    """Does as `infer` does before a `backward`. Returns the outputs and a place for their gradient."""
-    _run_forward(tiles, observations, rows, actions)
-    return _outputs_and_gradient(tiles, _width(len(rows)))
+    """Does as `infer` does, for a pass that `backward` or `action_gradient` follows.
 
-
-def _outputs_and_gradient(tiles: Workspace, width: int) -> tuple[Floats, Floats]:
-    first, count = tiles.input_count, tiles.output_count
-    outputs, gradient = _rows(tiles.memory[0], first, count, width), _rows(tiles.memory[1], first, count, width)
-    return outputs.reshape(count, width), gradient.reshape(count, width)
-
-
-@Kernel
-@not_inlined
-def _run_forward(tiles: Workspace, observations: Floats, rows: Indices, actions: Floats) -> None:
-    transform = tiles.transform
-    samples = len(rows)
-    width, size, limit = _width(samples), transform.shape[1], np.float32(tiles.limit)
-    values, gradients, slopes = tiles.memory[0], tiles.memory[1], tiles.memory[2]
-    seen = _rows(values, 0, tiles.input_count, width).reshape(tiles.input_count, width)
-    gradient = _rows(gradients, tiles.input_count, tiles.output_count, width).reshape(tiles.output_count, width)
-    gather(values, observations, rows, size, width)
-    for k in range(size, tiles.input_count):
-        for sample in range(width):
-            seen[k, sample] = actions[min(sample, samples - 1), k - size]
-    for sample in range(samples, width):
-        for k in range(tiles.output_count):
-            gradient[k, sample] = 0
-    for k in range(size):
-        numbers, shift, scale = seen[k], transform[0, k], transform[1, k]
-        for sample in range(width):
-            numbers[sample] = normalised(numbers[sample], shift, scale, limit)
-
-    for index in range(len(tiles.layers)):
-        input_row, inputs, output_row, count, offset, activation = _layer(tiles, index)
-        weights, bias = _split(tiles.parameters, offset, inputs, count)
-        results = _rows(values, output_row, count, width)
-        multiply(results, weights, (inputs, 1), bias, _rows(values, input_row, inputs, width), width)
-        activations.activate(activation, results, _rows(slopes, output_row, count, width))
+    Returns the outputs, and an array of their shape that the loss must fill with its gradient for every sample.
+    """
+    _require_types((observations, rows, actions), (_TABLE, _ROWS, _TABLE))
+    call_compiled(workspace.forward_code, (workspace, observations, rows, actions))
+    return _outputs_and_gradient(workspace, len(rows))
 
 
 @Method
-def backward(tiles: Workspace, samples: int, weight: np.float32, parameter_gradient: Floats) -> None:
-    """Adds to `parameter_gradient` what follows from the outputs' gradient.
+def backward(workspace: Workspace, samples: int, weight: np.float32, parameter_gradient: Floats) -> None:
+    """Takes the outputs' gradient back through the latest `forward`, and adds the result to `parameter_gradient`.
 
     `weight` is each sample's share of its minibatch. Only a torch module's own loss needs it.
     """
-    _pass_back(tiles, _width(samples), parameter_gradient)
+    _require_types((parameter_gradient,), (_VECTOR,))
+    if not workspace.to_weights:
+        raise UsageError("This workspace was made with learns=False, so it has no backward pass.")
+    if len(parameter_gradient) < len(workspace.parameters):
+        raise UsageError("The gradient must be as long as the parameters, with any that they were joined to.")
+    tile, width = workspace.memory[0], _width(workspace, samples)
+    run_steps(workspace.steps, workspace.to_weights, tile, width, workspace.parameters, parameter_gradient)
 
 
 @Method
-def action_gradient(tiles: Workspace, out: Floats) -> None:
-    """Writes, as [sample, action], what follows for the action inputs from the outputs' gradient."""
-    (samples, actions), width = out.shape, _width(len(out))
-    _pass_back(tiles, width, tiles.parameters[:0])
-    out.fill(0)
-    towers_share = _rows(tiles.memory[1], 0, actions, width)
-    for index in range(len(tiles.layers)):
-        input_row, inputs, output_row, outputs, offset, _ = _layer(tiles, index)
-        if input_row == 0 and inputs:
-            weights, gradient = tiles.parameters[offset:], _rows(tiles.memory[1], output_row, outputs, width)
-            multiply(towers_share, weights[inputs - actions :], (1, inputs), weights[:0], gradient, width)
-            for k in range(actions):
-                for sample in range(samples):
-                    out[sample, k] += towers_share[k * width + sample]
+def action_gradient(workspace: Workspace, out: Floats) -> None:
+    """Takes the outputs' gradient back to the actions of the latest `forward`, and writes it as [sample, action]."""
+    (samples, actions), tile = out.shape, workspace.memory[0]
+    if not workspace.to_actions or actions != workspace.input_count - workspace.transform.shape[1]:
+        raise UsageError("action_gradient needs a workspace that learns, and a column for each of its action inputs.")
+    width = _width(workspace, samples)
+    gradient = _rows(tile, workspace.input_count + 2 * workspace.output_count, actions, width)
+    gradient.fill(0)
+    run_steps(workspace.steps, workspace.to_actions, tile, width, workspace.parameters, workspace.parameters)
+    for k in range(actions):
+        for sample in range(samples):
+            out[sample, k] = gradient[k * width + sample]
+
+
+_backward, _action_gradient = Kernel(backward.function), Kernel(action_gradient.function)
 
 
 @Kernel
-@not_inlined
-def _pass_back(tiles: Workspace, width: int, parameter_gradient: Floats) -> None:
-    values, gradients, slopes, panel = tiles.memory[0], tiles.memory[1], tiles.memory[2], tiles.memory[3]
-    for index in range(len(tiles.layers) - 1, -1, -1):
-        input_row, inputs, output_row, outputs, offset, activation = _layer(tiles, index)
-        gradient = _rows(gradients, output_row, outputs, width)
-        results = _rows(values, output_row, outputs, width)
-        activations.apply_slope(activation, results, _rows(slopes, output_row, outputs, width), gradient)
-        if len(parameter_gradient):
-            weight_gradient, bias_gradient = _split(parameter_gradient, offset, inputs, outputs)
-            add_outer(weight_gradient, gradient, _rows(values, input_row, inputs, width), width, panel)
-            add_outer(bias_gradient, tiles.ones[:width], gradient, width, panel)
-        if input_row > 0:
-            weights, bias = _split(tiles.parameters, offset, inputs, outputs)
-            multiply(_rows(gradients, input_row, inputs, width), weights, (1, inputs), bias[:0], gradient, width)
+def _forward(workspace: Workspace, observations: Floats, rows: Indices, actions: Floats) -> None:
+    """Loads the inputs into the tile and runs the ops. Other kernels call it by address, and so do not compile it."""
+    samples, size, tile = len(rows), workspace.transform.shape[1], workspace.memory[0]
+    width, action_count = _width(workspace, samples), workspace.input_count - size
+    fits = observations.shape[1] >= size
+    for row in rows:
+        fits &= (row >= 0) & (row < len(observations))
+    if not fits:
+        raise UsageError("The observations lack one of the rows asked for, or have too few numbers in a row.")
+    if actions.shape[1] != action_count or (action_count and len(actions) < samples):
+        raise UsageError("The actions need a row for each sample, and a column for each action input.")
+
+    gather(tile, observations, rows, size, width)
+    limit = np.float32(workspace.limit)
+    for k in range(size):
+        numbers, shift, scale = _rows(tile, k, 1, width), workspace.transform[0, k], workspace.transform[1, k]
+        for sample in range(width):
+            numbers[sample] = normalised(numbers[sample], shift, scale, limit)
+    for k in range(action_count):
+        numbers = _rows(tile, size + k, 1, width)
+        for sample in range(width):
+            numbers[sample] = actions[min(sample, samples - 1), k]
+    gradient = _rows(tile, workspace.input_count + workspace.output_count, workspace.output_count, width)
+    for sample in range(samples, width):  # so that the spare lanes add nothing to any gradient
+        for k in range(workspace.output_count):
+            gradient[k * width + sample] = 0
+    if samples:
+        run_steps(workspace.steps, 0, tile, width, workspace.parameters, workspace.parameters)
 
 
-def _width(samples: int) -> int:
-    """The spare lanes get a zero gradient."""
-    return -(-samples // LANES) * LANES
+@functools.cache
+def _forward_code() -> int:
+    table = NO_ACTIONS
+    workspace = Workspace(table, table.ravel(), table, 0.0, 0, 0, 0, NO_ROWS, 0, 0, 0, 0)
+    return address_of(_forward.compiled_for(workspace, table, NO_ROWS, table))
 
 
-def _layer(tiles: Workspace, index: int) -> tuple[int, int, int, int, int, int]:
-    row = tiles.layers[index]
-    return row[0], row[1], row[2], row[3], row[4], row[5]
+def _outputs_and_gradient(workspace: Workspace, samples: int) -> tuple[Floats, Floats]:
+    count, width = workspace.output_count, -(-samples // workspace.lanes) * workspace.lanes
+    both = _rows(workspace.memory[0], workspace.input_count, 2 * count, width).reshape(2 * count, width)
+    return both[:count], both[count:]
 
 
-def _rows(plane: Floats, first: int, count: int, width: int) -> Floats:
-    return plane[first * width : (first + count) * width]
+def _width(workspace: Workspace, samples: int) -> int:
+    """Returns the length of a tile's rows for this many samples, which is a whole number of vectors."""
+    if not 0 <= samples <= workspace.most_samples:
+        raise UsageError("A pass takes at most workspace.most_samples samples. Make the workspace with samples=.")
+    return -(-samples // workspace.lanes) * workspace.lanes
 
 
-def _split(flat: Floats, offset: int, inputs: int, outputs: int) -> tuple[Floats, Floats]:
-    middle = offset + inputs * outputs
-    return flat[offset:middle], flat[middle : middle + outputs]
+def _rows(tile: Floats, first: int, count: int, width: int) -> Floats:
+    return tile[first * width : (first + count) * width]
 
 
-_action_gradient = Kernel(action_gradient.function)
+def _writable(array: Floats, axes: int) -> Floats:
+    if array.dtype != np.float32 or array.ndim != axes or not array.flags.carray:
+        raise UsageError(f"A gradient is written to a contiguous float32 array with {axes} axes.")
+    return array
+
+
+_TABLE, _ROWS, _VECTOR = NO_ACTIONS, NO_ROWS, NO_ACTIONS.ravel()
+
+
+def _same_types(_: Any, arrays: Any, examples: Any) -> Any:
+    """Refuses to compile unless the arrays are like the examples, since a call by address converts nothing."""
+    for array, example in zip(arrays, examples, strict=True):
+        if not isinstance(array, types.Array) or array.copy(readonly=True) != example.copy(readonly=True):
+            raise errors.TypingError(f"A pass through a network takes {example.copy(readonly=False)}, not {array}.")
+    return types.void(arrays, examples), lambda *_: None
+
+
+_require_types: Any = intrinsic(_same_types)

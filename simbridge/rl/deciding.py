@@ -92,7 +92,7 @@ class Decider:
             outputs = critic if key[0] else [*self._head.action_outputs, *critic * (not self.skips_critic)]
             normalizer = new_normalizer(self._observation.size) if is_normalised else self.observation_normalizer
             self._workspaces[key] = self._network.workspace(
-                normalizer.transform, threads=self._threads, outputs=outputs
+                normalizer.transform, threads=self._threads, outputs=outputs, learns=False
             )
         return self._workspaces[key]
 

@@ -10,6 +10,7 @@ import msgspec
 from simbridge.core.errors import UsageError, require_extra, unknown
 from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.core.seeds import seed_words
+from simbridge.nn.network import torch_threads
 from simbridge.rl.agent import share_schedule_clock
 from simbridge.rl.registry import find_algorithm
 from simbridge.runs.config import TrainConfig
@@ -87,12 +88,9 @@ def set_up(
         config = msgspec.structs.replace(config, eval=msgspec.structs.replace(config.eval, worlds=count))
         evaluator = Evaluator(open_worlds(count), config.eval.episodes, unseen_seed(config.seed, "periodic evaluation"))
     curriculum = _start_curriculum(env, config, seed) if config.curriculum else None
-    if not all(own.network.is_compiled_on(config.device) for own in config.brains.values()):
-        import torch
-
-        torch.set_num_threads(config.threads)  # before any network is made, since its first weights depend on it
     device = f"cuda:{os.environ['LOCAL_RANK']}" if ranks and config.device == "cuda" else config.device
-    trainer = Trainer(DrivenEnv(env, _drivers(env, config, seed, device)), curriculum, ranks)
+    with torch_threads(config.threads):
+        trainer = Trainer(DrivenEnv(env, _drivers(env, config, seed, device)), curriculum, ranks)
     agents = list(trainer.agents.values())
     share_schedule_clock(agents)
     for agent in agents:

@@ -29,15 +29,15 @@ from simbridge.algorithms import ppo
 from simbridge.core.mappers import EncodedActionMapper
 from simbridge.core.specs import ActionSpec, Branch, Range
 from simbridge.jit import streams
-from simbridge.nn import activations, optimizer
+from simbridge.nn import optimizer
+from simbridge.nn.ops import activations
 from simbridge.nn.optimizer import OptimizerSettings
-from simbridge.nn.torch_modules import MlpModule
 
 SPEC = ActionSpec((Branch("a", tuple("xyz")), Branch("b", tuple("pq"))), (Range("c", 2, 6), Range("d", -1, 1)))
 
 
 def in_torch(mlp):
-    return copy.deepcopy(MlpModule(mlp)).double()
+    return copy.deepcopy(mlp.torch_module()).double()
 
 
 def doubles(array):
@@ -211,7 +211,7 @@ def test_sac_learns_alike_when_only_its_actor_is_large_enough_for_wide_tiles(mon
 
     mixed, sizes = second_record()
     assert len(sizes) == 2
-    monkeypatch.setattr("simbridge.nn.mlp._LARGE", 10**9)
+    monkeypatch.setattr("simbridge.nn.graph_network._LARGE", 10**9)
     assert mixed == pytest.approx(second_record()[0], rel=1e-3)
 
 

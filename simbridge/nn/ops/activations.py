@@ -5,41 +5,77 @@ from typing import Any
 
 import numpy as np
 
-from simbridge.core.arrays import Floats
-
-LINEAR, TANH, RELU, GELU = range(4)
-BY_NAME = {"tanh": TANH, "relu": RELU, "gelu": GELU}
+from simbridge.nn.blocks import flat
+from simbridge.nn.op import Op, OpTile
 
 f32 = np.float32
 
 
-def activate(kind: int, values: Floats, slopes: Floats) -> None:
-    """Applies an activation in place. GELU's slope cannot be had from its result, so it is kept in `slopes`."""
-    if kind == TANH:
+class Tanh(Op, frozen=True):
+    """Applies the hyperbolic tangent to each number."""
+
+    in_place = True
+
+    def forward(self, tile: OpTile) -> None:
+        values = flat(tile.output)
         for i in range(len(values)):
             values[i] = tanh(values[i])
-    elif kind == RELU:
+
+    def backward(self, tile: OpTile) -> None:
+        values, gradient = flat(tile.output), flat(tile.output_gradient)
+        for i in range(len(values)):
+            gradient[i] *= f32(1) - values[i] * values[i]
+
+    def torch_forward(self, x: Any) -> Any:
+        return x.tanh()
+
+
+class Relu(Op, frozen=True):
+    """Replaces each negative number with zero."""
+
+    in_place = True
+
+    def forward(self, tile: OpTile) -> None:
+        values = flat(tile.output)
         for i in range(len(values)):
             values[i] = f32(0.5) * (values[i] + abs(values[i]))  # `max` becomes a masked store, which is slow on AMD
-    elif kind == GELU:
+
+    def backward(self, tile: OpTile) -> None:
+        values, gradient = flat(tile.output), flat(tile.output_gradient)
+        for i in range(len(values)):
+            gradient[i] *= f32(values[i] > 0)
+
+    def torch_forward(self, x: Any) -> Any:
+        return x.relu()
+
+
+class Gelu(Op, frozen=True):
+    """Applies the Gaussian error linear unit to each number. It saves its slopes, which its results do not tell."""
+
+    in_place = True
+    backward_reads_output = False
+
+    def saved_rows(self, *sizes: int) -> int:
+        return sizes[0]
+
+    def forward(self, tile: OpTile) -> None:
+        values, slopes = flat(tile.output), flat(tile.saved)
         for i in range(len(values)):
             values[i], slopes[i] = gelu(values[i])
 
-
-def apply_slope(kind: int, values: Floats, slopes: Floats, gradient: Floats) -> None:
-    """Turns the gradient of an activation's results into that of its inputs."""
-    if kind == TANH:
-        for i in range(len(values)):
-            gradient[i] *= f32(1) - values[i] * values[i]
-    elif kind == RELU:
-        for i in range(len(values)):
-            gradient[i] *= f32(values[i] > 0)
-    elif kind == GELU:
-        for i in range(len(values)):
+    def backward(self, tile: OpTile) -> None:
+        slopes, gradient = flat(tile.saved), flat(tile.output_gradient)
+        for i in range(len(slopes)):
             gradient[i] *= slopes[i]
+
+    def torch_forward(self, x: Any) -> Any:
+        import torch
+
+        return torch.nn.functional.gelu(x)
 
 
 def tanh(x: Any) -> Any:
+    """Returns the hyperbolic tangent of a float32, in a form that compiled loops can vectorise."""
     # A minimax rational fit of tanh(x) / x on [0, 8.5], with a relative error of 2.5e-7.
     x = _within(x, f32(8.5))
     q = x * x
@@ -49,7 +85,7 @@ def tanh(x: Any) -> Any:
 
 
 def gelu(x: Any) -> tuple[Any, Any]:
-    """x Φ(x) and its slope."""
+    """Returns x Φ(x) and its slope, where Φ is the standard normal distribution function."""
     bounded = _within(x, f32(8))
     bell = _exp_of_negative(f32(-0.5) * bounded * bounded)
     # The normal tail by formula 7.1.26 of Abramowitz and Stegun, which shares its exponential with the density.
