@@ -163,7 +163,7 @@ def op_named(name: str) -> type[Op]:
     if ":" not in name:
         raise UsageError(unknown("op", name, ops.built_in()))
     if not code.is_trusted(name):
-        raise UsageError(f"The graph names the op {name!r}, which you have not run here.")
+        raise UsageError(f"The graph names the op {name!r}, which you have not run here. Use it in a graph first.")
     loaded = code.function_at(name, "network op")
     if not (isinstance(loaded, type) and issubclass(loaded, Op)):
         raise UsageError(f"The graph names {name!r} as an op, but it is not a subclass of nn.Op.")

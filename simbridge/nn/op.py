@@ -29,8 +29,8 @@ class OpTile(NamedTuple):
 class Op(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One operation of a network. Its fields are its settings, which a stored graph holds.
 
-    `forward`, `backward` and `backward_weights` are compiled. They are loops over a `OpTile` that make no new arrays,
-    and their indices are not checked. In them, `self` has only the fields declared as `int`, `float` or `bool`.
+    `forward`, `backward` and `backward_weights` are compiled. They are loops over an `OpTile`, and make no new arrays.
+    In them, `self` has only the fields declared as `int`, `float` or `bool`.
 
     Example:
         class Square(nn.Op):

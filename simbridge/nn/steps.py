@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, errors, types
+from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
@@ -20,6 +20,7 @@ from simbridge.core.arrays import Floats, Indices
 from simbridge.core.errors import UsageError
 from simbridge.jit import reach
 from simbridge.jit.compile import LEARNER, address_of, entry_point
+from simbridge.jit.mistakes import explaining_mistakes
 from simbridge.nn.op import Op, OpTile
 
 END = 0
@@ -122,13 +123,8 @@ def _compiled(kind: type[Op], method: str, input_count: int, weight_axes: tuple[
         settings, arrays = decode(words, tile, width, parameters, gradient)
         function(settings, arrays)
 
-    try:
+    with explaining_mistakes():
         return address_of(entry_point(name, reach.fingerprint(step, OpTile), LEARNER, (types.int64,) * 5, lambda: step))
-    except errors.NumbaError as error:
-        raise UsageError(
-            f"{name} does not compile. Write it as loops over single numbers, with no expressions on whole arrays, "
-            f"and use only fields of `self` that are declared as int, float or bool.\n{error}"
-        ) from None
 
 
 def _decoder(settings: dict[str, type], input_count: int, weight_axes: tuple[int, ...]) -> Any:

@@ -1,7 +1,7 @@
 """A policy holds everything that is needed to act, and nothing that is needed only to learn."""
 
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self, cast, get_args
 
 import msgspec
 import numpy as np
@@ -58,12 +58,14 @@ class Policy:
         head: Head | None = None,
         algorithm: str = "",
         device: str = "cpu",
-        graph: Any = None,
+        graph: nn.Graph | None = None,
     ) -> None:
         self.encoder, self.action_mapper, self.algorithm, self.device = encoder, action_mapper, algorithm, str(device)
         self.head = head or ActorCritic()
         self.head.require_fit(action_mapper.spec, algorithm or "This policy")
-        self.config = network_config(network, nn.NetworkConfig())
+        # Naming a factory imports it and trusts it, which a stored graph must not lead to.
+        is_stored = graph is not None and isinstance(network, nn.NetworkConfig)
+        self.config = cast(nn.NetworkConfig, network) if is_stored else network_config(network, nn.NetworkConfig())
         wanted = self.head.network_spec(encoder.spec, action_mapper.spec, self.config)
         weights_seed = () if seed is None else seed_words(seed, "weights", 4)
         self.network = nn.build_network(wanted, self.config, weights_seed, self.device, graph)
@@ -246,10 +248,10 @@ class Policy:
         stored = checkpoint.read(Path(path))
         spec = PolicySpec.stored_in(stored, path)
         config = spec.network
-        if spec.graph is None and not network:
-            require_trusted(config, path)
-        elif spec.graph is None and config.factory:
+        if spec.needs_factory and network:
             config = network_config(network, config)
+        elif spec.graph is None:
+            require_trusted(config, path)
         policy = cls(
             encoder_for(spec.observation), mapper_for(spec.action), config, None, threads, head=spec.head,
             algorithm=spec.algorithm, device=device, graph=spec.graph,

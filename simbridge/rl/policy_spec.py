@@ -1,6 +1,6 @@
 """What a checkpoint says of its policy, which is all that it takes to build that policy again."""
 
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 
@@ -23,8 +23,13 @@ class PolicySpec(msgspec.Struct):
     action: ActionSpec
     network: nn.NetworkConfig
     head: ActorCritic | EpsilonGreedy | SquashedGaussian
-    graph: Any = None
+    graph: nn.Graph | None = None
     """The network's graph of ops, unless it is a torch module."""
+
+    @property
+    def needs_factory(self) -> bool:
+        """Whether building the network runs a user's code: a torch module's, or that of an op in its graph."""
+        return bool(self.network.factory and (self.graph is None or self.graph.users_ops))
 
     @classmethod
     def stored_in(cls, state: State, origin: object) -> Self:

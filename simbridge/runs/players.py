@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from simbridge.core import checkpoint
 from simbridge.core.checkpoint import require_same
 from simbridge.core.errors import UsageError, unknown
 from simbridge.core.port import BrainPort
@@ -12,6 +13,7 @@ from simbridge.core.protocols import Acting, Actor, BatchedEnv
 from simbridge.core.seeds import seed_or_random
 from simbridge.nn.config import require_trusted
 from simbridge.rl.policy import Policy
+from simbridge.rl.policy_spec import PolicySpec
 from simbridge.runs.folder import Run
 from simbridge.runtime.actors import RandomActor
 from simbridge.runtime.lineup import KEYWORDS, RANDOM, SCRIPT
@@ -50,8 +52,9 @@ def policy_of(
 ) -> Policy:
     """Loads a brain of a run. Its network's factory is the one in the run's settings, which follow a moved project."""
     file = run.checkpoint_of(brain)
-    if not network:
-        require_trusted(config := run.config.brains[file.stem].network, file)
+    config = run.config.brains[file.stem].network
+    if not network and config.factory and PolicySpec.stored_in(checkpoint.read(file), file).needs_factory:
+        require_trusted(config, file)
         network = config.factory
     policy = Policy.load(file, network=network, **options)
     policy.acting = acting or policy.acting

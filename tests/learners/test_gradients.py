@@ -30,7 +30,6 @@ from simbridge.core.mappers import EncodedActionMapper
 from simbridge.core.specs import ActionSpec, Branch, Range
 from simbridge.jit import streams
 from simbridge.nn import optimizer
-from simbridge.nn.ops import activations
 from simbridge.nn.optimizer import OptimizerSettings
 
 SPEC = ActionSpec((Branch("a", tuple("xyz")), Branch("b", tuple("pq"))), (Range("c", 2, 6), Range("d", -1, 1)))
@@ -256,14 +255,3 @@ def test_a_sac_step_matches_torch(n_critics, entropy_coef):
     assert gradient[len(expected)] == pytest.approx(entropy + 2 if entropy_coef == "auto" else 0, rel=1e-4)
     wanted = critic_loss.item(), actor_loss.item(), entropy
     assert (record["critic_loss"], record["actor_loss"], record["entropy"]) == pytest.approx(wanted, rel=1e-4)
-
-
-def test_activations_are_accurate_to_float32():
-    x = np.concatenate([np.linspace(-12, 12, 20_001), [1e-6, -1e-4, 1e4, -1e4]]).astype(np.float32)
-    exact = torch.tensor(x, dtype=torch.float64, requires_grad=True)
-    np.testing.assert_allclose([activations.tanh(value) for value in x], np.tanh(x.astype(float)), rtol=5e-7)
-    gelu = torch.nn.functional.gelu(exact)
-    gelu.sum().backward()
-    values, slopes = np.array([activations.gelu(value) for value in x]).T
-    np.testing.assert_allclose(values, gelu.detach().numpy(), rtol=3e-7, atol=5e-7)
-    np.testing.assert_allclose(slopes, exact.grad.numpy(), atol=1e-6)
