@@ -75,7 +75,8 @@ def test_the_best_checkpoint_outlasts_a_turn_for_the_worse(algorithm, tmp_path):
     )
     evaluator = Evaluator(probes(testing.BanditProbe, algorithm, 1), episodes=1)
     result = TrainingSession(agent, tmp_path, steps=12_000, evaluator=evaluator).train(envs)
-    assert simbridge.load_policy(result).act([0]) < 0.3 < 0.7 < simbridge.load_policy(tmp_path / "best").act([0])
+    latest, best = (simbridge.load_policy(run, acting="greedy").act([0]) for run in (result, tmp_path / "best"))
+    assert latest < 0.3 < 0.7 < best
 
 
 def test_an_interrupter_saves_and_returns(tmp_path):
