@@ -48,6 +48,7 @@ def bench(
 
 
 def _timed(env: BatchedEnv, steps: int | None, seconds: float) -> dict[str, float]:
+    """Steps the worlds on random actions until the steps or the seconds are reached, and returns their speed."""
     ports, num_envs = env.brains, env.num_envs
     actors = {name: RandomActor(port.action_mapper.spec) for name, port in ports.items()}
 

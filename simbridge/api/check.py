@@ -83,6 +83,7 @@ def check(game: GameLike, *, overrides: Mapping[str, Any] | None = None) -> Find
 
 
 def _check_compiled(found: GameWithRun, learners: Collection[str], findings: Findings) -> None:
+    """Surveys the game, compares two runs of it and a compiled with an uncompiled one, and draws it."""
     _survey(Worlds(found.app(), WORLDS), learners, findings)
     rerun = _compare(_cells(Worlds(found.app(), 2)), _cells(Worlds(found.app(), WORLDS)))
     advice = "Take all randomness from `rng: Rng`, and keep all state in fields."
@@ -96,6 +97,7 @@ def _check_compiled(found: GameWithRun, learners: Collection[str], findings: Fin
 
 
 def _check_imported(found: GameWithRun, learners: Collection[str], findings: Findings) -> None:
+    """Surveys the game, holds it to its declared spaces, compares two runs of it, and draws it."""
     with ExitStack() as closing:  # closing one copy may shut down what all share, so they close together
 
         def opened(count: int, drawing: bool = False) -> BatchedEnv:

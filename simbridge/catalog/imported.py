@@ -155,6 +155,7 @@ class FactoryGame(ImportedGame):
         return (self._shares_a_brain and self._trials[key].shared) or self._trials[key]
 
     def _batch(self, settings: Settings, num_envs: int, seed: int, most_workers: int, drawing: bool) -> PythonBatch:
+        """Makes the worlds, in worker processes if the trial found them slow enough to gain by it."""
         trial = self._trial(settings)
         properties, (spare, closing_spare) = (
             self._properties(trial),

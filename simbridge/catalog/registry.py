@@ -32,6 +32,7 @@ class _AfterGymnasium:
     """Hooks into `import`, to register the games right after Gymnasium has loaded."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """Returns Gymnasium's own spec with the registration added to its loading, and None for any other module."""
         spec: Any = PathFinder.find_spec(name) if name == "gymnasium" else None
         if spec and spec.origin:
             execute = spec.loader.exec_module

@@ -20,6 +20,7 @@ class Notices(logging.Handler):
     _said_compiling = False
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Prints a warning as it is. All lesser messages are about compiling, and share one notice."""
         if record.levelno > logging.INFO:
             say(record.getMessage(), err=True)
         elif not self._said_compiling:

@@ -89,7 +89,7 @@ class Agent(ABC):
             raise UsageError(f"{type(self).__name__} needs a head, as in `head = rl.ActorCritic()`.")
         self.config, self._seed = config or config_class(), seed
         self.policy = Policy(
-            encoder, action_mapper, network_config(network, self._default_network()), seed, threads, head=self.head,
+            encoder, action_mapper, network_config(network, self.default_network()), seed, threads, head=self.head,
             algorithm=self.config.algorithm, device=device,
         )  # fmt: skip
         self.has_memory = self.policy.has_memory
@@ -335,9 +335,11 @@ class Agent(ABC):
     def _config_for_a_quick_update(self) -> AgentConfig:
         """Returns a config with which the first tick ends in an update."""
 
-    def _default_network(self) -> nn.NetworkConfig:
-        dotted = {key.removeprefix("network."): value for key, value in self.defaults.items() if "network." in key}
-        return msgspec.convert({**self.defaults.get("network", {}), **dotted}, nn.NetworkConfig)
+    @classmethod
+    def default_network(cls) -> nn.NetworkConfig:
+        """Returns the network settings that the algorithm's `defaults` give."""
+        dotted = {key.removeprefix("network."): value for key, value in cls.defaults.items() if "network." in key}
+        return msgspec.convert({**cls.defaults.get("network", {}), **dotted}, nn.NetworkConfig)
 
     def _scheduled_steps(self) -> int:
         return int(scheduled_steps(self._counts))

@@ -21,7 +21,7 @@ AlgorithmLike = str | os.PathLike[str] | type[Agent]
 
 
 class Algorithm(NamedTuple):
-    """A subclass of `Agent`, with the text by which a run finds it again."""
+    """Pairs a subclass of `Agent` with the text by which a run finds it again."""
 
     agent_class: type[Agent]
     source: str

@@ -1,5 +1,6 @@
 """A user's own algorithm works with every command, and its file is found and trusted as a game's is."""
 
+import ast
 import json
 import os
 import re
@@ -32,11 +33,9 @@ class TaggedConfig(PpoConfig, frozen=True, kw_only=True):
 
 class Tagged(PpoAgent):
     config: TaggedConfig
+    defaults = {**PpoAgent.defaults, "network.hidden": [8]}
     imported_defaults = {"num_envs": 2, "tagged.tag": 5.0}
     search_space = {"tag": [7.0]}
-
-    def compile_kernels(self):
-        pass
 
     def episode_extras(self):
         return super().episode_extras() | {"tag": self.config.tag * FACTOR}
@@ -250,9 +249,6 @@ def test_a_class_with_no_importable_name_trains_and_is_asked_for_by_another_proc
     class Local(PpoAgent):
         config: LocalConfig
 
-        def compile_kernels(self):
-            pass
-
     assert simbridge.resume(train(Local), steps=512, progress=False).steps == 512
     failed = python("-m", "simbridge", "train", "--resume", "run", check=False)
     assert "an algorithm that cannot be imported. Pass it as algo=" in failed.stderr
@@ -294,7 +290,8 @@ def test_a_live_brain_needs_it_only_to_learn(monkeypatch, tmp_path):
     assert len(acts) == 1
     with pytest.raises(UsageError, match="If you trust it"):
         rules.live("run", learn=True)
-    assert rules.live("run", learn=True, algo="tagged.py").agent.config.algorithm == "tagged"
+    agent = rules.live("run", learn=True, algo="tagged.py").agent
+    assert (agent.config.algorithm, agent.policy.config.hidden) == ("tagged", (8,))
 
 
 def test_a_package_adds_an_algorithm_through_an_entry_point(cli, tmp_path):
@@ -319,11 +316,11 @@ def test_a_package_adds_an_algorithm_through_an_entry_point(cli, tmp_path):
         ("tagged", "", "named as FILE.py"),
         ("absent.py", "", "There is no algorithm file"),
         ("absent:Agent", "", "There is no module 'absent'"),
-        ("tagged.py", "from simbridge import PpoAgent", "has no subclass of simbridge.Agent of its own"),
+        ("tagged.py", "from simbridge import PpoAgent", "has no subclass of simbridge.rl.Agent of its own"),
         ("tagged.py", ALGORITHM + "class Second(Tagged): pass", "several algorithms (Tagged, Second)"),
         ("tagged.py:Taged", ALGORITHM, "Did you mean 'Tagged'"),
-        ("tagged.py:TaggedConfig", ALGORITHM, "An algorithm is a subclass of simbridge.Agent"),
-        ("tagged.py", "from simbridge.rl.agent import Agent\nclass Half(Agent): pass", "Half must define"),
+        ("tagged.py:TaggedConfig", ALGORITHM, "An algorithm is a subclass of simbridge.rl.Agent"),
+        ("tagged.py", "from simbridge.rl import Agent\nclass Half(Agent): pass", "Half must define"),
         ("tagged.py", ALGORITHM.replace('= "tagged"', '= "network"'), "cannot be called 'network'"),
         ("tagged.py", ALGORITHM.replace('= "tagged"', '= "a.b"'), "cannot be called 'a.b'"),
     ],
@@ -347,3 +344,24 @@ def test_a_bad_algorithm_is_refused_with_its_cause(algo, source, message):
 def test_its_settings_are_checked(key, message):
     with pytest.raises(UsageError, match=re.escape(message)):
         train(write(), overrides={key: "many"})
+
+
+def words_in_code(file):
+    """Yields the words of a file's names and strings, but not of its docstrings and comments."""
+    nodes = list(ast.walk(ast.parse(file.read_text("utf-8"))))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    for node in nodes:
+        for _, value in () if node in docstrings else ast.iter_fields(node):
+            if isinstance(value, str):
+                yield from map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", value))
+
+
+def test_no_source_outside_an_algorithms_own_file_names_it():
+    package = Path(simbridge.__file__).parent
+    naming = {
+        file.relative_to(package).as_posix(): found
+        for file in package.rglob("*.py")
+        if (found := [word for word in words_in_code(file) if word in ("ppo", "dqn", "sac") and word != file.stem])
+    }
+    # One names the default, and the other says how the checkpoints act that were stored without their head.
+    assert naming == {"rl/registry.py": ["ppo"], "rl/policy_spec.py": ["ppo", "dqn", "sac"]}

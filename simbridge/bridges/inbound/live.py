@@ -60,7 +60,8 @@ class LiveBrain:
             algorithm, brain = self._run.algorithm(self._algo), self._run.config.brains[self._npcs.brain]
             require_trusted(brain.network, self._run.path)
         else:
-            algorithm, brain = find_algorithm(self._algo or DEFAULT_ALGORITHM), BrainConfig()
+            algorithm = find_algorithm(self._algo or DEFAULT_ALGORITHM)
+            brain = BrainConfig(network=algorithm.agent_class.default_network())
         if "n_steps" in (fields := algorithm.config_class.__struct_fields__):
             short = {key: value for key, value in _SHORT_ROLLOUTS.items() if key in fields}
             brain = msgspec.structs.replace(brain, hyperparameters=brain.hyperparameters | short)
