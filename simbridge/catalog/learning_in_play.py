@@ -37,16 +37,16 @@ def start_learning(
     config, policies = _config(found, start, seed, algo), {}
     if code.is_unnamed(config.algo):
         raise UsageError("Another process does the learning, so the algorithm must be a class that it can import.")
-    for name, own in config.brains.items():
-        if any(LEARN in lineup for lineup in lineups_in(own.control)):
-            policies[name] = own.new_agent(find_algorithm(config.algo), env.brains[name], threads=1, slots=1).policy
+    for name, brain in config.brains.items():
+        if any(LEARN in lineup for lineup in lineups_in(brain.control)):
+            policies[name] = brain.new_agent(find_algorithm(config.algo), env.brains[name], threads=1, slots=1).policy
             if start and name in start.trained_brains():
                 policies[name].take_weights(policy_of(start, name))
             policies[name].acting = found.acting or policies[name].acting
-    rival = "the script" if all(port.has_script for port in env.brains.values()) else "rivals"
-    has_rivals = [port.side_count for port in env.brains.values()] != [1]
+    opponent = "the script" if all(port.has_script for port in env.brains.values()) else "rivals"
+    has_opponents = [port.side_count for port in env.brains.values()] != [1]
     curve = LearningCurve(
-        measure=f"{next(iter(policies))}'s return" + f" against {rival}" * has_rivals, capacity=_POINTS
+        measure=f"{next(iter(policies))}'s return" + f" against {opponent}" * has_opponents, capacity=_POINTS
     )
 
     def show(record: Mapping[str, Any] | None) -> None:
@@ -71,11 +71,11 @@ def _config(found: GameWithRun, start: Run | None, seed: int, algo: AlgorithmLik
     """Returns the usual settings, changed to leave a core for the window and to give the curve enough points."""
     if start:
         algo = start.algorithm(algo).source
-        for own in start.config.brains.values():
-            require_trusted(own.network, start.folder)
-    own_settings = {"seed": seed, "threads": max(1, thread_count(None) - 1), "game": dict(found.settings)}
+        for brain in start.config.brains.values():
+            require_trusted(brain.network, start.folder)
+    for_play = {"seed": seed, "threads": max(1, thread_count(None) - 1), "game": dict(found.settings)}
     _, config = resolve(
-        found.game, start.folder / "config.toml" if start else None, [own_settings | ({"algo": algo} if algo else {})]
+        found.game, start.folder / "config.toml" if start else None, [for_play | ({"algo": algo} if algo else {})]
     )
     changes: dict[str, Any] = {
         "steps": config.planned_steps,
@@ -83,13 +83,13 @@ def _config(found: GameWithRun, start: Run | None, seed: int, algo: AlgorithmLik
         "eval.every": max(1, config.planned_steps // _POINTS),
         "eval.episodes": config.eval.episodes or 16,
     }
-    if found.game.is_compiled and all("n_steps" in own.hyperparameters for own in config.brains.values()):
+    if found.game.is_compiled and all("n_steps" in brain.hyperparameters for brain in config.brains.values()):
         # On one core many worlds step more cheaply than few. The rollouts keep their size.
-        n_steps = {name: own.hyperparameters["n_steps"] for name, own in config.brains.items()}
+        n_steps = {name: brain.hyperparameters["n_steps"] for name, brain in config.brains.items()}
         factor = max(1.0, min(_MOST_WORLDS / config.num_envs, min(n_steps.values()) / _FEWEST_STEPS))
         changes |= {
-            f"brains.{name}.{own.algorithm}.n_steps": round(n_steps[name] / factor)
-            for name, own in config.brains.items()
+            f"brains.{name}.{brain.algorithm}.n_steps": round(n_steps[name] / factor)
+            for name, brain in config.brains.items()
         }
         changes["num_envs"] = round(config.num_envs * factor)
     return resolve(found.game, as_table(config), [changes])[1]
