@@ -155,7 +155,7 @@ def _drivers(env: BatchedEnv, config: TrainConfig, seed: int, device: str) -> li
             drivers.append(Driver(port, rows_of[LEARN], agent, ActMode.EXPLORE))
         for player, rows in rows_of.items():
             if player == PAST and LEARN in rows_of:
-                pool = OpponentPool(agent.policy, port, rows, rows_of[LEARN], own.self_play, next(seeds))
+                pool = OpponentPool(agent.policy, port, (rows_of[LEARN], rows), env.ended, own.self_play, next(seeds))
                 drivers.append(Driver(port, rows, pool, ActMode.EXPLORE))
             elif player != LEARN and (actor := frozen_actor(player, name, port, next(seeds), config.threads)):
                 drivers.append(Driver(port, rows, actor, ActMode.EXPLORE))

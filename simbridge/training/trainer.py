@@ -1,6 +1,5 @@
 """Runs the ticks of a training, and holds all that changes in them."""
 
-import functools
 import math
 import time
 import zlib
@@ -55,7 +54,6 @@ class Trainer:
         tasks = [self._totals[name].task(driver.port, driver.rows) for name, driver in self._learning.items()]
         tasks += self._metrics.tasks(self.driven.env)
         tasks += [self._curriculum.task()] if self._curriculum else []
-        tasks += [functools.partial(pool.after_tick, self.driven.env.ended) for pool in self._pools.values()]
         return Tick(self.driven, after=tasks)
 
     def advance(self, until_steps: float, deadline: float, interrupter: Interrupter) -> None:

@@ -12,7 +12,9 @@ from simbridge.runs.combining import combine
 from simbridge.runs.config import SelfPlayConfig
 from simbridge.runs.folder import Run
 from simbridge.runs.settings_dicts import parse_assignments
+from simbridge.runtime.driver import DrivenEnv, Driver
 from simbridge.runtime.lineup import rows_by_player
+from simbridge.runtime.tick import Tick
 from simbridge.training.self_play import OpponentPool
 from tiny import Agent, game, mind
 
@@ -130,16 +132,43 @@ def test_lineups_take_worlds_and_sides_in_turn():
     assert {name: rows.tolist() for name, rows in seats.items()} == {"a": [0, 1, 2, 4, 5, 7], "b": [3, 6]}
 
 
-def test_opponents_change_only_at_resets():
-    port = Worlds(DUEL, 50).port()
+def always(choice, policy):
+    policy.arrays()["layers.0.bias"][:3] = 50 * (np.arange(3) == choice)
+
+
+def against_past_selves(worlds, config):
+    """Returns a policy that has every first seat and picks 0, a pool of its past selves, and the worlds they drive."""
+    port = worlds.port()
     policy = simbridge.Policy(port.encoder, port.action_mapper, simbridge.NetworkConfig(hidden=()))
-    bias = policy.arrays()["layers.0.bias"]
-    bias[0] = 50
-    pool = OpponentPool(policy, port, np.arange(1, 100, 2), np.arange(0, 100, 2), SelfPlayConfig(pool_size=1), seed=0)
-    bias[2] = 100
-    pool.snapshot_if_due(20)
-    pool.after_tick(np.arange(50) < 10)
-    assert pool.act_batch(np.zeros((50, 1)), ActMode.EXPLORE)[:, 0].tolist() == [2] * 10 + [0] * 40
+    always(0, policy)
+    rows = np.arange(0, len(port.actions), 2), np.arange(1, len(port.actions), 2)
+    pool = OpponentPool(policy, port, rows, worlds.ended, config, seed=0)
+    drivers = [Driver(port, own, actor, ActMode.EXPLORE) for own, actor in zip(rows, (policy, pool), strict=True)]
+    return policy, pool, DrivenEnv(worlds, drivers)
+
+
+def test_opponents_change_only_at_resets():
+    worlds = Worlds(DUEL, 50)
+    policy, pool, driven = against_past_selves(worlds, SelfPlayConfig(pool_size=1))
+    always(2, policy)
+    assert (pool.snapshot_if_due(19), pool.snapshot_if_due(20)) == (False, True)
+    tick = Tick(driven, step=lambda: np.less(np.arange(50), 10, out=worlds.ended))
+    for newest in 0, 10:
+        tick.run()
+        assert worlds.port().actions[1::2, 0].tolist() == [2] * newest + [0] * (50 - newest)
+
+
+def test_the_rating_follows_elo_and_old_selves_are_dropped():
+    policy, pool, driven = against_past_selves(Worlds(DUEL, 50), SelfPlayConfig(pool_size=1, snapshot_every=1))
+    always(2, policy)
+    Tick(driven).run()
+    assert pool.rating == 1000 + 50 * 2 * 0.5  # fifty wins at even odds
+    Tick(driven).run()
+    assert pool.rating == pytest.approx(1050 + 50 * 2 / (1 + 10 ** (50 / 400)))
+    for updates in range(1, 5):
+        pool.snapshot_if_due(updates)
+        Tick(driven).run()
+    assert list(pool.members) == [3, 4]
 
 
 def test_a_curriculum_moves_on_at_its_thresholds():
