@@ -106,7 +106,7 @@ def _draw_actions(random: Any, choice_counts: Indices, bounds: Doubles, requests
     for number in range(len(bounds)):
         low, high, column = bounds[number, 0], bounds[number, 1], len(choice_counts) + number
         for row in rows:
-            if math.isfinite(high - low):
+            if high - low < math.inf:
                 actions[row, column] = low + (high - low) * next_double(random)
             else:
                 actions[row, column] = min(max(random_standard_normal(random), low), high)

@@ -76,7 +76,7 @@ class OpponentPool:
     @property
     def rating(self) -> float:
         """The learner's Elo rating."""
-        return self._rating.item()
+        return float(self._rating[0])
 
     def reseed(self, seed: int) -> None:
         """Starts the random stream that picks opponents again, from this seed."""

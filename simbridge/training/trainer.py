@@ -114,9 +114,10 @@ class Trainer:
             self.ranks.from_leader(result)
 
     def _run_ticks(self, until_steps: float, deadline: float, interrupter: Interrupter) -> None:
-        tick, now = self.new_tick(), time.perf_counter()
+        tick, now, most_ticks = self.new_tick(), time.perf_counter(), 1
+        most_steps_a_tick = sum(len(driver.rows) for driver in self._learning.values())
         while not interrupter.should_stop:
-            ticks = tick.run(self._ticks_at_once)
+            ticks = tick.run(most_ticks)
             began, now = now, time.perf_counter()
             if ticks == self._ticks_at_once:
                 fitting = int(ticks * _SECONDS_OUTSIDE_PYTHON / (now - began + 1e-9))
@@ -129,7 +130,13 @@ class Trainer:
                 self._count_idle_ticks(ticks, now)
             else:
                 self._latest_steps, self._idle_ticks = steps, 0
-            if (steps >= until_steps and is_at_an_update(self.agents)) or now > deadline:
+            most_ticks = self._ticks_at_once
+            # An off-policy agent can stop after any tick, so the last one must not depend on how many fit in the time.
+            if steps + most_ticks * most_steps_a_tick > until_steps and is_at_an_update(self.agents):
+                if steps >= until_steps:
+                    break
+                most_ticks = math.ceil((until_steps - steps) / most_steps_a_tick)
+            if now > deadline:
                 break
 
     def _count_idle_ticks(self, ticks: int, now: float) -> None:

@@ -32,7 +32,7 @@ CASES = {
     "sac": ("pendulum", {"algo": "sac", "sac.buffer_size": 700, "sac.learning_starts": 500}),
     "self-play": ("connect4", PPO | SELF_PLAY),
     "dqn in self-play": ("connect4", {"algo": "dqn", "dqn.learning_starts": 100} | SELF_PLAY),
-    "two brains": ("arena", PPO | {"eval.episodes": 0}),
+    "two brains": ("arena", PPO | {"eval.episodes": 0, "steps": 12_000}),
     "a curriculum": ("racer", PPO | {"curriculum": LESSONS, "steps": 12_000}),
     "recurrent": ("connect4", PPO | SELF_PLAY | {"network.kind": "recurrent", "network.memory": 4, "steps": 500}),
 }

@@ -57,6 +57,14 @@ def test_training_learns_bit_for_bit_what_single_ticks_do(kind, config):
     np.testing.assert_equal(ticked.policy.arrays(), trained.policy.arrays())
 
 
+def test_off_policy_training_stops_at_the_first_tick_past_its_steps():
+    driven, agent = snakes(DqnAgent, DqnConfig(learning_starts=10**6))
+    trainer = Trainer(driven)
+    for steps in range(5000, 50_000, 5000):
+        trainer.advance(steps, math.inf, Interrupter())
+        assert steps <= agent.total_steps < steps + len(driven.drivers[0].rows)
+
+
 def test_training_calls_the_methods_that_a_subclass_overrides():
     seen = []
 
@@ -113,6 +121,7 @@ def prize(rules: Rules) -> float:
 )
 def test_training_stays_in_machine_code_between_updates(algo, effort, late_updates):
     def racing(app):
+        app.time_limit = 10
         app.spawn(Agent(), Agent(number=1))
         app.add_settings(Rules)
         app.add_systems(Update, race)
@@ -138,7 +147,9 @@ def test_training_stays_in_machine_code_between_updates(algo, effort, late_updat
 def test_random_play_draws_what_numpy_would():
     """Stored runs hold the state of a NumPy generator, and must go on as they would have."""
     branches = Branch("one", ("a",)), Branch("three", ("a", "b", "c"))
-    actor = RandomActor(ActionSpec(branches, (Range("near", -1, 3), Range("far", 0, math.inf))))
+    actor = RandomActor(
+        ActionSpec(branches, (Range("near", -1, 3), Range("far", 0, math.inf), Range("free", -math.inf, math.inf)))
+    )
     numpy, masks = np.random.default_rng(), np.tile([True, True, False, True], (99, 1))
     numpy.bit_generator.state = actor.state()
     for allowed in None, masks:
@@ -146,7 +157,8 @@ def test_random_play_draws_what_numpy_would():
             choices = [numpy.integers(count, size=99) for count in (1, 3)]
         else:
             choices = [(own + numpy.random(own.shape)).argmax(axis=1) for own in (masks[:, :1], masks[:, 1:])]
-        expected = np.array([*choices, numpy.uniform(-1, 3, 99), numpy.normal(size=99).clip(0)], np.float32)
+        numbers = numpy.uniform(-1, 3, 99), numpy.normal(size=99).clip(0), numpy.normal(size=99)
+        expected = np.array([*choices, *numbers], np.float32)
         np.testing.assert_equal(actor.act_batch(np.zeros((99, 1)), ActMode.EXPLORE, masks=allowed), expected.T)
     with pytest.raises(UsageError, match=r"masks of shape \(99, 4\)"):
         actor.act_batch(np.zeros((99, 1)), ActMode.EXPLORE, masks=masks[:, :3])

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,9 +31,6 @@ class OneSeat:
         self._driven = DrivenEnv(worlds, others)
         self._waiting = np.zeros_like(worlds.ended)
         """The worlds that must tick on, because the seat has not yet been asked again."""
-        running = None if port.steady else self._waiting
-        step = functools.partial(worlds.step, running=running)
-        self._tick = Tick(self._driven, step=step, running=running).run if others else step
         port.scripted[own] = False
         self._is_steady, self._deciding, self.actions = port.steady, port.deciding[own], port.actions[own]
         self.observations, self.final_observations = port.observations[own], port.final_observations[own]
@@ -117,6 +114,13 @@ class OneSeat:
         players: list[Any] = [driver.actor for driver in self._others]
         for player, state in zip(players, snapshot["players"], strict=True):
             player.restore(state)
+
+    @functools.cached_property
+    def _tick(self) -> Callable[[], object]:
+        """The function that advances the waiting worlds by one tick. With no other players, that is just a step."""
+        running = None if self._is_steady else self._waiting
+        step = functools.partial(self.worlds.step, running=running)
+        return Tick(self._driven, step=step, running=running).run if self._others else step
 
     def _seed_each(self, seeds: dict[int, int]) -> None:
         for world, seed in seeds.items():
