@@ -167,12 +167,14 @@ class RolloutBuffer(DecisionBuffer):
         """Returns all that a resumed run needs of the buffer."""
         cuts = self._counts[_CUTS]
         masks = {"following_masks": self._after_last_rows.masks, "cut_masks": self.after_cuts.masks[:cuts]}
+        # Until the rollout ends, these columns hold only what the one before left in them.
+        not_yet_known = dict.fromkeys(("bootstraps", "advantages", "returns"), np.zeros(len(self), np.float32))
         return super().state() | {
             "size": len(self),
             "ticks": self.ticks,
             "following": self._after_last_rows.observations,
             "closed": first_rows(self.closed, len(self)),
-            "outcomes": first_rows(self.outcomes, len(self)),
+            "outcomes": first_rows(self.outcomes, len(self)) | not_yet_known,
             "cuts": {"rows": self.cut_rows[:cuts], "next_observations": self.after_cuts.observations[:cuts]},
             **(masks if self.keeps_next_masks else {}),
         }
