@@ -4,13 +4,17 @@ The engine imports no back end. A package offers one by naming its class in the 
 `simbridge.backends`, as simbridge itself does for `cpu` and `debug`.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from importlib.metadata import EntryPoint, distribution
 
 from simbridge.core.entry_points import installed
 from simbridge.core.errors import TickError, UsageError, unknown
 from simbridge.engine.ecs.memory import Memory
 from simbridge.engine.program import Program
+
+_GROUP = "simbridge.backends"
 
 
 class Backend(ABC):
@@ -52,10 +56,16 @@ class Backend(ABC):
 def find_backend(backend: str | type[Backend]) -> type[Backend]:
     """Returns the class of the installed back end that has this name. Given a class, it returns that."""
     if isinstance(backend, str):
-        entries = installed("simbridge.backends")
+        entries = _own_backends() if backend in _own_backends() else installed(_GROUP)
         if backend not in entries:
             raise UsageError(unknown("back end", backend, entries))
         backend = entries[backend].load()
     if not (isinstance(backend, type) and issubclass(backend, Backend)):
         raise UsageError(f"A back end is a name, or a subclass of {Backend.__module__}.Backend, not {backend!r}.")
     return backend
+
+
+@functools.cache
+def _own_backends() -> dict[str, EntryPoint]:
+    """Returns simbridge's own entry points, which spares most programs a scan of every installed package."""
+    return {entry.name: entry for entry in distribution("simbridge").entry_points.select(group=_GROUP)}
