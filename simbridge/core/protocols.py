@@ -124,7 +124,7 @@ class BatchedEnv(ABC):
     brains: Mapping[str, BrainPort]
     """Each brain's observations, actions and rewards, by its name."""
     ended: Bools
-    """The worlds whose episode ended at the latest step."""
+    """The worlds whose episode ended at the latest step, which overwrites this array in place."""
     metrics: Mapping[str, Doubles]
     """The game's own metrics, for each world's latest finished episode."""
     may_add_metrics = True

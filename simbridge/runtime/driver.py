@@ -1,7 +1,6 @@
 """Joins actors to the slots that they decide for."""
 
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -131,14 +130,16 @@ def policy_if_any(player: object) -> Policy | None:
 
 def _supplies_tasks(actor: object) -> bool:
     """Says whether an actor has tasks, and no override of `act_batch` or `observe_batch` that those would skip."""
-    if not hasattr(actor, "act_tasks"):
-        return False
-    scopes = [getattr(actor, "__dict__", {}), *map(vars, type(actor).__mro__)]
+    return _overrules(actor, "act_tasks", "act_batch") and _overrules(actor, "observe_tasks", "observe_batch")
 
-    def depth(method: str) -> float:
-        return next((number for number, scope in enumerate(scopes) if method in scope), math.inf)
 
-    return depth("act_tasks") <= depth("act_batch") and depth("observe_tasks") <= depth("observe_batch")
+def _overrules(actor: object, method: str, other: str) -> bool:
+    """Says whether an actor has the method, defined in the same class as the other one or in a subclass of that."""
+    for holder in actor, *type(actor).__mro__:
+        defined = getattr(holder, "__dict__", ())
+        if method in defined or other in defined:
+            return method in defined
+    return False
 
 
 def _drivers_for(env: BatchedEnv, players: Actor | Mapping[str, Actor], mode: ActMode) -> list[Driver]:

@@ -26,8 +26,9 @@ class Tape:
 
     def __init__(self, env: BatchedEnv) -> None:
         self._env = env
-        columns = [(f"{name} {what}", dtype, shape) for name, port in env.brains.items() for what, dtype, shape in
-                   [("actions", "<f4", port.actions.shape), ("players", "u1", port.scripted.shape)]]  # fmt: skip
+        columns: list[tuple[str, str, tuple[int, ...]]] = []
+        for name, port in env.brains.items():
+            columns += [(f"{name} actions", "<f4", port.actions.shape), (f"{name} players", "u1", port.scripted.shape)]
         self.layout = np.dtype([("restarts", "?"), *columns])
         self.data = bytearray()
         self.first = 0

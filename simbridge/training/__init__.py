@@ -1,1 +1,1 @@
-"""Loops, evaluation and run folders, for any batched environment."""
+"""Training runs agents to a budget, with self-play, curricula, periodic evaluation and checkpoints."""

@@ -14,6 +14,7 @@ from simbridge.core.errors import RunError, UsageError, named_brain
 from simbridge.core.experience import Experience, Experiences
 from simbridge.core.protocols import LearningAgent
 from simbridge.core.python_worlds import AGENT, AnyEnv, batched
+from simbridge.core.state import State
 from simbridge.core.text import quoted
 from simbridge.runs.config import config_of_agents
 from simbridge.runs.folder import EARLY, MIDDLE, Run
@@ -334,14 +335,21 @@ class TrainingSession:
                     self.run.save_named(milestone, name, agent.save)
 
     def _save(self, mid_tick: bool = False) -> None:
-        progress = None if self._trainer is None else {
-            _TRAINER_STATE: self._trainer.state(mid_tick=mid_tick), "records": self._records, "seconds": self.seconds,
-            "marks": [self._recorded_at, self._evaluated_at], "earlier_steps": self._earlier_steps,
-            "evaluation": self._evaluation.state() if self._evaluation else None,
-            "extras": [(name, list(self._extras_of(name).items())) for name in self.agents],
-        }  # fmt: skip
+        progress = None if self._trainer is None else self._progress(self._trainer, mid_tick)
         self.run.save_checkpoint(self.steps, self.agents, progress)
         self._saved_at, self._saved_at_steps, self._saves = time.perf_counter(), self.steps, self._saves + 1
+
+    def _progress(self, trainer: Trainer, mid_tick: bool) -> State:
+        """Returns what `resume` needs beside the agents' own states."""
+        return {
+            _TRAINER_STATE: trainer.state(mid_tick=mid_tick),
+            "records": self._records,
+            "seconds": self.seconds,
+            "marks": [self._recorded_at, self._evaluated_at],
+            "earlier_steps": self._earlier_steps,
+            "evaluation": self._evaluation.state() if self._evaluation else None,
+            "extras": [(name, list(self._extras_of(name).items())) for name in self.agents],
+        }
 
 
 def _next_multiple(after: int, every: int) -> int:
