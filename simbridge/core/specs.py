@@ -15,7 +15,9 @@ class Part(msgspec.Struct, frozen=True):
     """A named stretch of an observation: a number or a vector, a grid, or a list of entities.
 
     Example:
+        ```python
         ObservationSpec((Part("hand", (52,)), Part("other_hands", (3, 52), group="critic")))
+        ```
     """
 
     name: str
@@ -88,7 +90,9 @@ class ObservationSpec(msgspec.Struct, frozen=True):
     """Describes an observation, which is its parts laid end to end as float32.
 
     Example:
+        ```python
         ObservationSpec((Part("speed"), Part("board", (2, 6, 7))))
+        ```
     """
 
     parts: tuple[Part, ...]

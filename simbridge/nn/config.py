@@ -24,7 +24,9 @@ class NetworkConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     """The settings of a brain's network, which are the `network.*` keys of a run.
 
     Example:
+        ```python
         simbridge.train("cartpole", network=NetworkConfig(hidden=(128, 128), layer_norm=True))
+        ```
     """
 
     kind: str = MLP

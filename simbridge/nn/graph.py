@@ -95,9 +95,11 @@ class Graph(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A network's structure without its weights: its ops in the order in which they run, and its outputs.
 
     Example:
+        ```python
         def small(spec, outputs):
             x = nn.inputs(spec).then(ops.Dense(32), ops.Relu())
             return nn.Graph.of({name: x.then(ops.Dense(size)) for name, size in outputs.items()})
+        ```
     """
 
     nodes: tuple[Node, ...]

@@ -33,6 +33,7 @@ class Op(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     In them, `self` has only the fields declared as `int`, `float` or `bool`.
 
     Example:
+        ```python
         class Square(nn.Op):
             def forward(self, tile):
                 (x,) = tile.inputs
@@ -46,6 +47,7 @@ class Op(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
             def torch_forward(self, x):
                 return x**2
+        ```
     """
 
     input_count: ClassVar[int | None] = 1

@@ -17,7 +17,6 @@ from simbridge.jit.compile import Kernel
 from simbridge.jit.reach import CompiledStandIn
 from simbridge.jit.threads import workers_for
 from simbridge.nn.adam import Adam, apply_gradients, move_targets, new_adam, sum_gradients
-from simbridge.nn.blocks import LANES
 from simbridge.nn.network import Network
 from simbridge.nn.workspace import TILE, Workspace, for_thread
 
@@ -159,14 +158,14 @@ def _stepping_kernel(add_gradient: GradientFunction) -> Kernel[Any, None]:
         thread: int, parts: int, all_progress: Indices, networks: tuple[Workspace, ...], data: Any, edges: Indices,
         settings: OptimizerSettings, adam: Adam, steps_before: int, totals: Doubles, first: int, last: int,
     ) -> int:  # fmt: skip
-        progress, tile_size = all_progress[: parts + 1], networks[0].most_samples
+        progress, tile_size, lanes = all_progress[: parts + 1], networks[0].most_samples, networks[0].lanes
         for k in range(len(networks)):
             tile_size = min(tile_size, networks[k].most_samples)
             networks = _with_item(networks, k, for_thread(networks[k], thread))
         for superstep in range(first, last):
             minibatch, job = divmod(superstep, _SUPERSTEPS)
             start, stop, step = edges[minibatch], edges[minibatch + 1], steps_before + minibatch + 1
-            share = -(-(stop - start) // (parts * LANES)) * LANES
+            share = -(-(stop - start) // (parts * lanes)) * lanes
             for turn in range(parts):
                 part = supersteps.claim(progress, superstep - first, (thread + turn) % parts)
                 if part < 0:

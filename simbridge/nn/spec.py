@@ -28,7 +28,9 @@ class NetworkSpec(NamedTuple):
     """Describes the inputs and the outputs that an algorithm needs, whatever lies between them.
 
     Example:
+        ```python
         NetworkSpec(encoder.spec, {"policy": Output(4, 0.01), "value": Output(1, 1.0, is_critic=True)}, apart=True)
+        ```
     """
 
     observation: ObservationSpec

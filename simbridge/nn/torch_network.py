@@ -118,6 +118,8 @@ class TorchNetwork:
 class TorchWorkspace:
     """Stands in for a `Workspace` where the network is a torch module. It holds the tensors of its latest pass."""
 
+    lanes = 1
+
     def __init__(self, network: TorchNetwork, transform: Floats, most_samples: int) -> None:
         self._network, self.transform, self.most_samples, self.limit = network, transform, most_samples, network.limit
 

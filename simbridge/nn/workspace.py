@@ -39,6 +39,7 @@ class Workspace(NamedTuple):
     most_samples: int
     """How many samples one pass can take."""
     lanes: int
+    """How many samples fill a vector. As data, it keeps the kernels that call the passes the same for any width."""
     forward_code: int
     steps: Indices
     to_weights: int

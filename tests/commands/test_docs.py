@@ -50,7 +50,9 @@ print(length)
     assert int(python("-c", code + scoring).stdout.split()[-1]) >= 300
 
 
-@pytest.mark.parametrize(("page", "number"), [("agents", 1), ("loops", 0), ("loops", 1), ("loops", 2), ("bridges", 0)])
+@pytest.mark.parametrize(
+    ("page", "number"), [*(("networks", k) for k in range(4)), ("loops", 0), ("loops", 1), ("loops", 2), ("bridges", 0)]
+)
 def test_an_example_runs_and_its_own_asserts_hold(page, number, python, tmp_path):
     (tmp_path / "example.py").write_text(
         [text for kind, text in blocks(f"docs/{page}.md") if kind == "python"][number], "utf-8"
