@@ -37,13 +37,15 @@ class Op(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         class Square(nn.Op):
             def forward(self, tile):
                 (x,) = tile.inputs
-                for row, sample in np.ndindex(x.shape):
-                    tile.output[row, sample] = x[row, sample] ** 2
+                for row in range(x.shape[0]):
+                    for sample in range(x.shape[1]):
+                        tile.output[row, sample] = x[row, sample] ** 2
 
             def backward(self, tile):
                 (x,), (dx,) = tile.inputs, tile.input_gradients
-                for row, sample in np.ndindex(x.shape):
-                    dx[row, sample] = 2 * x[row, sample] * tile.output_gradient[row, sample]
+                for row in range(x.shape[0]):
+                    for sample in range(x.shape[1]):
+                        dx[row, sample] = 2 * x[row, sample] * tile.output_gradient[row, sample]
 
             def torch_forward(self, x):
                 return x**2

@@ -88,6 +88,8 @@ class _Accumulate(Op, frozen=True):
 
 
 class _Planner:
+    """Hands out the rows of a tile to ops, and then writes the steps of each pass."""
+
     def __init__(self, scratch_start: int, scratch_rows: int) -> None:
         self.rows = scratch_start + scratch_rows
         self._scratch_start = scratch_start

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Floats, Indices, aligned_zeros
 from simbridge.core.errors import UsageError
 from simbridge.jit.compile import Kernel, Method, address_of
-from simbridge.nn import blocks
+from simbridge.nn.blocks import LANES
 from simbridge.nn.normalizer import normalised
 from simbridge.nn.products import gather
 from simbridge.nn.program import Program
@@ -21,6 +21,8 @@ from simbridge.nn.steps import call_compiled, run_steps
 
 TILE = 64
 """The fewest samples that any workspace takes in one pass."""
+
+_TABLE, _ROWS, _VECTOR = NO_ACTIONS, NO_ROWS, NO_ACTIONS.ravel()  # examples of the types that the passes take
 
 
 class Workspace(NamedTuple):
@@ -41,21 +43,23 @@ class Workspace(NamedTuple):
     lanes: int
     """How many samples fill a vector. As data, it keeps the kernels that call the passes the same for any width."""
     forward_code: int
+    """The address of the compiled forward pass. The fields after it are those of the `Program`."""
     steps: Indices
     to_weights: int
     to_actions: int
     input_count: int
     output_count: int
 
-    # These methods are what the functions of the same names run when Python calls them.
-
     def for_thread(self, thread: int) -> "Workspace":
+        """Runs `nn.for_thread` for a caller in Python."""
         return self._replace(memory=self.memory[thread][None])
 
     def infer(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> Floats:
+        """Runs `nn.infer` for a caller in Python."""
         return self.forward(observations, rows, actions)[0]
 
     def forward(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> tuple[Floats, Floats]:
+        """Runs `nn.forward` for a caller in Python."""
         table, taken = np.ascontiguousarray(observations, np.float32), np.ascontiguousarray(actions, np.float32)
         chosen = np.ascontiguousarray(rows, np.int64)
         if (table.ndim, chosen.ndim, taken.ndim) != (2, 1, 2):
@@ -64,9 +68,11 @@ class Workspace(NamedTuple):
         return _outputs_and_gradient(self, len(chosen))
 
     def backward(self, samples: int, weight: np.float32, parameter_gradient: Floats) -> None:
+        """Runs `nn.backward` for a caller in Python."""
         _backward.call(self, int(samples), 0.0, _writable(parameter_gradient, 1))
 
     def action_gradient(self, out: Floats) -> None:
+        """Runs `nn.action_gradient` for a caller in Python."""
         _action_gradient.call(self, _writable(out, 2))
 
 
@@ -75,8 +81,7 @@ def new_workspace(
 ) -> Workspace:
     """Returns a workspace that runs a program on the parameters, with a tile for each thread."""
     memory = aligned_zeros((threads, program.rows * most_samples), np.float32)
-    blank = Workspace(memory, parameters, transform, float(limit), most_samples, blocks.LANES, 0, *program[:-1])
-    return blank._replace(forward_code=_forward_code())
+    return Workspace(memory, parameters, transform, float(limit), most_samples, LANES, _forward_code(), *program[:-1])
 
 
 @Method
@@ -173,9 +178,10 @@ def _forward(workspace: Workspace, observations: Floats, rows: Indices, actions:
 
 @functools.cache
 def _forward_code() -> int:
-    table = NO_ACTIONS
-    workspace = Workspace(table, table.ravel(), table, 0.0, 0, 0, 0, NO_ROWS, 0, 0, 0, 0)
-    return address_of(_forward.compiled_for(workspace, table, NO_ROWS, table))
+    """Returns the address of `_forward`, compiled for the types that `forward` gives it."""
+    workspace = Workspace(_TABLE, _VECTOR, _TABLE, 0.0, 0, 0, 0, _ROWS, 0, 0, 0, 0)
+    _forward.call = _forward.compiled_for(workspace, _TABLE, _ROWS, _TABLE)
+    return address_of(_forward.call)
 
 
 def _outputs_and_gradient(workspace: Workspace, samples: int) -> tuple[Floats, Floats]:
@@ -199,9 +205,6 @@ def _writable(array: Floats, axes: int) -> Floats:
     if array.dtype != np.float32 or array.ndim != axes or not array.flags.carray:
         raise UsageError(f"A gradient is written to a contiguous float32 array with {axes} axes.")
     return array
-
-
-_TABLE, _ROWS, _VECTOR = NO_ACTIONS, NO_ROWS, NO_ACTIONS.ravel()
 
 
 def _same_types(_: Any, arrays: Any, examples: Any) -> Any:

@@ -165,7 +165,7 @@ def test_a_damaged_stored_graph_is_refused(node, change, message):
         built(graph=msgspec.convert(stored, nn.Graph))
 
 
-@pytest.mark.parametrize("network", [residual, NetworkConfig(hidden=(16,), layer_norm=True)])
+@pytest.mark.parametrize("network", [residual, NetworkConfig(hidden=(32,), activation="relu", layer_norm=True)])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_graph_learns_under_each_algorithm(algorithm, network):
     agent = trained_on(SameSign, algorithm, 400, network, learning_rate=3e-3)
