@@ -118,8 +118,10 @@ class OneSeat:
     @functools.cached_property
     def _tick(self) -> Callable[[], object]:
         """The function that advances the waiting worlds by one tick. With no other players, that is just a step."""
-        running = None if self._is_steady else self._waiting
-        step = functools.partial(self.worlds.step, running=running)
+        if self._is_steady:
+            step, running = self.worlds.step, None
+        else:
+            step, running = functools.partial(self.worlds.step, running=self._waiting), self._waiting
         return Tick(self._driven, step=step, running=running).run if self._others else step
 
     def _seed_each(self, seeds: dict[int, int]) -> None:
