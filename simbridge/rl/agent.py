@@ -307,7 +307,7 @@ class Agent(ABC):
     def compile_kernels(self) -> None:
         """Takes a small agent like this through an update, so that compiling neither counts as training nor lags."""
         policy, count = self.policy, 8
-        if not self.optimizer.is_compiled:
+        if not policy.network.is_compiled:
             return
         network = msgspec.structs.replace(policy.config, hidden=(2,) * len(policy.config.hidden))
         config = self._config_for_a_quick_update()

@@ -5,6 +5,8 @@ slopes by the variables through arithmetic. A dual number's type lists the varia
 that is known to be zero is ever computed.
 """
 
+import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -15,6 +17,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model
+
+from simbridge.core.errors import UsageError
 
 _FLOAT = ir.FloatType()
 _PLAIN = types.Number, types.Boolean
@@ -91,7 +95,7 @@ def _slopes(_: Any, result: Any, variables: Any, weight: Any) -> Any:
         return cgutils.pack_array(builder, [weighted.get(k, _FLOAT(0)) for k in range(len(variables))])
 
     if not isinstance(result, (DualType, *_PLAIN)):
-        raise TypeError(f"A loss must return one number, not {result}.")
+        raise UsageError("A compiled loss must return one number, on every path through it.")
     return types.UniTuple(types.float32, len(variables))(result, variables, types.float32), emit
 
 
@@ -133,29 +137,34 @@ class _Code:
         return (self._builder.fcmp_unordered if symbol == "!=" else self._builder.fcmp_ordered)(symbol, first, second)
 
 
-def _rule(*functions: Any, result: Any = None) -> Callable[[Any], Any]:
-    """Teaches numba these functions on dual numbers. The rule takes a `_Code` and a `_Dual` for each argument."""
+def _rule(*functions: Any, result: Any = None, counts: tuple[int, ...] = ()) -> Callable[[Any], Any]:
+    """Teaches numba these functions on dual numbers. The rule takes a `_Code` and a `_Dual` for each argument.
+
+    `result` is the type of a result that has no slopes. With `counts`, a rule for two is folded over so many arguments.
+    """
 
     def register(rule: Any) -> Any:
-        count = rule.__code__.co_argcount - 1
+        lengths = counts or (rule.__code__.co_argcount - 1,)
 
         def type_call(_: Any, arguments: Any, keywords: Any) -> Any:
-            are_numbers = len(arguments) == count and all(isinstance(one, (DualType, *_PLAIN)) for one in arguments)
+            are_numbers = len(arguments) in lengths and all(isinstance(one, (DualType, *_PLAIN)) for one in arguments)
             if are_numbers and not keywords and any(isinstance(one, DualType) for one in arguments):
                 return signature(result or _joint_type(*arguments), *arguments)
             return None
 
         def emit(context: Any, builder: Any, call: Any, values: Any) -> Any:
             operands = [_unpack(context, builder, *pair) for pair in zip(call.args, values, strict=True)]
-            answer = rule(_Code(context, builder), *operands)
+            apply = functools.partial(rule, _Code(context, builder))
+            answer = functools.reduce(apply, operands) if counts else apply(*operands)
             return answer if result else _pack(builder, call.return_type, answer)
 
-        mixed = [pair for plain in _PLAIN for pair in ((DualType, plain), (plain, DualType))]
         for function in functions:
             template = type("DualTemplate", (AbstractTemplate,), {"key": function, "generic": type_call})
             infer_global(function, types.Function(template))
-            for operands in [(DualType,)] if count == 1 else [(DualType, DualType), *mixed]:
-                lower_builtin(function, *operands)(emit)
+            for length in lengths:
+                for operands in itertools.product([DualType, *_PLAIN], repeat=length):
+                    if DualType in operands:
+                        lower_builtin(function, *operands)(emit)
         return rule
 
     return register
@@ -212,12 +221,12 @@ def _absolute(code: _Code, a: _Dual) -> _Dual:
     return code.pick(code.compare("<", a.value, _FLOAT(0)), _negate(code, a), a)
 
 
-@_rule(min, np.minimum)
+@_rule(min, np.minimum, counts=(2, 3))
 def _minimum(code: _Code, a: _Dual, b: _Dual) -> _Dual:
     return code.pick(code.compare("<", b.value, a.value), b, a)
 
 
-@_rule(max, np.maximum)
+@_rule(max, np.maximum, counts=(2, 3))
 def _maximum(code: _Code, a: _Dual, b: _Dual) -> _Dual:
     return code.pick(code.compare(">", b.value, a.value), b, a)
 

@@ -5,7 +5,7 @@ The loss is compiled Python for one sample, or torch for a whole minibatch. Neit
 
 import functools
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +76,8 @@ def gradient_of_loss(loss: SampleFunction, metrics: SampleFunction) -> GradientF
 
     `metrics` returns a tuple of floats for one sample. The optimiser reports the loss first, and then those.
     """
+    if not isinstance(loss, FunctionType):
+        raise UsageError("A compiled loss is a plain function of `sample` and `config`. Put @staticmethod above it.")
 
     @Kernel
     def differentiate(rollout: Rollout, rows: Indices, outputs: Floats, gradient: Floats, tile: nn.Tile) -> None:
