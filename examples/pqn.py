@@ -66,7 +66,7 @@ def add_gradient(networks: tuple[nn.Workspace], batch: Batch, tile: nn.Tile) -> 
     rows = batch.order[tile.start : tile.stop]
     q, gradient = nn.forward(networks[0], batch.decisions.observations, rows)
     squared_error(batch, rows, q, gradient, tile)
-    nn.backward(networks[0], len(rows), tile.weight, tile.gradient)
+    nn.backward(networks[0], tile)
 
 
 @rl.compiled
@@ -74,7 +74,6 @@ def squared_error(batch: Batch, rows: rl.Indices, q: rl.Floats, gradient: rl.Flo
     """Writes the gradient of half the squared TD error. `q` and `gradient` have a column for each sample."""
     branches = len(batch.branch_edges) - 1
     share = np.float32(1 / branches)  # an action with several branches has a Q-value in each
-    gradient.fill(0)
     for column, row in enumerate(rows):
         for branch in range(branches):
             choice = batch.branch_edges[branch] + int(batch.decisions.actions[row, branch])

@@ -91,7 +91,7 @@ def add_gradient(networks: tuple[nn.Workspace, ...], batch: Batch, tile: nn.Tile
     _write_td_targets(batch, next_q, picking_q, tile)
     q, gradient = nn.forward(online, transitions.observations, rows)
     _huber_loss(batch, q, gradient, tile)
-    nn.backward(online, len(rows), tile.weight, tile.gradient)
+    nn.backward(online, tile)
 
 
 @rl.compiled
@@ -111,7 +111,6 @@ def _write_td_targets(batch: Batch, next_q: rl.Floats, picking_q: rl.Floats, til
 def _huber_loss(batch: Batch, q: rl.Floats, gradient: rl.Floats, tile: nn.Tile) -> None:
     edges, sample, delta = batch.branch_edges, batch.sample, batch.config.huber_delta
     share = f32(1 / (len(edges) - 1))
-    gradient.fill(0)
     for i in range(tile.start, tile.stop):
         column, td_target, sample.errors[i] = i - tile.start, sample.errors[i], 0
         for branch in range(len(edges) - 1):

@@ -152,7 +152,7 @@ def add_gradient(networks: tuple[nn.Workspace, ...], batch: Batch, tile: nn.Tile
     _write_td_targets(batch, nn.infer(targets, transitions.next_observations, last_rows, actions), tile)
     q, gradient = nn.forward(critics, transitions.observations, rows, actions)
     _critic_loss(batch, q, gradient, tile)
-    nn.backward(critics, len(rows), tile.weight, tile.gradient)
+    nn.backward(critics, tile)
 
     outputs, actor_gradient = nn.forward(actor, transitions.observations, rows)
     _draw_actions(batch, outputs, 1, tile)
@@ -160,7 +160,7 @@ def add_gradient(networks: tuple[nn.Workspace, ...], batch: Batch, tile: nn.Tile
     _raise_the_lowest_q(q, gradient, tile)
     nn.action_gradient(critics, batch.scratch[_ACTION_SLOPES][tile.start : tile.stop])
     _actor_loss(batch, outputs, actor_gradient, tile)
-    nn.backward(actor, len(rows), tile.weight, tile.gradient)
+    nn.backward(actor, tile)
 
 
 @rl.compiled
@@ -205,7 +205,6 @@ def _critic_loss(batch: Batch, q: rl.Floats, gradient: rl.Floats, tile: nn.Tile)
 @rl.compiled
 def _raise_the_lowest_q(q: rl.Floats, gradient: rl.Floats, tile: nn.Tile) -> None:
     """Writes the gradient of the critics' part of the actor's loss, which is minus the lowest Q-value."""
-    gradient.fill(0)
     for column in range(tile.stop - tile.start):
         critic = _lowest(q, column)
         gradient[critic, column] = -tile.weight

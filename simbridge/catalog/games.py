@@ -5,16 +5,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simbridge.core.errors import UsageError
 from simbridge.core.protocols import BatchedEnv
 from simbridge.engine.brains.brain import brains_of
 from simbridge.engine.ecs.app import App, Plugin
 from simbridge.engine.worlds import Worlds
-from simbridge.rl.registry import Algorithm
-from simbridge.runs.folder import Run
 from simbridge.runs.settings_dicts import SettingsDict, read_file, with_algo_beside
+
+if TYPE_CHECKING:  # opening a game's worlds need not wait for the learner's modules
+    from simbridge.rl.registry import Algorithm
+    from simbridge.runs.folder import Run
 
 GameLike = Any
 """A name or a path, a plugin, a `PythonGame`, a function that makes an environment, or a Gymnasium `VectorEnv`."""
@@ -34,7 +36,7 @@ class GameSummary:
     """The training settings that the game's author chose."""
     trained: Path | None = None
     """The run that the game ships."""
-    defaults_for: Callable[[Algorithm], SettingsDict] = lambda algorithm: {}
+    defaults_for: Callable[["Algorithm"], SettingsDict] = lambda algorithm: {}
     """Returns the settings that suit this game better than an algorithm's own defaults do."""
 
 
@@ -70,7 +72,7 @@ class Game(ABC):
         """Returns the game with its players grouped into these brains, as a stored run or replay has them."""
         return self
 
-    def as_trained_in(self, run: Run) -> "Game":
+    def as_trained_in(self, run: "Run") -> "Game":
         """Returns the game with its observations read, and its sides arranged, as when the run was trained."""
         return self
 

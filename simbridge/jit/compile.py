@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numba
 import numpy as np
@@ -140,6 +140,10 @@ class Kernel(reach.CompiledStandIn, Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Runs the machine code for these arguments' types."""
+        return self.compiled_for(*args)(*args, **kwargs)
+
+    def compiled_for(self, *args: Any) -> Callable[P, R]:
+        """Returns the machine code for arguments of these types, and compiles it if the cache lacks it."""
         try:
             signature = compute_fingerprint(args)
         except (NotImplementedError, ValueError):
@@ -147,15 +151,11 @@ class Kernel(reach.CompiledStandIn, Generic[P, R]):
                 "Compiled code takes only numbers, NumPy arrays, records, and tuples or named tuples of those."
             ) from None
         if signature not in self._by_types:
-            self._by_types[signature] = self.compiled_for(*args)
-        return self._by_types[signature](*args, **kwargs)
-
-    def compiled_for(self, *args: Any) -> Callable[P, R]:
-        """Returns the machine code for arguments of these types, and compiles it if the cache lacks it."""
-        argument_types = tuple(map(numba.typeof, args))
-        key = reach.fingerprint(self.function, _named_tuples_in(argument_types))
-        with explaining_mistakes():
-            return cast(Callable[P, R], entry_point(self._name, key, LEARNER, argument_types, lambda: self.function))
+            argument_types = tuple(map(numba.typeof, args))
+            key = reach.fingerprint(self.function, _named_tuples_in(argument_types))
+            with explaining_mistakes():
+                self._by_types[signature] = entry_point(self._name, key, LEARNER, argument_types, lambda: self.function)
+        return self._by_types[signature]
 
     def _first_call(self, *args: P.args, **kwargs: P.kwargs) -> R:
         self.call = self.compiled_for(*args)

@@ -13,10 +13,10 @@ from .op import Op as Op
 from .op import OpTile as OpTile
 from .ops.activations import tanh as tanh
 from .optimizer import Optimizer as Optimizer
-from .optimizer import Tile as Tile
 from .spec import NetworkSpec as NetworkSpec
 from .spec import Output as Output
 from .workspace import TILE as TILE
+from .workspace import Tile as Tile
 from .workspace import Workspace as Workspace
 from .workspace import action_gradient as action_gradient
 from .workspace import backward as backward

@@ -11,7 +11,7 @@ from simbridge.nn.graph import Graph, apply, inputs
 from simbridge.nn.graph_network import GraphNetwork
 from simbridge.nn.op import Op
 from simbridge.nn.spec import NetworkSpec, Output
-from simbridge.nn.workspace import action_gradient, backward, forward
+from simbridge.nn.workspace import Tile, action_gradient, backward, forward
 
 _TOLERANCE = 3e-5
 
@@ -62,7 +62,7 @@ def check_graph(spec: NetworkSpec, graph: Graph, title: str = "The graph") -> No
         # Two passes show that the weights' gradients add up, and that nothing else does.
         total = np.zeros_like(network.parameters)
         for _ in range(2):
-            backward(workspace, samples, np.float32(1), total)
+            backward(workspace, Tile(0, samples, np.float32(1), total, np.zeros(0)))
         compare("the weights' gradient", total / 2, torch.cat([piece.flatten() for piece in by_weights]))
         if spec.action_inputs:
             action_gradient(workspace, by_actions := np.empty(actions.shape, np.float32))

@@ -18,27 +18,13 @@ from simbridge.jit.reach import CompiledStandIn
 from simbridge.jit.threads import workers_for
 from simbridge.nn.adam import Adam, apply_gradients, move_targets, new_adam, sum_gradients
 from simbridge.nn.network import Network
-from simbridge.nn.workspace import TILE, Workspace, for_thread
+from simbridge.nn.workspace import TILE, Tile, Workspace, for_thread
 
 _GRADIENT, _SUM, _APPLY = range(3)
 _SUPERSTEPS = 3  # of each gradient step
 _LINE = CACHE_LINE // 8
 _WORK_FOR_A_THREAD = 100_000  # samples times parameters, that outweigh handing them over
 _NO_TARGETS = np.zeros(0, np.float32)
-
-
-class Tile(NamedTuple):
-    """The few samples of a minibatch that a loss is to work on now, and where its results go."""
-
-    start: int
-    stop: int
-    """The samples go from `start` to `stop`, counted as the minibatches' edges are."""
-    weight: np.float32
-    """One over the size of the minibatch. A loss multiplies each sample's gradient by it."""
-    gradient: Floats
-    """The gradient by all the parameters, to which `backward` adds."""
-    metrics: Doubles
-    """The loss adds each sample's metrics here, in the order of their names."""
 
 
 GradientFunction = Callable[[tuple[Workspace, ...], Any, Tile], None]
@@ -90,8 +76,10 @@ class Optimizer:
         """If set, this replaces each step's gradient with its mean over all ranks."""
         self.is_compiled = networks[0].is_compiled and not in_python
         self._networks, self._metrics, self._threads = networks, metrics, threads if self.is_compiled else 1
-        kernel = _stepping_kernel(add_gradient)
-        self._take_steps = kernel if self.is_compiled else kernel.function
+        self._kernel = _stepping_kernel(add_gradient)
+        self._take_steps: Callable[..., None] = self._kernel.function
+        self._compiled_for: Any = None
+        """The latest data, edges and settings, for whose types `_take_steps` is machine code."""
         self._workspaces = tuple(
             network.workspace(transform, threads=self._threads, samples=in_python or None) for network in networks
         )
@@ -141,12 +129,28 @@ class Optimizer:
 
     def _run(self, parts: int, data: Any, edges: Indices, settings: OptimizerSettings, first: int, last: int) -> None:
         job = self._progress, self._workspaces, data, edges, settings, self.adam, self.steps, self._totals, first, last
+        workers, given = workers_for(parts), (data, edges, settings)
+        if self.is_compiled and not _have_same_types(given, self._compiled_for):
+            self._take_steps = self._kernel.compiled_for(workers, job)
+        self._compiled_for = given
         try:
-            self._take_steps(workers_for(parts), job)
+            self._take_steps(workers, job)
         except CompiledCodeError:
             raise UsageError(
                 "The loss raised an error in compiled code. Most often an index is out of range."
             ) from None
+
+
+def _have_same_types(new: Any, old: Any) -> bool:
+    """Says whether two values are sure to have one numba type. Asking numba takes a third as long as a small update."""
+    if type(new) is not type(old):
+        return False
+    if not isinstance(new, tuple):
+        return isinstance(new, int | float | np.number)
+    for own, other in zip(new, old, strict=False):
+        if own is not other and not _have_same_types(own, other):
+            return False
+    return len(new) == len(old)
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from simbridge.nn.graph_network import GraphNetwork
 from simbridge.nn.normalizer import limit_for, normalise_rows
 from simbridge.nn.spec import NetworkSpec
 from simbridge.nn.torch_modules import Convolutional, OnRows, Recurrent
+from simbridge.nn.workspace import Tile
 
 
 class TorchNetwork:
@@ -134,9 +135,9 @@ class TorchWorkspace:
         self._gradient = np.zeros_like(outputs)
         return outputs, self._gradient
 
-    def backward(self, samples: int, weight: np.float32, parameter_gradient: Floats) -> None:
+    def backward(self, tile: Tile) -> None:
         # A large minibatch takes several passes, which share the module's own loss.
-        self._network.add_gradient(self._loss(), samples * float(weight), parameter_gradient)
+        self._network.add_gradient(self._loss(), (tile.stop - tile.start) * float(tile.weight), tile.gradient)
 
     def action_gradient(self, out: Floats) -> None:
         out[...] = torch.autograd.grad(self._loss(), self._actions)[0].numpy(force=True)

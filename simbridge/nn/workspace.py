@@ -10,7 +10,7 @@ import numpy as np
 from numba.core import errors, types
 from numba.extending import intrinsic
 
-from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Floats, Indices, aligned_zeros
+from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Doubles, Floats, Indices, aligned_zeros
 from simbridge.core.errors import UsageError
 from simbridge.jit.compile import Kernel, Method, address_of
 from simbridge.nn.blocks import LANES
@@ -23,6 +23,20 @@ TILE = 64
 """The fewest samples that any workspace takes in one pass."""
 
 _TABLE, _ROWS, _VECTOR = NO_ACTIONS, NO_ROWS, NO_ACTIONS.ravel()  # examples of the types that the passes take
+
+
+class Tile(NamedTuple):
+    """The few samples of a minibatch that a loss is to work on now, and where its results go."""
+
+    start: int
+    stop: int
+    """The samples go from `start` to `stop`, counted as the minibatches' edges are."""
+    weight: np.float32
+    """One over the size of the minibatch. A loss multiplies each sample's gradient by it."""
+    gradient: Floats
+    """The gradient by all the parameters, to which `backward` adds."""
+    metrics: Doubles
+    """The loss adds each sample's metrics here, in the order of their names."""
 
 
 class Workspace(NamedTuple):
@@ -67,9 +81,9 @@ class Workspace(NamedTuple):
         _forward.call(self, table, chosen, taken)
         return _outputs_and_gradient(self, len(chosen))
 
-    def backward(self, samples: int, weight: np.float32, parameter_gradient: Floats) -> None:
+    def backward(self, tile: Tile) -> None:
         """Runs `nn.backward` for a caller in Python."""
-        _backward.call(self, int(samples), 0.0, _writable(parameter_gradient, 1))
+        _backward(self, tile._replace(gradient=_writable(tile.gradient, 1)))
 
     def action_gradient(self, out: Floats) -> None:
         """Runs `nn.action_gradient` for a caller in Python."""
@@ -105,7 +119,7 @@ def forward(
 ) -> tuple[Floats, Floats]:
     """Does as `infer` does, for a pass that `backward` or `action_gradient` follows.
 
-    Returns the outputs, and an array of their shape that the loss must fill with its gradient for every sample.
+    Returns the outputs, and an array of zeros of the same shape, into which the loss writes its gradient.
     """
     _require_types((observations, rows, actions), (_TABLE, _ROWS, _TABLE))
     call_compiled(workspace.forward_code, (workspace, observations, rows, actions))
@@ -113,18 +127,15 @@ def forward(
 
 
 @Method
-def backward(workspace: Workspace, samples: int, weight: np.float32, parameter_gradient: Floats) -> None:
-    """Takes the outputs' gradient back through the latest `forward`, and adds the result to `parameter_gradient`.
-
-    `weight` is each sample's share of its minibatch. Only a torch module's own loss needs it.
-    """
-    _require_types((parameter_gradient,), (_VECTOR,))
+def backward(workspace: Workspace, tile: Tile) -> None:
+    """Takes the outputs' gradient back through the latest `forward`, and adds the result to `tile.gradient`."""
+    _require_types((tile.gradient,), (_VECTOR,))
     if not workspace.to_weights:
         raise UsageError("This workspace was made with learns=False, so it has no backward pass.")
-    if len(parameter_gradient) < len(workspace.parameters):
+    if len(tile.gradient) < len(workspace.parameters):
         raise UsageError("The gradient must be as long as the parameters, with any that they were joined to.")
-    tile, width = workspace.memory[0], _width(workspace, samples)
-    run_steps(workspace.steps, workspace.to_weights, tile, width, workspace.parameters, parameter_gradient)
+    width = _width(workspace, tile.stop - tile.start)
+    run_steps(workspace.steps, workspace.to_weights, workspace.memory[0], width, workspace.parameters, tile.gradient)
 
 
 @Method
@@ -168,10 +179,8 @@ def _forward(workspace: Workspace, observations: Floats, rows: Indices, actions:
         numbers = _rows(tile, size + k, 1, width)
         for sample in range(width):
             numbers[sample] = actions[min(sample, samples - 1), k]
-    gradient = _rows(tile, workspace.input_count + workspace.output_count, workspace.output_count, width)
-    for sample in range(samples, width):  # so that the spare lanes add nothing to any gradient
-        for k in range(workspace.output_count):
-            gradient[k * width + sample] = 0
+    # The spare lanes, and any output that the loss leaves alone, then add nothing to the gradient.
+    _rows(tile, workspace.input_count + workspace.output_count, workspace.output_count, width).fill(0)
     if samples:
         run_steps(workspace.steps, 0, tile, width, workspace.parameters, workspace.parameters)
 

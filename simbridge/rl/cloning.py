@@ -76,7 +76,7 @@ def _add_gradient(networks: tuple[nn.Workspace, ...], examples: Examples, tile: 
     rows = examples.order[tile.start : tile.stop]
     outputs, gradient = nn.forward(networks[0], examples.observations, rows)
     _loss(examples, rows, outputs, gradient, tile)
-    nn.backward(networks[0], len(rows), tile.weight, tile.gradient)
+    nn.backward(networks[0], tile)
 
 
 @Kernel

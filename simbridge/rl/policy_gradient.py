@@ -95,7 +95,7 @@ def gradient_of_loss(loss: SampleFunction, metrics: SampleFunction) -> GradientF
         _prefetch(rollout, rows)
         outputs, gradient = nn.forward(networks[0], rollout.decisions.observations, rows)
         differentiate(rollout, rows, outputs, gradient, tile)
-        nn.backward(networks[0], len(rows), tile.weight, tile.gradient)
+        nn.backward(networks[0], tile)
 
     return add_gradient
 
@@ -128,7 +128,7 @@ def gradient_of_torch_loss(loss: SampleFunction, metrics: SampleFunction) -> Gra
         )
         gradient[policy_rows] += by_logits.T
         tile.metrics[0] += total.mean().item() * len(rows)
-        nn.backward(networks[0], len(rows), tile.weight, tile.gradient)
+        nn.backward(networks[0], tile)
 
     return add_gradient
 
