@@ -25,6 +25,7 @@ from simbridge.nn import ops
 
 SEEN = ObservationSpec((Part("position", (2,)), Part("speed")))
 SPEC = nn.NetworkSpec(SEEN, {"policy": nn.Output(2, 0.01), "value": nn.Output(1, 1.0, is_critic=True)}, apart=True)
+NO_METRICS = np.zeros(0)
 UNCHANGED = np.array([[0, 0, 0], [1, 1, 1]], np.float32)
 TABLE = np.random.default_rng(0).normal(size=(300, 3)).astype(np.float32)
 
@@ -87,7 +88,7 @@ def test_one_large_tile_gives_the_gradient_of_many_small_ones():
         for rows in np.arange(300).reshape(-1, size):
             _, gradient = nn.forward(workspace, TABLE, rows)
             gradient[:, :size] = TABLE[rows].T
-            nn.backward(workspace, nn.Tile(0, size, 1 / 300, total, np.zeros(0)))
+            nn.backward(workspace, nn.Tile(0, size, 1 / 300, total, NO_METRICS))
         return total
 
     np.testing.assert_allclose(gradient_in_tiles_of(300), gradient_in_tiles_of(50), rtol=1e-4, atol=1e-3)
@@ -101,17 +102,15 @@ def test_one_large_tile_gives_the_gradient_of_many_small_ones():
         (lambda space: nn.infer(space, TABLE[:, :2], [0]), "too few numbers"),
         (lambda space: nn.infer(space, TABLE, [0], TABLE), "a column for each action input"),
         (
-            lambda space: nn.backward(space, nn.Tile(0, 1, 1.0, np.zeros(3, np.float32), np.zeros(0))),
+            lambda space: nn.backward(space, nn.Tile(0, 1, 1.0, np.zeros(3, np.float32), NO_METRICS)),
             "as long as the parameters",
         ),
-        (lambda space: nn.backward(space, nn.Tile(0, 1, 1.0, np.zeros(10**4), np.zeros(0))), "float32"),
+        (lambda space: nn.backward(space, nn.Tile(0, 1, 1.0, np.zeros(10**4), NO_METRICS)), "float32"),
         (lambda space: nn.action_gradient(space, TABLE[:1].copy()), "action inputs"),
         (lambda _: built().workspace(UNCHANGED, outputs=["valeu"]), "Did you mean 'value'"),
         (lambda _: built().workspace(UNCHANGED[:, :2]), r"shape \(2, 3\)"),
         (
-            lambda _: nn.backward(
-                built().workspace(UNCHANGED, learns=False), nn.Tile(0, 1, 1.0, TABLE[0], np.zeros(0))
-            ),
+            lambda _: nn.backward(built().workspace(UNCHANGED, learns=False), nn.Tile(0, 1, 1.0, TABLE[0], NO_METRICS)),
             "learns=False",
         ),
     ],
