@@ -10,9 +10,13 @@ from numpy.typing import DTypeLike, NDArray
 from simbridge.core.errors import UsageError
 
 Floats = NDArray[np.float32]
+"""A NumPy array of float32, which observations, actions and weights are kept in."""
 Doubles = NDArray[np.float64]
+"""A NumPy array of float64, for sums and statistics."""
 Indices = NDArray[np.int64]
+"""A NumPy array of int64, such as the numbers of slots or rows."""
 Bools = NDArray[np.bool_]
+"""A NumPy array of flags."""
 
 CACHE_LINE = 64
 
