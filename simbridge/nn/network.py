@@ -21,7 +21,7 @@ from simbridge.nn.workspace import Workspace
 
 _torch_threads: ContextVar[int | None] = ContextVar("torch_threads", default=None)
 _module_factories: set[tuple[Any, ...]] = set()
-"""Each factory that has returned a torch module, with the names of the outputs that it did so for."""
+"""Identifies each factory that has returned a torch module, with the outputs that it did so for."""
 
 
 class Network(Protocol):
@@ -134,7 +134,7 @@ def _graph_for(spec: NetworkSpec, config: NetworkConfig) -> Graph | None:
     if not config.factory:
         return mlp_graph(spec, config) if config.kind == MLP else None
     factory = factory_named(config.factory)
-    if (factory, *spec.outputs) in _module_factories:
+    if (use := (config.factory, id(factory), *spec.outputs)) in _module_factories:
         return None
     # Only a call shows what a factory makes. A module is made again later, from the seed and without hidden parts.
     torch = sys.modules.get("torch")
@@ -144,7 +144,7 @@ def _graph_for(spec: NetworkSpec, config: NetworkConfig) -> Graph | None:
         return made
     if not ("torch" in sys.modules and isinstance(made, sys.modules["torch"].nn.Module)):
         raise UsageError(f"{config.factory} must return a torch.nn.Module or an nn.Graph, not {type(made).__name__}.")
-    _module_factories.add((factory, *spec.outputs))
+    _module_factories.add(use)
     return None
 
 
