@@ -89,13 +89,18 @@ class OnRows(nn.Module):
         self.networks = nn.ModuleList(modules)
         self.constants = nn.Parameter(torch.tensor(spec.constants, dtype=torch.float32))
         self.memory_size: int = getattr(modules[0], "memory_size", 0)
-        self._spec, self._sizes, self._seen = spec.inputs, spec.sizes, set(seen.parts)
+        self._spec, self._sizes = spec.inputs, spec.sizes
+        self._is_seen = [part in seen.parts for part in self._spec.parts]  # torch's tracer cannot compare parts
 
     def forward(self, rows: Tensor, memory: Tensor | None = None) -> Any:
         """Returns the outputs. Given a memory, it takes [time, sequence, number] and returns the new memory too."""
         leading = rows.shape[:-1]
         pieces = zip(self._spec.parts, rows.split([part.size for part in self._spec.parts], -1), strict=True)  # type: ignore[no-untyped-call]
-        parts = {part.name: piece.reshape(*leading, *part.shape) for part, piece in pieces if part in self._seen}
+        parts = {
+            part.name: piece.reshape(*leading, *part.shape)
+            for k, (part, piece) in enumerate(pieces)
+            if self._is_seen[k]
+        }
         if memory is None:
             results = [network(parts) for network in self.networks]
         else:
