@@ -40,17 +40,20 @@ def omissions() -> Iterator[str]:
         for name in importlib.import_module(module).__all__:
             if package[path := f"{module}.{name}"].canonical_path not in entries and path not in PUBLIC_MODULES:
                 yield f"{path} is on no page of docs/reference."
-    for name in listed:
-        yield from (f"{path} has no docstring." for path in undocumented(package[name]))
+    yield from (f"{path} has no docstring." for path in undocumented(package["simbridge"]))
 
 
-def undocumented(entry: griffe.Object | griffe.Alias) -> Iterator[str]:
-    """Yields the path of each class, function or property that has no docstring, in an entry or its public members."""
+def undocumented(entry: griffe.Object) -> Iterator[str]:
+    """Yields the path of each public class, function, method and property in a module or class that has no docstring.
+
+    An override has its base's. numba's classes are not read, so the methods of those that extend them are let off.
+    """
     if (entry.is_class or entry.is_function or "property" in entry.labels) and not entry.has_docstring:
-        yield entry.canonical_path
-    for name, member in entry.all_members.items() if entry.is_class or entry.is_module else ():
-        if not name.startswith("_") and name not in entry.imports:
-            yield from undocumented(member)
+        yield entry.path
+    if not (entry.is_class and any(base.canonical_path.startswith("numba.") for base in entry.bases)):
+        for name, member in entry.members.items():
+            if not (name.startswith("_") or member.is_alias):
+                yield from undocumented(member)
 
 
 def build() -> Iterator[str]:

@@ -1,3 +1,5 @@
+"""Runs the command line, for `python -m simbridge`."""
+
 from simbridge.cli.main import main
 
 main()

@@ -199,6 +199,7 @@ def _shove(body: Body, x: float, y: float, depth: float, kick: float) -> None:
 
 
 def overlap(first: Shape, second: Shape) -> Overlap:
+    """Returns how deeply two shapes overlap, and the x and y of the direction that parts them."""
     if second.radius > 0:
         return _with_circle(first, second)
     if first.radius > 0:

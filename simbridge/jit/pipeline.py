@@ -36,9 +36,11 @@ class InlineOnlyLibrary(codegen.JITCodeLibrary):
 
     @property
     def codegen(self) -> Any:
+        """The code generator, wrapped so that it sets no environments."""
         return _CodegenWithoutEnvironments(self._codegen)
 
     def get_pointer_to_function(self, name: str) -> int:
+        """Returns a null address, since this library has no machine code."""
         self._ensure_finalized()
         return 0
 

@@ -69,25 +69,31 @@ class GraphNetwork:
         return [self._prefixes[place] + name for place in last for name in self._placements[place]]
 
     def arrays(self) -> dict[str, NDArray[Any]]:
+        """Returns views of the weights, by the names that checkpoints use."""
         prefixes = self._prefixes.items()
         return {prefix + name: array for place, prefix in prefixes for name, array in self.weights_of(place).items()}
 
     def output_layers(self) -> list[NDArray[Any]]:
+        """Returns views of the weights and biases of the last dense layers."""
         return list(map(self.arrays().__getitem__, self.output_names()))
 
     def own_statistics(self) -> list[NDArray[Any]]:
+        """Returns nothing, since a graph learns only by gradients."""
         return []
 
     def shares_layers(self, name: str, other: str) -> bool:
+        """Returns whether two outputs have any weights in common."""
         first, second = (self._leading_to([head for head in self.heads if own in head.names]) for own in (name, other))
         return any(self._placements[place] for place in first & second)
 
     def move_to(self, storage: Floats, start: int) -> None:
+        """Moves the parameters into `storage`, from `start` on."""
         stop = start + len(self.parameters)
         storage[start:stop] = self.parameters
         self._storage, self.parameters = storage[:stop], storage[start:stop]
 
     def torch_module(self) -> Any:
+        """Returns the graph as a torch module that shares its weights."""
         from simbridge.nn.torch_modules import GraphModule
 
         return GraphModule(self.layers, map(self.weights_of, range(len(self.layers))), self.heads)
@@ -101,6 +107,7 @@ class GraphNetwork:
         samples: int | None = None,
         learns: bool = True,
     ) -> Workspace:
+        """Returns the memory and the program for passes through the graph, as `Network.workspace` describes."""
         spec, start = self._spec, len(self._storage) - len(self.parameters)
         spec.require_fit(transform, outputs)
         heads = [head for head in self.heads if outputs is None or not head.names or set(head.names) & set(outputs)]

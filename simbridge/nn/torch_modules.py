@@ -30,6 +30,7 @@ class Convolutional(nn.Module):
         self.head = _dense(self.trunk.size, gains)
 
     def forward(self, parts: Mapping[str, Tensor]) -> Any:
+        """Returns the outputs, end to end, for a batch of parts."""
         return self.head(self.trunk(parts))
 
 
@@ -47,6 +48,7 @@ class Recurrent(nn.Module):
         self.head = _dense(self.trunk.size + config.memory, gains)
 
     def forward(self, parts: Mapping[str, Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the outputs and the new memory, for parts of shape [time, batch, *shape]."""
         features = self.trunk({name: part.flatten(0, 1) for name, part in parts.items()})
         features = features.unflatten(0, (-1, len(memory)))
         recalled, memory = self.gru(features, memory[None].contiguous())
@@ -69,6 +71,7 @@ class GraphModule(nn.Module):
                 self.layers.append(nn.ParameterDict([(name, torch.from_numpy(array)) for name, array in own.items()]))
 
     def forward(self, rows: Tensor) -> Tensor:
+        """Returns the graph's outputs, end to end, for a batch of normalised rows."""
         values: list[Tensor] = []
         for op, inputs, number in self._steps:
             if isinstance(op, ops.Input):

@@ -55,6 +55,7 @@ class TorchNetwork:
         self.move_to(aligned_zeros(self.parameters.shape, np.float32), 0)
 
     def move_to(self, storage: Floats, start: int) -> None:
+        """Moves the parameters into `storage`, from `start` on."""
         self._place = slice(start, start + len(self.parameters))
         storage[self._place] = self.parameters
         self.parameters = storage[self._place]
@@ -63,21 +64,26 @@ class TorchNetwork:
         nn.utils.vector_to_parameters(self._flat, self.module.parameters())
 
     def arrays(self) -> dict[str, NDArray[Any]]:
+        """Returns views of all that the module has learnt, by the names that checkpoints use."""
         shapes = {name: parameter.shape for name, parameter in self.module.named_parameters()}
         pieces = np.split(self.parameters, np.cumsum([shape.numel() for shape in shapes.values()])[:-1])
         learnt = {name: piece.reshape(shape) for (name, shape), piece in zip(shapes.items(), pieces, strict=True)}
         return learnt | self._statistics
 
     def output_layers(self) -> list[NDArray[Any]]:
+        """Returns views of the weights and biases of the last linear layers, or none if those are not known."""
         return [array for name, array in self.arrays().items() if name.startswith(self._output_prefixes)]
 
     def own_statistics(self) -> list[NDArray[Any]]:
+        """Returns views of what the module learns without gradients, as batch normalisation does."""
         return list(self._statistics.values())
 
     def shares_layers(self, name: str, other: str) -> bool:
+        """Returns whether two outputs have any weights in common, which a module's are taken to have."""
         return True
 
     def torch_module(self) -> nn.Module:
+        """Returns the module, which goes from normalised rows to the outputs."""
         return self.module
 
     def workspace(
@@ -89,6 +95,7 @@ class TorchNetwork:
         samples: int | None = None,
         learns: bool = True,
     ) -> Any:
+        """Returns a workspace whose passes run the module, as `Network.workspace` describes."""
         self._spec.require_fit(transform, outputs)
         return TorchWorkspace(self, transform, 2**31 if self.memory_size else max(4096, samples or 0))
 
@@ -125,21 +132,26 @@ class TorchWorkspace:
         self._network, self.transform, self.most_samples, self.limit = network, transform, most_samples, network.limit
 
     def for_thread(self, thread: int) -> Self:
+        """Returns this same workspace, since only one thread runs a torch module."""
         return self
 
     def infer(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> Floats:
+        """Returns the outputs for these rows, and keeps nothing for a backward pass."""
         return self._run(observations[rows], actions, learning=False)
 
     def forward(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> tuple[Floats, Floats]:
+        """Returns the outputs for these rows, and zeros in which the loss writes its gradient."""
         outputs = self._run(observations[rows], actions, learning=True)
         self._gradient = np.zeros_like(outputs)
         return outputs, self._gradient
 
     def backward(self, tile: Tile) -> None:
+        """Takes the loss's gradient back through the module, and adds the result to the tile's gradient."""
         # A large minibatch takes several passes, which share the module's own loss.
         self._network.add_gradient(self._loss(), (tile.stop - tile.start) * float(tile.weight), tile.gradient)
 
     def action_gradient(self, out: Floats) -> None:
+        """Writes the loss's gradient by the actions of the latest forward pass into `out`."""
         out[...] = torch.autograd.grad(self._loss(), self._actions)[0].numpy(force=True)
 
     def _run(self, table: Floats, actions: Floats, learning: bool) -> Floats:
