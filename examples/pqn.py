@@ -16,17 +16,16 @@ class PqnConfig(rl.OnPolicyConfig, frozen=True, kw_only=True):
     """PQN's settings, which are set as in `--set pqn.q_lambda=0.8`."""
 
     algorithm = "pqn"
-    limits = {"q_lambda": (0, 1), "final_epsilon": (0, 1), "epsilon_share": (1e-6, 1)}
+    limits = {"q_lambda": (0, 1), "final_epsilon": (0, 1)}
 
-    n_steps: int = 32
+    n_steps: int = 64
     batch_size: int = 512
+    gamma: float = 0.995
     max_grad_norm: float = 10.0
-    q_lambda: float = 0.9
+    q_lambda: float = 0.95
     """From 0, where a target trusts the Q-values after one step, to 1, where it trusts only the rewards."""
-    final_epsilon: float = 0.05
-    """The chance of a random action falls from 1 to this."""
-    epsilon_share: float = 0.2
-    """The share of the run over which it falls."""
+    final_epsilon: float = 0.2
+    """The chance of a random action falls from 1 to this over the run. With no replay, only exploring shows failure."""
 
 
 class PqnAgent(rl.OnPolicyAgent):
@@ -34,15 +33,15 @@ class PqnAgent(rl.OnPolicyAgent):
 
     config: PqnConfig
     head = rl.EpsilonGreedy(label="Q-values")
-    defaults = {"num_envs": 64, "network": {"activation": "relu", "layer_norm": True}}
+    defaults = {"steps": 1_000_000, "num_envs": 64, "network": {"activation": "relu", "layer_norm": True}}
     search_space = {**rl.Agent.search_space, "q_lambda": [0.5, 0.65, 0.8, 0.9, 0.95], "n_epochs": [1, 2, 4, 8]}
 
     def setup(self) -> None:
         """Makes the optimiser and the schedule of exploration."""
-        config = self.config
         self.optimizer = self.new_optimizer(add_gradient, metrics=["q_loss"])
-        steps = config.epsilon_share * config.schedule_steps or 10_000
-        self.epsilon_schedule = rl.EpsilonSchedule(1.0, config.final_epsilon, steps)
+        self.epsilon_schedule = rl.EpsilonSchedule(
+            1.0, self.config.final_epsilon, self.config.schedule_steps or 100_000
+        )
 
     def update(self) -> None:
         """Fits the Q-values of the actions that were taken to the rollout's returns."""

@@ -60,6 +60,15 @@ def test_an_example_runs_and_its_own_asserts_hold(page, number, python, tmp_path
     python("example.py")
 
 
+@pytest.mark.parametrize("number", [0, 1], ids=["compiled", "torch"])
+def test_a_changed_ppo_loss_solves_cartpole(number, cli, tmp_path):
+    code = [text for kind, text in blocks("docs/algorithms.md") if kind == "python"][number]
+    (tmp_path / "penalty.py").write_text(code, "utf-8")
+    cli("train", "cartpole", "--algo", "penalty.py", "--threads", "1", "--out", "run")
+    assert len(code.splitlines()) <= 20
+    assert json.loads(cli("eval", "run", "--json").stdout)["mean_return"] >= 475
+
+
 def test_the_example_of_ones_own_loss_runs_on_an_imported_game_too(python):
     code = [text for kind, text in blocks("docs/loops.md") if kind == "python"][2]
     python("-c", code.replace('"cartpole"', '"gym:CartPole-v1"'))

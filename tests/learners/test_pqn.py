@@ -90,6 +90,6 @@ def test_the_same_file_trains_a_torch_network_and_exports_it():
         def forward(self, parts):
             return super().forward(*parts.values())
 
-    agent = trained_on(testing.BanditProbe, 700, Linear, learning_rate=0.02)
+    agent = trained_on(testing.BanditProbe, 1400, Linear, learning_rate=0.05)
     assert agent.policy.preferences(np.zeros(1, np.float32))[0][0] == pytest.approx([0, 1], abs=0.1)
     assert simbridge.load_module(agent.policy)(torch.zeros(1, 1)).item() == 1
