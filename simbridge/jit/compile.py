@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
@@ -140,10 +140,10 @@ class Kernel(reach.CompiledStandIn, Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Runs the machine code for these arguments' types."""
-        return self.compiled_for(*args)(*args, **kwargs)
+        return self.checked_for(*args)(*args, **kwargs)
 
-    def compiled_for(self, *args: Any) -> Callable[P, R]:
-        """Returns the machine code for arguments of these types, and compiles it if the cache lacks it."""
+    def checked_for(self, *args: Any) -> Callable[P, R]:
+        """Returns what `compiled_for` does, but within microseconds if these types have come before."""
         try:
             signature = compute_fingerprint(args)
         except (NotImplementedError, ValueError):
@@ -151,11 +151,15 @@ class Kernel(reach.CompiledStandIn, Generic[P, R]):
                 "Compiled code takes only numbers, NumPy arrays, records, and tuples or named tuples of those."
             ) from None
         if signature not in self._by_types:
-            argument_types = tuple(map(numba.typeof, args))
-            key = reach.fingerprint(self.function, _named_tuples_in(argument_types))
-            with explaining_mistakes():
-                self._by_types[signature] = entry_point(self._name, key, LEARNER, argument_types, lambda: self.function)
+            self._by_types[signature] = self.compiled_for(*args)
         return self._by_types[signature]
+
+    def compiled_for(self, *args: Any) -> Callable[P, R]:
+        """Returns the machine code for arguments of these types, and compiles it if the cache lacks it."""
+        argument_types = tuple(map(numba.typeof, args))
+        key = reach.fingerprint(self.function, _named_tuples_in(argument_types))
+        with explaining_mistakes():
+            return cast(Callable[P, R], entry_point(self._name, key, LEARNER, argument_types, lambda: self.function))
 
     def _first_call(self, *args: P.args, **kwargs: P.kwargs) -> R:
         self.call = self.compiled_for(*args)

@@ -94,7 +94,7 @@ class TaskList:
                 self._addresses[number] = code, self._stored[number].ctypes.data
 
     def run(self, most_times: int) -> int:
-        """Goes through the list, and returns how many times it did. A time in which Python had a part is the last."""
+        """Goes through the list up to so many times, and returns how many. It stops after a pass that needed Python."""
         tasks, count = self.tasks, len(self.tasks)
         place, end = 0, most_times * count
         while place < end:

@@ -6,12 +6,13 @@ from .graph import Graph as Graph
 from .graph import Value as Value
 from .graph import apply as apply
 from .graph import inputs as inputs
+from .maths import exp as exp
+from .maths import tanh as tanh
 from .network import Network as Network
 from .network import build_network as build_network
 from .network import join as join
 from .op import Op as Op
 from .op import OpTile as OpTile
-from .ops.activations import tanh as tanh
 from .optimizer import Optimizer as Optimizer
 from .spec import NetworkSpec as NetworkSpec
 from .spec import Output as Output

@@ -10,11 +10,10 @@ from simbridge.core.errors import UsageError, unknown
 from simbridge.core.limits import require_within
 from simbridge.core.specs import ObservationSpec
 from simbridge.core.text import quoted
+from simbridge.nn import ops
 
 MAX_LAYER = 8192
 MLP, CONVOLUTIONAL, RECURRENT = KINDS = "mlp", "conv", "recurrent"
-ACTIVATIONS = {"tanh": "Tanh", "relu": "Relu", "gelu": "Gelu"}
-"""The op that each value of `network.activation` stands for."""
 
 NetworkFactory = Callable[[ObservationSpec, Mapping[str, int]], Any]
 """Takes what the network sees and the size of each output by name. Returns an `nn.Graph` or a `torch.nn.Module`."""
@@ -55,8 +54,8 @@ class NetworkConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
             if not all(1 <= size <= MAX_LAYER for size in getattr(self, name)):
                 raise UsageError(f"network.{name} takes sizes from 1 to {MAX_LAYER}, not {list(getattr(self, name))}.")
         require_within(self, "network.", {"memory": (1, MAX_LAYER), "initial_deviation": (1e-6, 10)})
-        if self.activation not in ACTIVATIONS:
-            raise UsageError(unknown("network.activation", self.activation, ACTIVATIONS))
+        if self.activation not in ops.activations():
+            raise UsageError(unknown("network.activation", self.activation, ops.activations()))
         if self.kind not in KINDS:
             raise UsageError(unknown("network.kind", self.kind, KINDS))
 

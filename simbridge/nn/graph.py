@@ -26,10 +26,10 @@ class Value:
         self.op, self.inputs, self.serial_number = op, inputs, next(_serial_numbers)
         self.size: int = checked_size(op, [value.size for value in inputs])
 
-    def then(self, *steps: Op) -> "Value":
+    def then(self, *ops_in_turn: Op) -> "Value":
         """Returns what comes of putting this value through the ops in turn. Each use of an op has its own weights."""
         value = self
-        for op in steps:
+        for op in ops_in_turn:
             value = apply(op, value)
         return value
 
@@ -82,7 +82,7 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     settings: dict[str, Any] = {}
 
 
-class Layer(NamedTuple):
+class CheckedNode(NamedTuple):
     """A node that has been checked, with its op loaded and its sizes worked out."""
 
     op: Op
@@ -128,9 +128,9 @@ class Graph(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """The names of its ops that are not built in, and so need a user's code."""
         return list(dict.fromkeys(node.op for node in self.nodes if ":" in node.op))
 
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[CheckedNode]:
         """Loads and checks the nodes. A user's op is imported only if this user has run it before."""
-        layers: list[Layer] = []
+        layers: list[CheckedNode] = []
         for place, node in enumerate(self.nodes):
             if not all(0 <= earlier < place for earlier in node.inputs):
                 raise UsageError(
@@ -141,7 +141,7 @@ class Graph(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             except msgspec.ValidationError as error:
                 raise UsageError(f"The graph has bad settings for {node.op}: {error}") from None
             sizes = tuple(layers[earlier].size for earlier in node.inputs)
-            layers.append(Layer(op, node.inputs, sizes, checked_size(op, sizes)))
+            layers.append(CheckedNode(op, node.inputs, sizes, checked_size(op, sizes)))
         return layers
 
 

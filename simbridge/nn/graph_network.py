@@ -12,10 +12,10 @@ from simbridge.core.arrays import Floats, aligned_zeros
 from simbridge.core.errors import UsageError
 from simbridge.core.specs import CRITIC_GROUP
 from simbridge.nn import ops
-from simbridge.nn.graph import Graph, Layer
-from simbridge.nn.program import Head, plan
+from simbridge.nn.calls import Placement
+from simbridge.nn.graph import CheckedNode, Graph
+from simbridge.nn.plan import OutputNode, plan
 from simbridge.nn.spec import NetworkSpec
-from simbridge.nn.steps import Placement
 from simbridge.nn.workspace import TILE, Workspace, new_workspace
 
 _LARGE_TILE, _LARGE = 3 * TILE, 150_000  # for weights too many for the cache, which each tile must fetch anew
@@ -35,7 +35,7 @@ class GraphNetwork:
     def __init__(self, spec: NetworkSpec, graph: Graph, limit: float, seed: Sequence[int]) -> None:
         self.graph, self.limit, self._spec = graph, limit, spec
         self.metrics: Mapping[str, float] = {}
-        self.layers, self.heads = _laid_out(spec, graph)
+        self.layers, self.output_nodes = _laid_out(spec, graph)
         self._require_inputs_allowed()
         self._placements: list[dict[str, Placement]] = []
         size = 0
@@ -62,7 +62,7 @@ class GraphNetwork:
 
     def output_names(self) -> list[str]:
         """Returns the names of the arrays that the outputs are proportional to, or none unless that holds for all."""
-        last = [head.layer for head in self.heads if head.names]
+        last = [node.position for node in self.output_nodes if node.names]
         read = [place for layer in self.layers for place in layer.inputs] + last
         if any(type(self.layers[place].op) is not ops.Dense or read.count(place) > 1 for place in last):
             return []
@@ -83,7 +83,9 @@ class GraphNetwork:
 
     def shares_layers(self, name: str, other: str) -> bool:
         """Returns whether two outputs have any weights in common."""
-        first, second = (self._leading_to([head for head in self.heads if own in head.names]) for own in (name, other))
+        first, second = (
+            self._leading_to([node for node in self.output_nodes if own in node.names]) for own in (name, other)
+        )
         return any(self._placements[place] for place in first & second)
 
     def move_to(self, storage: Floats, start: int) -> None:
@@ -96,7 +98,7 @@ class GraphNetwork:
         """Returns the graph as a torch module that shares its weights."""
         from simbridge.nn.torch_modules import GraphModule
 
-        return GraphModule(self.layers, map(self.weights_of, range(len(self.layers))), self.heads)
+        return GraphModule(self.layers, map(self.weights_of, range(len(self.layers))), self.output_nodes)
 
     def workspace(
         self,
@@ -107,25 +109,27 @@ class GraphNetwork:
         samples: int | None = None,
         learns: bool = True,
     ) -> Workspace:
-        """Returns the memory and the program for passes through the graph, as `Network.workspace` describes."""
+        """Returns the memory and the planned for passes through the graph, as `Network.workspace` describes."""
         spec, start = self._spec, len(self._storage) - len(self.parameters)
         spec.require_fit(transform, outputs)
-        heads = [head for head in self.heads if outputs is None or not head.names or set(head.names) & set(outputs)]
+        output_nodes = [
+            node for node in self.output_nodes if outputs is None or not node.names or set(node.names) & set(outputs)
+        ]
         layers = {
             place: (
                 self.layers[place],
                 [Placement(start + at, shape) for at, shape in self._placements[place].values()],
             )
-            for place in sorted(self._leading_to(heads))
+            for place in sorted(self._leading_to(output_nodes))
         }
-        output_count = sum(self.layers[head.layer].size for head in self.heads)
-        program = plan(layers, heads, spec.observation.size, spec.action_inputs, output_count, learns)
+        output_count = sum(self.layers[node.position].size for node in self.output_nodes)
+        planned = plan(layers, output_nodes, spec.observation.size, spec.action_inputs, output_count, learns)
         tile = max(TILE if len(self.parameters) < _LARGE else _LARGE_TILE, -(-(samples or 0) // TILE) * TILE)
-        return new_workspace(program, self._storage, transform, self.limit, tile, threads)
+        return new_workspace(planned, self._storage, transform, self.limit, tile, threads)
 
-    def _leading_to(self, heads: Sequence[Head]) -> set[int]:
-        """Returns the positions of the layers that these heads depend on, their own included."""
-        found = {head.layer for head in heads}
+    def _leading_to(self, output_nodes: Sequence[OutputNode]) -> set[int]:
+        """Returns the positions of the layers that these output_nodes depend on, their own included."""
+        found = {node.position for node in output_nodes}
         for place in reversed(range(len(self.layers))):
             if place in found:
                 found.update(self.layers[place].inputs)
@@ -135,9 +139,9 @@ class GraphNetwork:
         """Raises if a layer reads past the inputs, or if what only critics may see can reach any other output."""
         inputs = self._spec.inputs
         edges = list(itertools.accumulate((part.size for part in inputs.parts), initial=0))
-        for head in self.heads:
-            actors = [name for name in head.names if not self._spec.outputs[name].is_critic]
-            for op in (self.layers[place].op for place in self._leading_to([head])):
+        for node in self.output_nodes:
+            actors = [name for name in node.names if not self._spec.outputs[name].is_critic]
+            for op in (self.layers[place].op for place in self._leading_to([node])):
                 if not isinstance(op, ops.Input):
                     continue
                 if not 0 <= op.start <= inputs.size - op.size:
@@ -152,15 +156,15 @@ class GraphNetwork:
     def _initialize(self, random: np.random.Generator) -> None:
         outputs = self._spec.outputs
         gains = {
-            head.layer: [outputs[name].gain for name in head.names for _ in range(outputs[name].size)]
-            for head in self.heads
+            node.position: [outputs[name].gain for name in node.names for _ in range(outputs[name].size)]
+            for node in self.output_nodes
         }
         for place, layer in enumerate(self.layers):
             if weights := self.weights_of(place):
                 layer.op.initialize(weights, random, np.array(gains.get(place) or [_HIDDEN_GAIN] * layer.size))
 
 
-def _laid_out(spec: NetworkSpec, graph: Graph) -> tuple[list[Layer], list[Head]]:
+def _laid_out(spec: NetworkSpec, graph: Graph) -> tuple[list[CheckedNode], list[OutputNode]]:
     """Returns the layers of the whole network and, in the order of its outputs, those that give them."""
     own, sizes = graph.layers(), spec.sizes
     if graph.outputs.keys() != sizes.keys():
@@ -173,12 +177,12 @@ def _laid_out(spec: NetworkSpec, graph: Graph) -> tuple[list[Layer], list[Head]]
             listed = " and ".join(map(repr, names))
             raise UsageError(f"The graph gives {own[place].size} number(s) for {listed}, where {wanted} are needed.")
 
-    layers = [Layer(ops.Constant(tuple(spec.constants)), (), (), len(spec.constants))] if spec.constants else []
-    heads, row = [], 0
+    layers = [CheckedNode(ops.Constant(tuple(spec.constants)), (), (), len(spec.constants))] if spec.constants else []
+    output_nodes, row = [], 0
     for _ in range(spec.copies):
         first = len(layers)
         layers += [layer._replace(inputs=tuple(first + place for place in layer.inputs)) for layer in own]
         for place, names in shares:
-            heads.append(Head(first + place, row, names))
+            output_nodes.append(OutputNode(first + place, row, names))
             row += own[place].size
-    return layers, heads + [Head(0, row, ())] * bool(spec.constants)
+    return layers, output_nodes + [OutputNode(0, row, ())] * bool(spec.constants)

@@ -1,14 +1,14 @@
 """The built-in multilayer perceptron, as a graph."""
 
 from simbridge.nn import ops
-from simbridge.nn.config import ACTIVATIONS, NetworkConfig
+from simbridge.nn.config import NetworkConfig
 from simbridge.nn.graph import Graph, Value, inputs
 from simbridge.nn.spec import NetworkSpec
 
 
 def mlp_graph(spec: NetworkSpec, config: NetworkConfig) -> Graph:
     """Returns a stack of dense layers for each output if the spec keeps them apart, and otherwise one for all."""
-    activation = ops.built_in()[ACTIVATIONS[config.activation]]()
+    activation = ops.activations()[config.activation]()
     # With no bias, an observation that never varies would leave every ReLU off for good.
     bias = 0.01 if config.activation == "relu" else 0.0
     values: dict[str, Value] = {}

@@ -56,6 +56,8 @@ class Op(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How many inputs it takes. `None` stands for one or more."""
     in_place: ClassVar[bool] = False
     """Whether `forward` edits `output`, which holds the one input at first, and `backward` edits `output_gradient`."""
+    is_activation: ClassVar[bool] = False
+    """Whether `network.activation` takes a built-in op's name, in lower case. Such an op has no weights."""
     backward_reads_output: ClassVar[bool] = True
     """If it is false, an in-place op that follows may overwrite the output, which spares a copy."""
 

@@ -131,7 +131,7 @@ class Optimizer:
         job = self._progress, self._workspaces, data, edges, settings, self.adam, self.steps, self._totals, first, last
         workers, given = workers_for(parts), (data, edges, settings)
         if self.is_compiled and not _have_same_types(given, self._compiled_for):
-            self._take_steps = self._kernel.compiled_for(workers, job)
+            self._take_steps = self._kernel.checked_for(workers, job)
         self._compiled_for = given
         try:
             self._take_steps(workers, job)

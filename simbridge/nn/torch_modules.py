@@ -1,5 +1,6 @@
 """The built-in torch networks, a graph's torch twin, and the wrapper that gives modules their inputs and outputs."""
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,12 +13,11 @@ from simbridge.core.errors import UsageError
 from simbridge.core.specs import ObservationSpec
 from simbridge.nn import ops
 from simbridge.nn.config import NetworkConfig
-from simbridge.nn.graph import Layer
+from simbridge.nn.graph import CheckedNode
 from simbridge.nn.op import Op
-from simbridge.nn.program import Head
+from simbridge.nn.plan import OutputNode
 from simbridge.nn.spec import NetworkSpec
 
-_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
 _HIDDEN_GAIN = math.sqrt(2)
 
 
@@ -58,10 +58,12 @@ class Recurrent(nn.Module):
 class GraphModule(nn.Module):
     """Runs a graph's layers through their ops' `torch_forward`. It shares the memory of the given weights."""
 
-    def __init__(self, layers: Sequence[Layer], weights: Iterable[dict[str, Floats]], heads: Sequence[Head]) -> None:
+    def __init__(
+        self, layers: Sequence[CheckedNode], weights: Iterable[dict[str, Floats]], output_nodes: Sequence[OutputNode]
+    ) -> None:
         super().__init__()
         self.layers = nn.ModuleList()
-        self._outputs = [head.layer for head in heads]
+        self._outputs = [node.position for node in output_nodes]
         self._steps: list[tuple[Op, tuple[int, ...], int | None]] = []
         for (op, inputs, *_), own in zip(layers, weights, strict=True):
             if type(op).torch_forward is Op.torch_forward and not isinstance(op, ops.Input):
@@ -128,12 +130,21 @@ class OnRows(nn.Module):
         return result
 
 
+class _Activation(nn.Module):
+    def __init__(self, op: Op) -> None:
+        super().__init__()
+        self._op = op
+
+    def forward(self, x: Tensor) -> Any:
+        return self._op.torch_forward(x)
+
+
 class _Trunk(nn.Module):
     """The convolutions and the hidden dense layers of the built-in torch networks."""
 
     def __init__(self, spec: ObservationSpec, config: NetworkConfig) -> None:
         super().__init__()
-        activation = _ACTIVATIONS[config.activation]
+        activation = functools.partial(_Activation, ops.activations()[config.activation]())
         self._shapes = {
             part.name: (math.prod(part.shape[:-2]), *part.shape[-2:]) if part.is_grid else (part.size,)
             for part in spec.parts

@@ -14,10 +14,10 @@ from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Doubles, Floats, Indices,
 from simbridge.core.errors import UsageError
 from simbridge.jit.compile import Kernel, Method, address_of
 from simbridge.nn.blocks import LANES
+from simbridge.nn.calls import call_compiled, run_calls
 from simbridge.nn.normalizer import normalised
+from simbridge.nn.plan import Plan
 from simbridge.nn.products import gather
-from simbridge.nn.program import Program
-from simbridge.nn.steps import call_compiled, run_steps
 
 TILE = 64
 """The fewest samples that any workspace takes in one pass."""
@@ -40,7 +40,7 @@ class Tile(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """The memory and the program that the passes through a network need. `Network.workspace` makes one.
+    """The memory and the plan that the passes through a network need. `Network.workspace` makes one.
 
     Its arrays of outputs may have more columns than there were samples. The spare ones are to be left alone.
     """
@@ -57,8 +57,8 @@ class Workspace(NamedTuple):
     lanes: int
     """How many samples fill a vector. As data, it keeps the kernels that call the passes the same for any width."""
     forward_code: int
-    """The address of the compiled forward pass. The fields after it are those of the `Program`."""
-    steps: Indices
+    """The address of the compiled forward pass. The fields after it are those of the `Plan`."""
+    calls: Indices
     to_weights: int
     to_actions: int
     input_count: int
@@ -91,11 +91,11 @@ class Workspace(NamedTuple):
 
 
 def new_workspace(
-    program: Program, parameters: Floats, transform: Floats, limit: float, most_samples: int, threads: int
+    plan: Plan, parameters: Floats, transform: Floats, limit: float, most_samples: int, threads: int
 ) -> Workspace:
-    """Returns a workspace that runs a program on the parameters, with a tile for each thread."""
-    memory = aligned_zeros((threads, program.rows * most_samples), np.float32)
-    return Workspace(memory, parameters, transform, float(limit), most_samples, LANES, _forward_code(), *program[:-1])
+    """Returns a workspace that runs a plan on the parameters, with a tile for each thread."""
+    memory = aligned_zeros((threads, plan.rows * most_samples), np.float32)
+    return Workspace(memory, parameters, transform, float(limit), most_samples, LANES, _forward_code(), *plan[:-1])
 
 
 @Method
@@ -135,7 +135,7 @@ def backward(workspace: Workspace, tile: Tile) -> None:
     if len(tile.gradient) < len(workspace.parameters):
         raise UsageError("The gradient must be as long as the parameters, with any that they were joined to.")
     width = _width(workspace, tile.stop - tile.start)
-    run_steps(workspace.steps, workspace.to_weights, workspace.memory[0], width, workspace.parameters, tile.gradient)
+    run_calls(workspace.calls, workspace.to_weights, workspace.memory[0], width, workspace.parameters, tile.gradient)
 
 
 @Method
@@ -147,7 +147,7 @@ def action_gradient(workspace: Workspace, out: Floats) -> None:
     width = _width(workspace, samples)
     gradient = _rows(tile, workspace.input_count + 2 * workspace.output_count, actions, width)
     gradient.fill(0)
-    run_steps(workspace.steps, workspace.to_actions, tile, width, workspace.parameters, workspace.parameters)
+    run_calls(workspace.calls, workspace.to_actions, tile, width, workspace.parameters, workspace.parameters)
     for k in range(actions):
         for sample in range(samples):
             out[sample, k] = gradient[k * width + sample]
@@ -182,7 +182,7 @@ def _forward(workspace: Workspace, observations: Floats, rows: Indices, actions:
     # The spare lanes, and any output that the loss leaves alone, then add nothing to the gradient.
     _rows(tile, workspace.input_count + workspace.output_count, workspace.output_count, width).fill(0)
     if samples:
-        run_steps(workspace.steps, 0, tile, width, workspace.parameters, workspace.parameters)
+        run_calls(workspace.calls, 0, tile, width, workspace.parameters, workspace.parameters)
 
 
 @functools.cache

@@ -1,8 +1,8 @@
 from . import distribution as distribution
 from . import squashed as squashed
 from .agent import Agent as Agent
+from .buffer import Decisions as Decisions
 from .config import AgentConfig as AgentConfig
-from .decisions import Decisions as Decisions
 from .distribution import ActionLayout as ActionLayout
 from .distribution import best_row as best_row
 from .distribution import standard_normal as standard_normal

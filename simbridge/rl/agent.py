@@ -25,8 +25,8 @@ from simbridge.core.state import State, copy_arrays
 from simbridge.jit.tasks import Task
 from simbridge.nn.config import NetworkLike, network_config
 from simbridge.nn.optimizer import GradientFunction, OptimizerSettings
+from simbridge.rl.buffer import DecisionBuffer, now_selected
 from simbridge.rl.config import AgentConfig
-from simbridge.rl.decisions import DecisionBuffer, now_selected
 from simbridge.rl.epsilon import EpsilonSchedule, StepCounts, epsilon_at, scheduled_steps, set_epsilon
 from simbridge.rl.heads import SAMPLE, Head
 from simbridge.rl.memories import Memories
@@ -208,10 +208,10 @@ class Agent(ABC):
             return self.policy.act_tasks(requests, ActMode.EXPLOIT if self.epsilon_schedule else mode)
         requests, decider = self.policy.checked(requests), self.policy.decider
         self.buffer.reserve(len(requests.selection.row_of_slot), requests.masks.shape[1])
-        deciding = decider.task(SAMPLE, requests, self._memories, self.buffer)
+        choose = decider.task(SAMPLE, requests, self._memories, self.buffer)
         if not self.epsilon_schedule:
-            return [deciding]
-        return [set_epsilon.task(lambda: (decider.epsilon, self.epsilon_schedule, self._counts)), deciding]
+            return [choose]
+        return [set_epsilon.task(lambda: (decider.epsilon, self.epsilon_schedule, self._counts)), choose]
 
     def observe(self, experience: Experience) -> None:
         """Closes the open decision of the experience's slot, and learns if an update is due."""

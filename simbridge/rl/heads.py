@@ -16,7 +16,7 @@ from simbridge.core.specs import ActionSpec, ObservationSpec
 from simbridge.jit import streams
 from simbridge.jit.compile import Kernel
 from simbridge.rl import distribution, squashed
-from simbridge.rl.decisions import Decisions, copy_row
+from simbridge.rl.buffer import Decisions, copy_row
 from simbridge.rl.distribution import ActionLayout
 
 SAMPLE, GREEDY, VALUE = range(3)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from simbridge.core.arrays import Floats, Indices
-from simbridge.rl.decisions import with_length
+from simbridge.rl.buffer import with_length
 
 
 class Memories:

@@ -19,8 +19,8 @@ from simbridge.jit.compile import Kernel
 from simbridge.jit.tasks import Task
 from simbridge.nn.optimizer import OptimizerSettings
 from simbridge.rl.agent import Agent
+from simbridge.rl.buffer import NO_COUNTER, now_selected
 from simbridge.rl.config import SIZE, AgentConfig
-from simbridge.rl.decisions import NO_COUNTER, now_selected
 from simbridge.rl.heads import VALUE
 from simbridge.rl.normalizer import add_returns
 from simbridge.rl.ranks import RankSync
@@ -76,11 +76,6 @@ class OnPolicyAgent(Agent):
         `policy.return_normalizer.normalised(returns)`. With Q-values, the returns are those of Q(λ).
         """
         policy, buffer, size = self.policy, self.buffer, len(self.buffer)
-        if not self.has_met_a_reward:
-            buffer.closed.values[:size] = 0
-        elif policy.decider.skips_critic:  # it is quicker on all the rows at once than tick by tick
-            seen, slots = buffer.closed.observations[:size], buffer.outcomes.slots[:size]
-            buffer.closed.values[:size] = self._values(seen, slots, NO_MASKS, is_normalised=True)
         buffer.record_advantages(Gae(self._bootstraps, gamma, gae_lambda))
         add_returns(policy.return_normalizer, buffer.outcomes.returns[:size])
         self._merge_normalizers()
@@ -153,7 +148,7 @@ class OnPolicyAgent(Agent):
     def _learning_tasks(self, selection: SlotRows, experiences: Experiences, ticks: int) -> list[Task]:
         counter = NO_COUNTER if self._sync else self._counts.own
         if not self.has_memory:
-            return [self.buffer.close_task(selection, experiences, ticks, counter, self._end_rollout)]
+            return [self.buffer.close_task(selection, experiences, ticks, counter, when_full=self._end_rollout)]
 
         def close_with_memories() -> None:
             slots, rows = now_selected(selection)
@@ -181,12 +176,22 @@ class OnPolicyAgent(Agent):
             self.total_steps += sum(self._rollout_sizes) if self._sync else 0
             if min(self._rollout_sizes):
                 self._has_merged = False
+                self._complete_values()
                 self.update()
                 self._merge_normalizers()
                 self._updates += 1
         finally:
             self.buffer.clear()
             self._observed_this_tick.clear()
+
+    def _complete_values(self) -> None:
+        """Writes the critic's value for each row, where acting has not. That is quicker at once than tick by tick."""
+        closed, size = self.buffer.closed, len(self.buffer)
+        if not self.has_met_a_reward:
+            closed.values[:size] = 0
+        elif self.policy.decider.skips_critic:
+            slots = self.buffer.outcomes.slots[:size]
+            closed.values[:size] = self._values(closed.observations[:size], slots, NO_MASKS, is_normalised=True)
 
     def _merge_normalizers(self) -> None:
         """Makes the ranks' normalisers agree, once in each update."""

@@ -22,8 +22,8 @@ from simbridge.core.state import State, copy_arrays
 from simbridge.jit.tasks import Task
 from simbridge.jit.threads import thread_count
 from simbridge.nn.config import NetworkLike, network_config, require_trusted
-from simbridge.rl.deciding import Decider
-from simbridge.rl.decisions import now_selected
+from simbridge.rl.buffer import now_selected
+from simbridge.rl.decider import Decider
 from simbridge.rl.heads import GREEDY, SAMPLE, VALUE, ActorCritic, Head
 from simbridge.rl.memories import Memories
 from simbridge.rl.policy_spec import PolicySpec

@@ -16,7 +16,7 @@ from simbridge.core.errors import UsageError
 from simbridge.jit.compile import Kernel
 from simbridge.nn.optimizer import GradientFunction
 from simbridge.rl import autodiff, distribution
-from simbridge.rl.decisions import Decisions
+from simbridge.rl.buffer import Decisions
 from simbridge.rl.distribution import ActionLayout
 
 _LARGEST_LOG_RATIO = np.float32(20)

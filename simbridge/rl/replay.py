@@ -20,7 +20,7 @@ from simbridge.jit import streams
 from simbridge.jit.compile import Kernel
 from simbridge.jit.tasks import RETRY, Task, TaskKernel
 from simbridge.rl import priorities
-from simbridge.rl.decisions import (
+from simbridge.rl.buffer import (
     NO_COUNTER,
     NONE_REFUSED,
     DecisionBuffer,
@@ -244,28 +244,28 @@ def _close(
     `last_rows` holds numbers that never wrap, so that one which has been overwritten is known.
     """
     rewards, terminated, truncated, next_observations, final_observations, next_masks, final_masks = batch
-    (held, size), (slots, sources), added = table.observations.shape, selected(selection), count[0]
+    (held, size), (slots, port_rows), added = table.observations.shape, selected(selection), count[0]
     if held < min(added + len(slots), capacity):
         return _NO_ROOM
     for i in range(len(slots)):
-        following = (final_observations if truncated[sources[i]] else next_observations)[sources[i]]
-        for k in range(0 if terminated[sources[i]] else size):
+        following = (final_observations if truncated[port_rows[i]] else next_observations)[port_rows[i]]
+        for k in range(0 if terminated[port_rows[i]] else size):
             if not math.isfinite(following[k]):
                 return int(_BAD_OBSERVATION + i * size + k)
-    refused = close_slots(is_open, slots, sources, rewards)
+    refused = close_slots(is_open, slots, port_rows, rewards)
     if refused != NONE_REFUSED:
         return _REFUSED + refused
     for i in range(len(slots)):
-        slot, source, row, earlier = slots[i], sources[i], (added + i) % capacity, last_rows[slots[i]]
-        has_ended, is_cut = terminated[source], truncated[source]
+        slot, port_row, row, earlier = slots[i], port_rows[i], (added + i) % capacity, last_rows[slots[i]]
+        has_ended, is_cut = terminated[port_row], truncated[port_row]
         copy_row(table.observations, row, open_.observations, slot)
         copy_row(table.actions, row, open_.actions, slot)
-        copy_row(table.masks, row, final_masks if is_cut or has_ended else next_masks, source)
+        copy_row(table.masks, row, final_masks if is_cut or has_ended else next_masks, port_row)
         if has_ended:  # it is never used, but a NaN would still spread
             copy_row(table.next_observations, row, open_.observations, slot)
         else:
-            copy_row(table.next_observations, row, final_observations if is_cut else next_observations, source)
-        table.rewards[row], table.terminated[row], table.next_rows[row] = rewards[source], has_ended, -1
+            copy_row(table.next_observations, row, final_observations if is_cut else next_observations, port_row)
+        table.rewards[row], table.terminated[row], table.next_rows[row] = rewards[port_row], has_ended, -1
         if earlier > max(-1, added + i - capacity):
             table.next_rows[earlier % capacity] = row
         last_rows[slot] = -1 if has_ended or is_cut else added + i

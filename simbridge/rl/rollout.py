@@ -13,7 +13,7 @@ from simbridge.core.selection import SlotRows, selected
 from simbridge.core.state import State, first_rows
 from simbridge.jit.compile import Kernel
 from simbridge.jit.tasks import Task, TaskKernel
-from simbridge.rl.decisions import (
+from simbridge.rl.buffer import (
     NO_COUNTER,
     NONE_REFUSED,
     DecisionBuffer,
@@ -128,13 +128,14 @@ class RolloutBuffer(DecisionBuffer):
             return *tables, self.is_open, self.last_rows, *progress, selection, batch.arrays()
 
         def on_status(status: int) -> None:
-            if status == _WAS_FULL:
+            if status == _NOW_FULL:
+                when_full()
+            elif status == _WAS_FULL:
                 raise UsageError(
                     "The rollout buffer is full. Call finalize_rollout, and begin_rollout after the updates."
                 )
-            if status >= _REFUSED:
+            else:
                 raise self._refusal(selection, batch, status - _REFUSED)
-            when_full()
 
         return _close.task(arguments, on_status)
 
@@ -222,28 +223,30 @@ def _close(
     if _is_full(counts, limits):
         return _WAS_FULL
     rewards, terminated, truncated, next_observations, final_observations, next_masks, final_masks = batch
-    slots, sources = selected(selection)
-    refused = close_slots(is_open, slots, sources, rewards)
+    slots, port_rows = selected(selection)
+    refused = close_slots(is_open, slots, port_rows, rewards)
     if refused != NONE_REFUSED:
         return _REFUSED + refused
     keeps_masks = after_cuts.masks.shape[1] > 0
     for i in range(len(slots)):
-        slot, source, row = slots[i], sources[i], counts[_SIZE] + i
+        slot, port_row, row = slots[i], port_rows[i], counts[_SIZE] + i
         copy_row(closed.observations, row, open_.observations, slot)
         copy_row(closed.masks, row, open_.masks, slot)
         copy_row(closed.actions, row, open_.actions, slot)
         closed.log_probs[row], closed.values[row] = open_.log_probs[slot], open_.values[slot]
-        outcomes.slots[row], outcomes.rewards[row] = slot, rewards[source]
-        ending = outcomes.endings[row] = TERMINATED if terminated[source] else CUT if truncated[source] else CONTINUES
+        outcomes.slots[row], outcomes.rewards[row] = slot, rewards[port_row]
+        ending = outcomes.endings[row] = (
+            TERMINATED if terminated[port_row] else CUT if truncated[port_row] else CONTINUES
+        )
         last_rows[slot] = row if ending == CONTINUES else -1
-        copy_row(after_last_rows.observations, slot, next_observations, source)
+        copy_row(after_last_rows.observations, slot, next_observations, port_row)
         if keeps_masks:
-            copy_row(after_last_rows.masks, slot, next_masks, source)
+            copy_row(after_last_rows.masks, slot, next_masks, port_row)
         if ending == CUT:
             cut_rows[counts[_CUTS]] = row
-            copy_row(after_cuts.observations, counts[_CUTS], final_observations, source)
+            copy_row(after_cuts.observations, counts[_CUTS], final_observations, port_row)
             if keeps_masks:
-                copy_row(after_cuts.masks, counts[_CUTS], final_masks, source)
+                copy_row(after_cuts.masks, counts[_CUTS], final_masks, port_row)
             counts[_CUTS] += 1
     counts[_SIZE] += len(slots)
     counts[_TICKS] += ticks

@@ -13,7 +13,7 @@ from simbridge.core.protocols import BatchedEnv
 from simbridge.core.selection import SlotRows
 from simbridge.core.state import State
 from simbridge.jit.tasks import Task, TaskKernel
-from simbridge.rl.decisions import MAX_SLOTS, with_length
+from simbridge.rl.buffer import MAX_SLOTS, with_length
 
 EPISODES, RETURN, LENGTH, WINS, _RETURN_SO_FAR, _LENGTH_SO_FAR = range(6)
 

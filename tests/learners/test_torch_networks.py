@@ -149,7 +149,7 @@ def test_a_frozen_recurrent_policy_forgets_at_each_episodes_end():
 @pytest.mark.parametrize(
     ("algorithm", "network", "message"),
     [
-        ("dqn", RECURRENT, "recurrent network needs ppo"),
+        ("dqn", RECURRENT, "recurrent network needs an algorithm that learns from rollouts"),
         ("ppo", NetworkConfig(kind="conv"), "needs a grid"),
         ("ppo", lambda spec, outputs: None, "must return a torch.nn.Module"),
         ("ppo", lambda spec, outputs: Linear(spec, {"policy": 2}), "must return the outputs {'policy': 2, 'value': 1}"),

@@ -11,7 +11,7 @@ from simbridge import NetworkConfig, ObservationSpec, Part, nn
 from simbridge.nn import ops
 from simbridge.nn.checking import check_graph
 from simbridge.nn.mlp import mlp_graph
-from simbridge.nn.ops import activations
+from simbridge.nn.ops.gelu import gelu as gelu_and_slope
 
 SEEN = ObservationSpec((Part("a", (3,)), Part("b", (2,), group="extra"), Part("c", (4,))))
 
@@ -87,9 +87,24 @@ def test_gradients_add_where_a_value_is_used_twice(write):
 def test_activations_are_accurate_to_float32():
     x = np.concatenate([np.linspace(-12, 12, 20_001), [1e-6, -1e-4, 1e4, -1e4]]).astype(np.float32)
     exact = torch.tensor(x, dtype=torch.float64, requires_grad=True)
-    np.testing.assert_allclose([activations.tanh(value) for value in x], np.tanh(x.astype(float)), rtol=5e-7)
+    np.testing.assert_allclose([nn.tanh(value) for value in x], np.tanh(x.astype(float)), rtol=5e-7)
     gelu = torch.nn.functional.gelu(exact)
     gelu.sum().backward()
-    values, slopes = np.array([activations.gelu(value) for value in x]).T
+    values, slopes = np.array([gelu_and_slope(value) for value in x]).T
     np.testing.assert_allclose(values, gelu.detach().numpy(), rtol=3e-7, atol=5e-7)
     np.testing.assert_allclose(slopes, exact.grad.numpy(), atol=1e-6)
+    within = np.linspace(-87, 87, 2001, dtype=np.float32)
+    np.testing.assert_allclose([nn.exp(value) for value in within], np.exp(within.astype(float)), rtol=1e-5)
+    assert 0 < nn.exp(np.float32(-1e4)) < 1e-37 < 1e37 < nn.exp(np.float32(1e4)) < np.inf
+
+
+@pytest.mark.parametrize("name", ops.activations())
+def test_an_activation_is_right_far_from_zero_too(name):
+    op, seen = ops.activations()[name](), ObservationSpec((Part("x"),))
+    graph = nn.Graph.of({"y": nn.inputs(seen).then(op)})
+    network = nn.build_network(
+        nn.NetworkSpec(seen, {"y": nn.Output(1, 1.0)}), nn.NetworkConfig(normalize=False), [0], graph=graph
+    )
+    x = np.concatenate([-np.geomspace(1e-3, 1e4, 100), np.geomspace(1e-3, 1e4, 100)]).astype(np.float32)[:, None]
+    found = nn.infer(network.workspace(np.array([[0], [1]], np.float32), samples=200), x, np.arange(200))[0, :200]
+    np.testing.assert_allclose(found, op.torch_forward(torch.tensor(x[:, 0]).double()), rtol=1e-5, atol=1e-6)

@@ -21,6 +21,11 @@ def built_in() -> dict[str, type[Op]]:
     }
 
 
+def activations() -> dict[str, type[Op]]:
+    """Returns the ops that `network.activation` can name, by their names in lower case."""
+    return {name.lower(): kind for name, kind in built_in().items() if kind.is_activation}
+
+
 def __getattr__(name: str) -> Any:
     if not name[0].isupper() or name not in built_in():
         raise AttributeError(unknown("op", name, built_in() if name[0].isupper() else ()))

@@ -13,31 +13,31 @@ import numpy as np
 
 from simbridge.core.arrays import Indices
 from simbridge.nn import ops
-from simbridge.nn.graph import Layer
+from simbridge.nn.calls import END, Operands, Placement, Rows, encoded
+from simbridge.nn.graph import CheckedNode
 from simbridge.nn.op import Op, OpTile
 from simbridge.nn.products import add_to
-from simbridge.nn.steps import END, Operands, Placement, Rows, encoded
 
 _NO_ROWS = Rows(0, 0)
 
 
-class Head(NamedTuple):
-    """A layer whose value is part of the outputs."""
+class OutputNode(NamedTuple):
+    """A node whose value is part of the outputs."""
 
-    layer: int
+    position: int
     row: int
     """Where it begins among the outputs."""
     names: tuple[str, ...]
     """The outputs that it gives. The constants have no name."""
 
 
-class Program(NamedTuple):
+class Plan(NamedTuple):
     """The three passes through a network, and the rows of a tile that they need."""
 
-    steps: Indices
+    calls: Indices
     """The forward pass, and then the two backward ones, if it has them."""
     to_weights: int
-    """Where the backward pass to the weights begins in `steps`, or 0 if there is none."""
+    """Where the backward pass to the weights begins in `calls`, or 0 if there is none."""
     to_actions: int
     """Where the backward pass to the action inputs begins, or 0 if there is none."""
     input_count: int
@@ -46,27 +46,27 @@ class Program(NamedTuple):
 
 
 def plan(
-    layers: Mapping[int, tuple[Layer, Sequence[Placement]]],
-    heads: Sequence[Head],
+    layers: Mapping[int, tuple[CheckedNode, Sequence[Placement]]],
+    output_nodes: Sequence[OutputNode],
     observation_size: int,
     action_size: int,
     output_count: int,
     learns: bool,
-) -> Program:
+) -> Plan:
     """Plans the passes through some layers, given by position with their weights, and compiles the ops' functions."""
     input_count = observation_size + action_size
     action_gradient = Rows(input_count + 2 * output_count, action_size)
     scratch_rows = max(layer.op.scratch_rows(*layer.input_sizes) for layer, _ in layers.values())
     planner = _Planner(action_gradient.first + action_size, scratch_rows)
-    planner.place(layers, heads, input_count, output_count)
+    planner.place(layers, output_nodes, input_count, output_count)
     passes = [planner.forward()]
     if learns:
         passes.append(planner.to_weights())
     if learns and action_size:
         passes.append(planner.to_actions(observation_size, action_gradient))
     starts = [*np.cumsum([len(words) + 1 for words in passes[:-1]], dtype=int).tolist(), 0, 0]
-    steps = np.array([word for words in passes for word in (*words, END)], np.int64)
-    return Program(steps, starts[0], starts[1], input_count, output_count, planner.rows)
+    calls = np.array([word for words in passes for word in (*words, END)], np.int64)
+    return Plan(calls, starts[0], starts[1], input_count, output_count, planner.rows)
 
 
 @dataclass(eq=False)
@@ -88,7 +88,7 @@ class _Accumulate(Op, frozen=True):
 
 
 class _Planner:
-    """Hands out the rows of a tile to ops, and then writes the steps of each pass."""
+    """Hands out the rows of a tile to ops, and then writes the calls of each pass."""
 
     def __init__(self, scratch_start: int, scratch_rows: int) -> None:
         self.rows = scratch_start + scratch_rows
@@ -97,19 +97,21 @@ class _Planner:
 
     def place(
         self,
-        layers: Mapping[int, tuple[Layer, Sequence[Placement]]],
-        heads: Sequence[Head],
+        layers: Mapping[int, tuple[CheckedNode, Sequence[Placement]]],
+        output_nodes: Sequence[OutputNode],
         input_count: int,
         output_count: int,
     ) -> None:
         """Gives each layer its rows, with a copy before an op that would overwrite what is still needed."""
-        uses = Counter([head.layer for head in heads] + [own for layer, _ in layers.values() for own in layer.inputs])
+        uses = Counter(
+            [node.position for node in output_nodes] + [own for layer, _ in layers.values() for own in layer.inputs]
+        )
         placed: dict[int, _Placed] = {}
         for position, ((op, inputs, _, size), weights) in layers.items():
             sources = [placed[own] for own in inputs]
             if op.in_place and (uses[inputs[0]] > 1 or sources[0].op.backward_reads_output):
                 sources = [self._add(ops.Concatenate(), sources, size)]
-            firsts = [input_count + head.row for head in heads if head.layer == position]
+            firsts = [input_count + node.row for node in output_nodes if node.position == position]
             homes = [(Rows(first, size), Rows(first + output_count, size)) for first in firsts]
             if isinstance(op, ops.Input):
                 home = Rows(op.start, size), self._take(size)
@@ -122,16 +124,16 @@ class _Planner:
                 self._add(ops.Concatenate(), [placed[position]], size, home)
 
     def forward(self) -> list[int]:
-        """Returns the steps that compute the outputs."""
+        """Returns the calls that compute the outputs."""
         running = [own for own in self._placed if not isinstance(own.op, ops.Input)]
         return [word for own in running for word in encoded(own.op, "forward", own.operands)]
 
     def to_weights(self) -> list[int]:
-        """Returns the steps that take the outputs' gradient back to the weights."""
+        """Returns the calls that take the outputs' gradient back to the weights."""
         return self._backward(lambda own: bool(own.operands.weights), None)
 
     def to_actions(self, first_action: int, gradient: Rows) -> list[int]:
-        """Returns the steps that take the outputs' gradient back to the action inputs, and add it to `gradient`."""
+        """Returns the calls that take the outputs' gradient back to the action inputs, and add it to `gradient`."""
         inputs = [own for own in self._placed if isinstance(own.op, ops.Input)]
         readers = [own for own in inputs if sum(own.operands.output) > first_action]
         words = self._backward(readers.__contains__, first_action)
@@ -144,7 +146,7 @@ class _Planner:
         return words
 
     def _backward(self, is_goal: Callable[[_Placed], bool], first_action: int | None) -> list[int]:
-        """Returns the steps from the outputs back to the goals. With no `first_action`, they reach the weights too."""
+        """Returns the calls from the outputs back to the goals. With no `first_action`, they reach the weights too."""
         needed: set[_Placed] = set()
         for own in self._placed:
             if is_goal(own) or not needed.isdisjoint(own.sources):

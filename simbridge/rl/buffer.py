@@ -1,4 +1,4 @@
-"""Keeps what each slot saw and did, from its decision until the experience that closes it arrives."""
+"""The base of both buffers. It keeps what each slot saw and did, until the experience that closes it arrives."""
 
 import math
 from typing import Any, NamedTuple, TypeVar
@@ -31,7 +31,7 @@ class Decisions(NamedTuple):
     log_probs: Floats
     """The log-probability with which the action was drawn, if the head has one."""
     values: Floats
-    """The critic's estimate for the observation, in the units of the rewards."""
+    """The critic's estimate, in the units of the rewards. It is filled in by the time of `update`."""
 
 
 def empty_decisions(observation_size: int, action_width: int) -> Decisions:
@@ -41,7 +41,7 @@ def empty_decisions(observation_size: int, action_width: int) -> Decisions:
 
 
 class DecisionBuffer:
-    """The base of both buffers. Each slot's decision waits in `open`, and becomes the next row when it is closed."""
+    """Each slot's decision waits in `open`, and becomes the next row when it is closed."""
 
     stores_normalised = False
     """Whether observations are kept as the network saw them, and teach the normaliser as they come."""

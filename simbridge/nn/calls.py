@@ -1,6 +1,6 @@
 """Compiles each function of an op by itself, and runs lists of calls to them.
 
-A step is a stretch of whole numbers: the address of the code, the step's length, and then where its operands lie. The
+A call is a stretch of whole numbers: the address of the code, the call's length, and then where its operands lie. The
 addresses are data, so a kernel that runs a network is the same machine code for every graph.
 """
 
@@ -24,7 +24,7 @@ from simbridge.jit.mistakes import explaining_mistakes
 from simbridge.nn.op import Op, OpTile
 
 END = 0
-"""What follows the last step of a pass."""
+"""What follows the last call of a pass."""
 
 _HEADER = 2
 _SETTING_TYPES = {int: types.int64, float: types.float32, bool: types.boolean}
@@ -58,7 +58,7 @@ class Operands(NamedTuple):
 
 
 def encoded(op: Op, method: str, operands: Operands) -> list[int]:
-    """Returns the step that calls one of an op's methods on these operands, and compiles the method if need be."""
+    """Returns the call that calls one of an op's methods on these operands, and compiles the method if need be."""
     inputs, output, weights, input_gradients, output_gradient, saved, scratch, unread_rows = operands
     words = [word for rows in (*inputs, *input_gradients, output, output_gradient, saved, scratch) for word in rows]
     words += [word for start, shape in weights for word in (start, *shape)]
@@ -69,12 +69,12 @@ def encoded(op: Op, method: str, operands: Operands) -> list[int]:
     return [code, _HEADER + len(words), *words]
 
 
-def run_steps(steps: Indices, start: int, tile: Floats, width: int, parameters: Floats, gradient: Floats) -> None:
-    """Runs the steps from `start` to the next `END`, on a tile with `width` samples. Only compiled code can call it."""
+def run_calls(calls: Indices, start: int, tile: Floats, width: int, parameters: Floats, gradient: Floats) -> None:
+    """Runs the calls from `start` to the next `END`, on a tile with `width` samples. Only compiled code can call it."""
     places = _address(tile), width, _address(parameters), _address(gradient)
-    while steps[start] != END:
-        call_compiled(steps[start], (_address(steps) + 8 * (start + _HEADER), *places))
-        start += steps[start + 1]
+    while calls[start] != END:
+        call_compiled(calls[start], (_address(calls) + 8 * (start + _HEADER), *places))
+        start += calls[start + 1]
 
 
 def _call_compiled(_: Any, code: Any, arguments: Any) -> Any:
@@ -119,12 +119,14 @@ def _compiled(kind: type[Op], method: str, input_count: int, weight_axes: tuple[
         raise UsageError(f"The op {kind.__name__} must define {method}(self, tile).")
     decode = _decoder(_compiled_settings(kind), input_count, weight_axes)
 
-    def step(words: int, tile: int, width: int, parameters: int, gradient: int) -> None:
+    def run_call(words: int, tile: int, width: int, parameters: int, gradient: int) -> None:
         settings, arrays = decode(words, tile, width, parameters, gradient)
         function(settings, arrays)
 
     with explaining_mistakes():
-        return address_of(entry_point(name, reach.fingerprint(step, OpTile), LEARNER, (types.int64,) * 5, lambda: step))
+        return address_of(
+            entry_point(name, reach.fingerprint(run_call, OpTile), LEARNER, (types.int64,) * 5, lambda: run_call)
+        )
 
 
 def _decoder(settings: dict[str, type], input_count: int, weight_axes: tuple[int, ...]) -> Any:

@@ -15,7 +15,7 @@ from simbridge.jit.tasks import RETRY, Task, TaskKernel
 from simbridge.jit.threads import Shared, share_of, workers_for
 from simbridge.nn.normalizer import normalise_row
 from simbridge.nn.workspace import TILE, for_thread
-from simbridge.rl.decisions import (
+from simbridge.rl.buffer import (
     NONE_REFUSED,
     DecisionBuffer,
     Decisions,
@@ -33,7 +33,7 @@ from simbridge.rl.normalizer import Normalizer, add_samples, new_normalizer
 _WORK_FOR_A_THREAD = 400_000  # multiplications that outweigh handing them over
 
 NOT_FINITE, NO_CHOICE, SLOT_REFUSED = range(1, 4)
-"""These statuses say why nothing was decided. To the last is added the position of the slot that was refused."""
+"""These statuses say why nothing was decided. For a slot, the status is `SLOT_REFUSED + its position`."""
 
 
 class PolicyArrays(NamedTuple):
