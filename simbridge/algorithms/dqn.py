@@ -48,12 +48,9 @@ class DqnAgent(rl.OffPolicyAgent):
     search_space = {**rl.OffPolicyAgent.search_space, "final_epsilon": (5e-3, 0.2)}
 
     def setup(self) -> None:
-        """Makes the target network, the optimiser and the schedule of exploration."""
+        """Makes the optimiser and the schedule of exploration."""
         config = self.config
-        self.critics, self.targets = self.policy.network, self.policy.frozen_copy().network
-        self.optimizer = self.new_optimizer(
-            add_gradient, networks=[self.critics, self.targets], targets=self.targets.parameters, metrics=METRICS
-        )
+        self.optimizer = self.new_optimizer(add_gradient, metrics=METRICS)
         steps = config.epsilon_steps or config.schedule_steps / 5 or 10_000
         self.epsilon_schedule = rl.EpsilonSchedule(config.initial_epsilon, config.final_epsilon, steps)
         self._settings = config.as_record()

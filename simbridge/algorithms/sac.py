@@ -59,7 +59,6 @@ class SacAgent(rl.OffPolicyAgent):
             add_gradient,
             networks=[actor, self.critics, self.targets],
             parameters=parameters,
-            targets=self.targets.parameters,
             metrics=METRICS,
         )
         self._keys = self.new_random_keys("updates")

@@ -22,7 +22,9 @@ def write(path: Path, state: Mapping[str, Any]) -> None:
     """Writes a state to a file, which is then whole or absent whatever happens."""
     everything = dict(leaves(state))
     arrays = {name: np.asarray(leaf, order="C") for name, leaf in everything.items() if isinstance(leaf, np.ndarray)}
-    values = json.dumps({name: leaf for name, leaf in everything.items() if name not in arrays})
+    values = json.dumps(
+        {name: leaf for name, leaf in everything.items() if name not in arrays}, default=_as_plain_value
+    )
     metadata = {"format_version": str(FORMAT_VERSION), "values": values, "checksum": _checksum(values, arrays)}
     with atomic_path(path) as partial:  # a copy in memory might take gigabytes
         partial.touch()
@@ -72,6 +74,12 @@ def require_same(path: object, what: str, stored: object, current: object) -> No
     """Raises if something that a checkpoint was trained with, such as its observation, has changed since."""
     if stored != current:
         raise RunError(f"{path} was trained with the {what} `{stored}`, which is now `{current}`.")
+
+
+def _as_plain_value(value: object) -> object:
+    if not isinstance(value, np.generic):
+        raise RunError(f"A checkpoint holds arrays, numbers, text, lists and dicts, and not a {type(value).__name__}.")
+    return value.item()
 
 
 def _checksum(values: str, arrays: Mapping[str, Any]) -> str:

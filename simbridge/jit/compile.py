@@ -22,6 +22,7 @@ from simbridge.jit.pipeline import InlineOnlyCompiler, InlineOnlyLibrary, rewrit
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_TAKES = "Compiled code takes only numbers, NumPy arrays, records, and tuples or named tuples of those."
 _CONTEXT = registry.cpu_target.target_context
 
 
@@ -133,7 +134,7 @@ class Kernel(reach.CompiledStandIn, Generic[P, R]):
 
     def __init__(self, function: Callable[P, R], name: str = "") -> None:
         self.function: Callable[P, R] = function
-        self._name = name or function.__name__
+        self._name, self.__doc__ = name or function.__name__, function.__doc__
         self._by_types: dict[bytes, Callable[P, R]] = {}
         self.call: Callable[P, R] = self._first_call
         """Runs the kernel without looking at the arguments' types, which must stay those of the first call."""
@@ -147,10 +148,10 @@ class Kernel(reach.CompiledStandIn, Generic[P, R]):
         try:
             signature = compute_fingerprint(args)
         except (NotImplementedError, ValueError):
-            raise UsageError(
-                "Compiled code takes only numbers, NumPy arrays, records, and tuples or named tuples of those."
-            ) from None
+            raise UsageError(_TAKES) from None
         if signature not in self._by_types:
+            if _holds_a_list(args):
+                raise UsageError(_TAKES)
             self._by_types[signature] = self.compiled_for(*args)
         return self._by_types[signature]
 
@@ -158,12 +159,16 @@ class Kernel(reach.CompiledStandIn, Generic[P, R]):
         """Returns the machine code for arguments of these types, and compiles it if the cache lacks it."""
         argument_types = tuple(map(numba.typeof, args))
         key = reach.fingerprint(self.function, _named_tuples_in(argument_types))
-        with explaining_mistakes():
+        with explaining_mistakes(self.function):
             return cast(Callable[P, R], entry_point(self._name, key, LEARNER, argument_types, lambda: self.function))
 
     def _first_call(self, *args: P.args, **kwargs: P.kwargs) -> R:
         self.call = self.compiled_for(*args)
         return self.call(*args, **kwargs)
+
+
+def _holds_a_list(value: Any) -> bool:
+    return any(map(_holds_a_list, value)) if isinstance(value, tuple) else isinstance(value, list | set)
 
 
 def _named_tuples_in(numba_types: Any) -> list[Any]:
@@ -177,7 +182,7 @@ class Method(reach.CompiledStandIn, Generic[P, R]):
     """Decorates a function for compiled code. In Python, its first argument's method of that name runs instead."""
 
     def __init__(self, function: Callable[P, R]) -> None:
-        self.function = function
+        self.function, self.__doc__ = function, function.__doc__
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Calls the first argument's method of the same name."""

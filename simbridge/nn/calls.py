@@ -123,7 +123,7 @@ def _compiled(kind: type[Op], method: str, input_count: int, weight_axes: tuple[
         settings, arrays = decode(words, tile, width, parameters, gradient)
         function(settings, arrays)
 
-    with explaining_mistakes():
+    with explaining_mistakes(run_call):
         return address_of(
             entry_point(name, reach.fingerprint(run_call, OpTile), LEARNER, (types.int64,) * 5, lambda: run_call)
         )

@@ -1,7 +1,10 @@
 """Takes gradient steps on any loss, with several threads sharing each minibatch."""
 
 import functools
+import itertools
 import math
+import reprlib
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +18,7 @@ from simbridge.jit import supersteps
 from simbridge.jit.addresses import CompiledCodeError
 from simbridge.jit.compile import Kernel
 from simbridge.jit.reach import CompiledStandIn
+from simbridge.jit.sites import ENGINE
 from simbridge.jit.threads import workers_for
 from simbridge.nn.adam import Adam, apply_gradients, move_targets, new_adam, sum_gradients
 from simbridge.nn.network import Network
@@ -76,10 +80,10 @@ class Optimizer:
         """If set, this replaces each step's gradient with its mean over all ranks."""
         self.is_compiled = networks[0].is_compiled and not in_python
         self._networks, self._metrics, self._threads = networks, metrics, threads if self.is_compiled else 1
-        self._kernel = _stepping_kernel(add_gradient)
+        self._add_gradient, self._kernel = add_gradient, _stepping_kernel(add_gradient)
         self._take_steps: Callable[..., None] = self._kernel.function
         self._compiled_for: Any = None
-        """The latest data, edges and settings, for whose types `_take_steps` is machine code."""
+        """The latest data and settings, for whose types `_take_steps` is machine code."""
         self._workspaces = tuple(
             network.workspace(transform, threads=self._threads, samples=in_python or None) for network in networks
         )
@@ -87,10 +91,13 @@ class Optimizer:
         self._progress = supersteps.new_progress(self._threads)
         self._totals = aligned_zeros((self._threads, (len(metrics) // _LINE + 1) * _LINE), np.float64)
         """A row for each part: the sums of the loss's metrics and, in the last column, of the gradient's norm."""
+        self._edges: Indices | None = None
         self._samples = self._minibatches = 0
 
     def take_steps(self, data: Any, edges: Indices, settings: OptimizerSettings) -> bool:
         """Takes a step for each minibatch, from one edge to the next. Returns whether every gradient was finite."""
+        if edges is not self._edges:
+            self._edges = edges = _checked_edges(edges)
         self._minibatches, self._samples = len(edges) - 1, int(edges[-1])
         work = self._samples * len(self.adam.parameters)
         parts = max(1, min(self._threads, self._samples // self._minibatches // TILE, work // _WORK_FOR_A_THREAD))
@@ -128,17 +135,47 @@ class Optimizer:
         self.steps = state["steps"]
 
     def _run(self, parts: int, data: Any, edges: Indices, settings: OptimizerSettings, first: int, last: int) -> None:
-        job = self._progress, self._workspaces, data, edges, settings, self.adam, self.steps, self._totals, first, last
-        workers, given = workers_for(parts), (data, edges, settings)
+        totals = self._totals, len(self._metrics)
+        job = self._progress, self._workspaces, data, edges, settings, self.adam, self.steps, *totals, first, last
+        workers, given = workers_for(parts), (data, settings)
         if self.is_compiled and not _have_same_types(given, self._compiled_for):
             self._take_steps = self._kernel.checked_for(workers, job)
         self._compiled_for = given
         try:
             self._take_steps(workers, job)
-        except CompiledCodeError:
-            raise UsageError(
-                "The loss raised an error in compiled code. Most often an index is out of range."
-            ) from None
+        except (CompiledCodeError, IndexError) as error:
+            raise (self._error_in_python(data, edges) if self.is_compiled else _located(error)) from None
+
+    def _error_in_python(self, data: Any, edges: Indices) -> Exception:
+        """Runs the loss again from Python, since an error in compiled code cannot say what or where it was."""
+        size, gradient = min(workspace.most_samples for workspace in self._workspaces), self.adam.gradients[0]
+        try:
+            for start, stop in itertools.pairwise(edges.tolist()):
+                for first in range(start, stop, size):
+                    tile = Tile(first, min(first + size, stop), np.float32(1), gradient, np.zeros(len(self._metrics)))
+                    self._add_gradient(self._workspaces, data, tile)
+        except Exception as error:
+            return _located(error)
+        return UsageError("The loss raised an error in compiled code, and none when Python ran it.")
+
+
+def _located(error: Exception) -> UsageError:
+    """Returns an error that a loss raised, with the innermost line of the user's own that it came through."""
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ENGINE)]
+    place = f'\n  File "{own[-1].filename}", line {own[-1].lineno}\n    {own[-1].line}' if own else ""
+    cause = "An index is out of range." if isinstance(error, IndexError) else error
+    return UsageError(f"The loss failed. {cause}{place}")
+
+
+def _checked_edges(given: Any) -> Indices:
+    edges = np.asarray(given)
+    if not (edges.dtype.kind in "iu" and edges.ndim == 1 and len(edges) > 1 and edges[0] == 0) or (
+        (edges[1:] <= edges[:-1]).any()
+    ):
+        raise UsageError(
+            f"Minibatches' edges are rising whole numbers from 0, such as [0, 64, 128], not {reprlib.repr(given)}."
+        )
+    return np.ascontiguousarray(edges, np.int64)
 
 
 def _have_same_types(new: Any, old: Any) -> bool:
@@ -160,7 +197,8 @@ def _stepping_kernel(add_gradient: GradientFunction) -> Kernel[Any, None]:
     @supersteps.shared
     def take_part(
         thread: int, parts: int, all_progress: Indices, networks: tuple[Workspace, ...], data: Any, edges: Indices,
-        settings: OptimizerSettings, adam: Adam, steps_before: int, totals: Doubles, first: int, last: int,
+        settings: OptimizerSettings, adam: Adam, steps_before: int, totals: Doubles, metric_count: int,
+        first: int, last: int,
     ) -> int:  # fmt: skip
         progress, tile_size, lanes = all_progress[: parts + 1], networks[0].most_samples, networks[0].lanes
         for k in range(len(networks)):
@@ -179,7 +217,7 @@ def _stepping_kernel(add_gradient: GradientFunction) -> Kernel[Any, None]:
                     gradient.fill(0)
                     end = min(stop, start + (part + 1) * share)
                     for sample in range(start + part * share, end, tile_size):
-                        tile = Tile(sample, min(sample + tile_size, end), weight, gradient, totals[part])
+                        tile = Tile(sample, min(sample + tile_size, end), weight, gradient, totals[part][:metric_count])
                         add_gradient(networks, data, tile)
                 elif job == _SUM:
                     sum_gradients(adam, part, parts)

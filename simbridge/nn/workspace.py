@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 
 from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Doubles, Floats, Indices, aligned_zeros
 from simbridge.core.errors import UsageError
+from simbridge.jit.atomics import new_lines
 from simbridge.jit.compile import Kernel, Method, address_of
 from simbridge.nn.blocks import LANES
 from simbridge.nn.calls import call_compiled, run_calls
@@ -47,6 +48,8 @@ class Workspace(NamedTuple):
 
     memory: Floats
     """A tile for each thread."""
+    latest: Indices
+    """For each thread, the number of samples in the pass that `backward` may follow, or -1 after `infer`."""
     parameters: Floats
     transform: Floats
     """The shift and the scale that normalise observations."""
@@ -66,11 +69,13 @@ class Workspace(NamedTuple):
 
     def for_thread(self, thread: int) -> "Workspace":
         """Runs `nn.for_thread` for a caller in Python."""
-        return self._replace(memory=self.memory[thread][None])
+        return self._replace(memory=self.memory[thread][None], latest=self.latest[thread][None])
 
     def infer(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> Floats:
         """Runs `nn.infer` for a caller in Python."""
-        return self.forward(observations, rows, actions)[0]
+        outputs = self.forward(observations, rows, actions)[0]
+        self.latest[0, 0] = -1
+        return outputs
 
     def forward(self, observations: Floats, rows: Indices, actions: Floats = NO_ACTIONS) -> tuple[Floats, Floats]:
         """Runs `nn.forward` for a caller in Python."""
@@ -95,13 +100,16 @@ def new_workspace(
 ) -> Workspace:
     """Returns a workspace that runs a plan on the parameters, with a tile for each thread."""
     memory = aligned_zeros((threads, plan.rows * most_samples), np.float32)
-    return Workspace(memory, parameters, transform, float(limit), most_samples, LANES, _forward_code(), *plan[:-1])
+    latest = new_lines(threads)
+    return Workspace(
+        memory, latest, parameters, transform, float(limit), most_samples, LANES, _forward_code(), *plan[:-1]
+    )
 
 
 @Method
 def for_thread(workspace: Workspace, thread: int) -> Workspace:
     """Returns the part of a workspace that one of its threads works in."""
-    return Workspace(workspace.memory[thread:], *workspace[1:])
+    return Workspace(workspace.memory[thread:], workspace.latest[thread:], *workspace[2:])
 
 
 @Method
@@ -110,7 +118,9 @@ def infer(workspace: Workspace, observations: Floats, rows: Indices, actions: Fl
 
     They are valid until the workspace's next pass. `actions` is [sample, action], for a network with action inputs.
     """
-    return forward(workspace, observations, rows, actions)[0]
+    outputs = forward(workspace, observations, rows, actions)[0]
+    workspace.latest[0, 0] = -1
+    return outputs
 
 
 @Method
@@ -134,6 +144,11 @@ def backward(workspace: Workspace, tile: Tile) -> None:
         raise UsageError("This workspace was made with learns=False, so it has no backward pass.")
     if len(tile.gradient) < len(workspace.parameters):
         raise UsageError("The gradient must be as long as the parameters, with any that they were joined to.")
+    if workspace.latest[0, 0] != tile.stop - tile.start:
+        raise UsageError(
+            "backward must follow forward on the same network, with a row for each of the tile's samples and no infer "
+            "in between. Check that the last of the edges is within the rows."
+        )
     width = _width(workspace, tile.stop - tile.start)
     run_calls(workspace.calls, workspace.to_weights, workspace.memory[0], width, workspace.parameters, tile.gradient)
 
@@ -169,6 +184,7 @@ def _forward(workspace: Workspace, observations: Floats, rows: Indices, actions:
     if actions.shape[1] != action_count or (action_count and len(actions) < samples):
         raise UsageError("The actions need a row for each sample, and a column for each action input.")
 
+    workspace.latest[0, 0] = samples
     gather(tile, observations, rows, size, width)
     limit = np.float32(workspace.limit)
     for k in range(size):
@@ -188,7 +204,7 @@ def _forward(workspace: Workspace, observations: Floats, rows: Indices, actions:
 @functools.cache
 def _forward_code() -> int:
     """Returns the address of `_forward`, compiled for the types that `forward` gives it."""
-    workspace = Workspace(_TABLE, _VECTOR, _TABLE, 0.0, 0, 0, 0, _ROWS, 0, 0, 0, 0)
+    workspace = Workspace(_TABLE, new_lines(1), _VECTOR, _TABLE, 0.0, 0, 0, 0, _ROWS, 0, 0, 0, 0)
     _forward.call = _forward.compiled_for(workspace, _TABLE, _ROWS, _TABLE)
     return address_of(_forward.call)
 

@@ -21,12 +21,12 @@ from simbridge.core.mappers import ActionMapper
 from simbridge.core.protocols import ActMode
 from simbridge.core.seeds import seed_words
 from simbridge.core.selection import Requests, SlotRows
-from simbridge.core.state import State, copy_arrays
+from simbridge.core.state import State, copy_arrays, leaves
 from simbridge.jit.tasks import Task
 from simbridge.nn.config import NetworkLike, network_config
 from simbridge.nn.optimizer import GradientFunction, OptimizerSettings
 from simbridge.rl.buffer import DecisionBuffer, now_selected
-from simbridge.rl.config import AgentConfig
+from simbridge.rl.config import AgentConfig, checked_config_class
 from simbridge.rl.epsilon import EpsilonSchedule, StepCounts, epsilon_at, scheduled_steps, set_epsilon
 from simbridge.rl.heads import SAMPLE, Head
 from simbridge.rl.memories import Memories
@@ -102,8 +102,7 @@ class Agent(ABC):
         self._learning_rate: float | None = None
         self._prepare(slots)
         self.setup()
-        if not hasattr(self, "optimizer"):
-            raise UsageError(f"{type(self).__name__}.setup must set self.optimizer = self.new_optimizer(...).")
+        self._require_complete_setup()
         if self.epsilon_schedule:
             self.epsilon_schedule = EpsilonSchedule(*map(float, self.epsilon_schedule))
             self.policy.epsilon = self.epsilon_schedule.initial
@@ -297,12 +296,7 @@ class Agent(ABC):
     @classmethod
     def config_class(cls) -> type[AgentConfig]:
         """Returns the class with which the algorithm has annotated `config`."""
-        config_class: Any = typing.get_type_hints(cls)["config"]
-        if not (isinstance(config_class, type) and issubclass(config_class, AgentConfig) and config_class.algorithm):
-            raise UsageError(
-                f'{cls.__name__} needs the annotation `config: MyConfig`, where that class sets `algorithm = "name"`.'
-            )
-        return config_class
+        return checked_config_class(typing.get_type_hints(cls)["config"], cls.__name__)
 
     def compile_kernels(self) -> None:
         """Takes a small agent like this through an update, so that compiling neither counts as training nor lags."""
@@ -340,6 +334,22 @@ class Agent(ABC):
         """Returns the network settings that the algorithm's `defaults` give."""
         dotted = {key.removeprefix("network."): value for key, value in cls.defaults.items() if "network." in key}
         return msgspec.convert({**cls.defaults.get("network", {}), **dotted}, nn.NetworkConfig)
+
+    def _require_complete_setup(self) -> None:
+        """Refuses the omissions in an algorithm that would otherwise train, or resume, wrongly and in silence."""
+        kind = type(self)
+        if not hasattr(self, "optimizer"):
+            raise UsageError(f"{kind.__name__}.setup must set self.optimizer = self.new_optimizer(...).")
+        if self.head.has_q_values and not self.epsilon_schedule:
+            raise UsageError(f"{kind.__name__}.setup must set self.epsilon_schedule, or the agent never explores.")
+        base: Any = next(cls for cls in kind.__mro__ if "_prepare" in vars(cls))
+        own, inherited = self.state(), base.state(self)
+        if not inherited.keys() <= own.keys():
+            raise UsageError(f"{kind.__name__}.state must add to super().state(), and not replace it.")
+        added = leaves({name: own[name] for name in own.keys() - inherited.keys()})
+        if kind.restore is base.restore and kind.require_fit is base.require_fit:
+            for name in (name for name, value in added if not isinstance(value, np.ndarray)):
+                raise UsageError(f"{kind.__name__} needs a restore(state) for {name!r}, which is not an array.")
 
     def _scheduled_steps(self) -> int:
         return int(scheduled_steps(self._counts))

@@ -231,6 +231,16 @@ def _maximum(code: _Code, a: _Dual, b: _Dual) -> _Dual:
     return code.pick(code.compare(">", b.value, a.value), b, a)
 
 
+@_rule(np.clip)
+def _clip(code: _Code, a: _Dual, low: _Dual, high: _Dual) -> _Dual:
+    return _minimum(code, _maximum(code, a, low), high)  # type: ignore[no-any-return]
+
+
+@_rule(np.where)
+def _where(code: _Code, condition: _Dual, a: _Dual, b: _Dual) -> _Dual:
+    return code.pick(code.compare("!=", condition.value, _FLOAT(0)), a, b)
+
+
 @_rule(math.exp, np.exp)
 def _exp(code: _Code, a: _Dual) -> _Dual:
     value = code.call(math.exp, a.value)

@@ -1,5 +1,6 @@
 """The settings that every algorithm has, on which each algorithm's own config builds."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -65,5 +66,21 @@ class AgentConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     def as_record(self) -> Any:
         """Returns the `bool`, `int` and `float` fields as a NumPy record, whose attributes compiled code can read."""
         fields = [field for field in msgspec.structs.fields(self) if field.type in _COMPILED_TYPES]
-        dtype = np.dtype([(field.name, _COMPILED_TYPES[field.type]) for field in fields], align=True)
-        return np.rec.array([tuple(getattr(self, field.name) for field in fields)], dtype)[0]
+        # Without the last field, numba would take a subclass's record for its base's, and warn.
+        dtype = np.dtype([*((field.name, _COMPILED_TYPES[field.type]) for field in fields), ("_end", "?")], align=True)
+        return np.rec.array([(*(getattr(self, field.name) for field in fields), True)], dtype)[0]
+
+
+def checked_config_class(given: object, agent: str) -> type[AgentConfig]:
+    """Returns the class with which an agent has annotated `config`, or raises an error if it cannot serve as one."""
+    if not (isinstance(given, type) and issubclass(given, AgentConfig) and given.algorithm):
+        raise UsageError(
+            f'{agent} needs the annotation `config: MyConfig`, where that class sets `algorithm = "name"`.'
+        )
+    for cls in given.__mro__:
+        for name, value in vars(cls).items():
+            if isinstance(value, int | float) and name[0] != "_" and name not in inspect.get_annotations(cls):
+                raise UsageError(
+                    f"{cls.__name__}.{name} needs a type, as in `{name}: {type(value).__name__} = {value}`."
+                )
+    return given

@@ -1,6 +1,8 @@
 """The base of algorithms that learn at every tick from a replay buffer, after a warm-up of random play."""
 
+import functools
 from abc import abstractmethod
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -15,7 +17,7 @@ from simbridge.core.selection import SlotRows
 from simbridge.core.state import State
 from simbridge.jit.compile import Kernel
 from simbridge.jit.tasks import Task, TaskKernel
-from simbridge.nn.optimizer import OptimizerSettings
+from simbridge.nn.optimizer import GradientFunction, OptimizerSettings
 from simbridge.rl.agent import Agent
 from simbridge.rl.config import SIZE, AgentConfig
 from simbridge.rl.epsilon import EpsilonSchedule
@@ -81,12 +83,19 @@ class OffPolicyAgent(Agent):
         "self_play": {"snapshot_every": 2000},
     }
     search_space = {**Agent.search_space, "batch_size": [64, 128, 256], "n_step": [1, 3, 5], "tau": (2e-3, 0.1)}
-    epsilon_schedule = EpsilonSchedule(0, 0, 1)
 
     critics: nn.Network
-    """The network that learns values. `setup` sets it."""
-    targets: nn.Network
-    """Its slow copy, from which TD targets bootstrap. `setup` sets it, to `critics` itself if there is none."""
+    """The network that learns values. It is the policy's own, unless `setup` sets another."""
+
+    @functools.cached_property
+    def targets(self) -> nn.Network:
+        """The slow copy of `critics`, from which TD targets bootstrap. If `setup` sets `critics`, it must set this."""
+        return self.policy.frozen_copy().network
+
+    def new_optimizer(self, add_gradient: GradientFunction, **options: Any) -> nn.Optimizer:
+        """Returns an optimiser that makes `targets` follow `critics`. By default the loss gets those two networks."""
+        following = {} if self.targets is self.critics else {"targets": self.targets.parameters}
+        return super().new_optimizer(add_gradient, **{"networks": [self.critics, self.targets], **following, **options})
 
     @abstractmethod
     def update(self, transitions: Transitions, sample: ReplaySample) -> None:
@@ -142,11 +151,23 @@ class OffPolicyAgent(Agent):
             importance_exponent=config.importance_exponent, seed=self._seed,
         )  # fmt: skip
         self.buffer.name_of = encoder.spec.name_of
+        self.critics = self.policy.network
+        if not self.head.has_q_values:  # the warm-up is then the only random play
+            self.epsilon_schedule = self.epsilon_schedule or EpsilonSchedule(0, 0, 1)
         self._counts.random_until[0] = config.learning_starts
         self._updates_owed = np.zeros(1)
         self._seen_by_normalizers: WeakKeyDictionary[ReplayBuffer, int] = WeakKeyDictionary()
         """How many of each buffer's transitions the normalisers have seen."""
         self._samples: dict[int, ReplaySample] = {}
+
+    def _require_complete_setup(self) -> None:
+        super()._require_complete_setup()
+        critics, trained = self.critics.parameters, self.optimizer.adam.parameters
+        if critics.ctypes.data != trained.ctypes.data or len(critics) != len(self.targets.parameters):
+            raise UsageError(
+                f"In {type(self).__name__}, self.targets must be a copy of self.critics, and the optimiser's "
+                "parameters must begin with those of self.critics, as in `parameters=nn.join([self.critics, actor])`."
+            )
 
     def _learning_tasks(self, selection: SlotRows, experiences: Experiences, ticks: int) -> list[Task]:
         config = self.config

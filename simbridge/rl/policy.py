@@ -62,7 +62,7 @@ class Policy:
     ) -> None:
         self.encoder, self.action_mapper, self.algorithm, self.device = encoder, action_mapper, algorithm, str(device)
         self.head = head or ActorCritic()
-        self.head.require_fit(action_mapper.spec, algorithm or "This policy")
+        self.head.require_fit(action_mapper.spec, algorithm.upper() or "This policy")
         # Naming a factory imports it and trusts it, which a stored graph must not lead to.
         is_stored = graph is not None and isinstance(network, nn.NetworkConfig)
         self.config = cast(nn.NetworkConfig, network) if is_stored else network_config(network, nn.NetworkConfig())

@@ -121,6 +121,11 @@ def gradient_of_torch_loss(loss: SampleFunction, metrics: SampleFunction) -> Gra
         total = loss(Sample._make([*variables, *known, logits]), settings)
         if not (isinstance(total, torch.Tensor) and total.requires_grad):
             raise UsageError("A torch loss must return a tensor that is computed from log_prob, entropy or value.")
+        if total.numel() not in (1, len(rows)):
+            raise UsageError(
+                f"A torch loss returns one number, or one for each of {len(rows)} samples, not {tuple(total.shape)}. "
+                "`action` has a column for each part of an action, so take `action[:, 0]`."
+            )
         found = torch.autograd.grad(total.mean(), [*variables, logits], materialize_grads=True)
         by_log_prob, by_log_ratio, by_entropy, by_value, by_logits = (slope.numpy() for slope in found)
         _differentiate_rows(

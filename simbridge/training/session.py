@@ -16,6 +16,7 @@ from simbridge.core.protocols import LearningAgent
 from simbridge.core.python_worlds import AGENT, AnyEnv, batched
 from simbridge.core.state import State
 from simbridge.core.text import quoted
+from simbridge.rl.agent import Agent
 from simbridge.runs.config import config_of_agents
 from simbridge.runs.folder import EARLY, MIDDLE, Run
 from simbridge.runs.recorders import JsonLinesRecorder, Recorder
@@ -180,6 +181,8 @@ class TrainingSession:
             for name, agent in () if stop.should_stop else self.agents.items():
                 if getattr(agent, "updates", None) == 0:
                     log.warning("The run ended before %s learnt anything. Give it more steps or seconds.", name)
+                elif isinstance(agent, Agent) and not agent.optimizer.adam.moments.any():
+                    log.warning("The weights of %s never changed, since its algorithm gave them no gradient.", name)
         result = TrainResult(self.run.folder, self.steps, seconds, self.steps / seconds)
         trainer.stop_followers(result)
         if signals:

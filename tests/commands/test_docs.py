@@ -69,6 +69,14 @@ def test_a_changed_ppo_loss_solves_cartpole(number, cli, tmp_path):
     assert json.loads(cli("eval", "run", "--json").stdout)["mean_return"] >= 475
 
 
+def test_the_off_policy_example_learns(cli, tmp_path):
+    (tmp_path / "plain.py").write_text(
+        [text for kind, text in blocks("docs/algorithms.md") if kind == "python"][2], "utf-8"
+    )
+    cli("train", "cartpole", "--algo", "plain.py", "--steps", "60000", "--threads", "1", "--out", "run")
+    assert json.loads(cli("eval", "run/best", "--json").stdout)["mean_return"] > 150
+
+
 def test_the_example_of_ones_own_loss_runs_on_an_imported_game_too(python):
     code = [text for kind, text in blocks("docs/loops.md") if kind == "python"][2]
     python("-c", code.replace('"cartpole"', '"gym:CartPole-v1"'))

@@ -64,4 +64,4 @@ def test_a_loss_may_have_many_metrics(count):
     assert optimizer.take_steps(count, np.array([0, 256]), OptimizerSettings(0.0, 1.0))
     assert optimizer.means() == dict(zip(names, range(count), strict=True)) | {"gradient_norm": 2}
     with pytest.raises(UsageError, match="index is out of range"):
-        optimizer.take_steps(count + 100, np.array([0, 256]), OptimizerSettings(0.0, 1.0))
+        optimizer.take_steps(count + 1, np.array([0, 256]), OptimizerSettings(0.0, 1.0))

@@ -31,6 +31,10 @@ def functions_of(lib):
     return lambda x, y: lib.exp(x) * lib.tanh(y) + lib.log(2 + abs(x)) + lib.log1p(y * y) - lib.sqrt(1 + x * x)
 
 
+def choices_of(lib):
+    return lambda x, y: lib.clip(x, -0.5, 0.3) * lib.where(x > y, x, 2 * y) + lib.square(y)
+
+
 def branches_and_loops(x, y):
     total = 0.0
     for k in range(3):
@@ -45,11 +49,19 @@ def only_one(x, y):
     return 3 * y
 
 
-@pytest.mark.parametrize("formula", [arithmetic, branches_and_loops, only_one, math, np])
+@pytest.mark.parametrize(
+    ("formula", "library"),
+    [
+        *((one, None) for one in (arithmetic, branches_and_loops, only_one)),
+        (functions_of, math),
+        (functions_of, np),
+        (choices_of, np),
+    ],
+)
 @pytest.mark.filterwarnings("ignore:Converting a tensor")
-def test_a_formulas_slopes_match_autograd(formula):
+def test_a_formulas_slopes_match_autograd(formula, library):
     torch = pytest.importorskip("torch")
-    formula, in_torch = (functions_of(formula), functions_of(torch)) if formula in (math, np) else (formula, formula)
+    formula, in_torch = (formula(library), formula(torch)) if library else (formula, formula)
 
     @rl.compiled
     def compiled(x, y):
@@ -118,6 +130,18 @@ def test_a_torch_loss_on_the_logits_leads_to_the_distribution_that_it_asks_for()
 
     agent = trained(Matching, 60, DiscreteActionMapper(3).spec)
     assert agent.policy.preferences(np.ones(2, np.float32))[0][0] == pytest.approx([0.1, 0.2, 0.7], abs=0.02)
+
+
+def test_a_torch_loss_that_was_broadcast_by_mistake_is_refused():
+    pytest.importorskip("torch")
+
+    class Broadcast(PpoAgent):
+        @staticmethod
+        def torch_loss(batch, config):
+            return batch.action[:, :1] * batch.log_prob
+
+    with pytest.raises(UsageError, match=r"not \(100, 100\)"):
+        trained(Broadcast)
 
 
 def test_an_edited_field_order_is_not_served_from_the_cache():

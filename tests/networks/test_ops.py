@@ -101,10 +101,11 @@ def test_activations_are_accurate_to_float32():
 @pytest.mark.parametrize("name", ops.activations())
 def test_an_activation_is_right_far_from_zero_too(name):
     op, seen = ops.activations()[name](), ObservationSpec((Part("x"),))
-    graph = nn.Graph.of({"y": nn.inputs(seen).then(op)})
+    graph = nn.Graph.of({"y": nn.inputs(seen).then(ops.Dense(1), op)})
     network = nn.build_network(
         nn.NetworkSpec(seen, {"y": nn.Output(1, 1.0)}), nn.NetworkConfig(normalize=False), [0], graph=graph
     )
+    network.parameters[:] = 1, 0
     x = np.concatenate([-np.geomspace(1e-3, 1e4, 100), np.geomspace(1e-3, 1e4, 100)]).astype(np.float32)[:, None]
     found = nn.infer(network.workspace(np.array([[0], [1]], np.float32), samples=200), x, np.arange(200))[0, :200]
     np.testing.assert_allclose(found, op.torch_forward(torch.tensor(x[:, 0]).double()), rtol=1e-5, atol=1e-6)
