@@ -5,7 +5,7 @@ Each branch of an action has Q-values of its own, and all learn one target (Tava
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,11 +53,11 @@ class DqnAgent(rl.OffPolicyAgent):
         self.optimizer = self.new_optimizer(add_gradient, metrics=METRICS)
         steps = config.epsilon_steps or config.schedule_steps / 5 or 10_000
         self.epsilon_schedule = rl.EpsilonSchedule(config.initial_epsilon, config.final_epsilon, steps)
-        self._settings = config.as_record()
 
     def update(self, transitions: rl.Transitions, sample: rl.ReplaySample) -> None:
         """Takes a gradient step on each minibatch of the sample."""
-        batch = Batch(self.policy.layout.edges, transitions, sample, f32(self.value_scale), self._settings)
+        config, edges, value_transform = self.config, self.policy.layout.edges, self.policy.return_normalizer.transform
+        batch = Batch(edges, transitions, sample, value_transform, config.double, config.huber_delta)
         self.take_gradient_steps(batch, sample.edges)
 
     def episode_extras(self) -> dict[str, float]:
@@ -75,8 +75,10 @@ class Batch(NamedTuple):
     branch_edges: rl.Indices
     transitions: rl.Transitions
     sample: rl.ReplaySample
-    value_scale: np.float32
-    config: Any
+    value_transform: rl.Floats
+    """Its second row turns rewards into the Q-values' unit."""
+    double: bool
+    huber_delta: float
 
 
 def add_gradient(networks: tuple[nn.Workspace, ...], batch: Batch, tile: nn.Tile) -> None:
@@ -84,7 +86,7 @@ def add_gradient(networks: tuple[nn.Workspace, ...], batch: Batch, tile: nn.Tile
     (online, target), transitions = networks, batch.transitions
     rows, last_rows = batch.sample.rows[tile.start : tile.stop], batch.sample.last_rows[tile.start : tile.stop]
     next_q = nn.infer(target, transitions.next_observations, last_rows)
-    picking_q = nn.infer(online, transitions.next_observations, last_rows) if batch.config.double else next_q
+    picking_q = nn.infer(online, transitions.next_observations, last_rows) if batch.double else next_q
     _write_td_targets(batch, next_q, picking_q, tile)
     q, gradient = nn.forward(online, transitions.observations, rows)
     _huber_loss(batch, q, gradient, tile)
@@ -100,13 +102,13 @@ def _write_td_targets(batch: Batch, next_q: rl.Floats, picking_q: rl.Floats, til
         column, mask, total = i - tile.start, batch.transitions.masks[sample.last_rows[i]], f32(0)
         for branch in range(len(edges) - 1):
             total += next_q[rl.best_row(picking_q, column, edges[branch], edges[branch + 1], mask), column]
-        rewards = sample.returns[i] * batch.value_scale
+        rewards = sample.returns[i] * batch.value_transform[1, 0]
         sample.errors[i] = rewards + sample.discounts[i] * total / f32(len(edges) - 1)
 
 
 @rl.compiled
 def _huber_loss(batch: Batch, q: rl.Floats, gradient: rl.Floats, tile: nn.Tile) -> None:
-    edges, sample, delta = batch.branch_edges, batch.sample, batch.config.huber_delta
+    edges, sample, delta = batch.branch_edges, batch.sample, f32(batch.huber_delta)
     share = f32(1 / (len(edges) - 1))
     for i in range(tile.start, tile.stop):
         column, td_target, sample.errors[i] = i - tile.start, sample.errors[i], 0

@@ -28,6 +28,7 @@ _GRADIENT, _SUM, _APPLY = range(3)
 _SUPERSTEPS = 3  # of each gradient step
 _LINE = CACHE_LINE // 8
 _WORK_FOR_A_THREAD = 100_000  # samples times parameters, that outweigh handing them over
+_NUMBERS = {bool, int, float, np.float32, np.float64, np.int64}
 _NO_TARGETS = np.zeros(0, np.float32)
 
 
@@ -36,7 +37,7 @@ GradientFunction = Callable[[tuple[Workspace, ...], Any, Tile], None]
 
 
 class OptimizerSettings(NamedTuple):
-    """The settings of some gradient steps."""
+    """The settings of some gradient steps. Each must have just the type that it is declared with."""
 
     learning_rate: float
     max_grad_norm: float
@@ -83,7 +84,7 @@ class Optimizer:
         self._add_gradient, self._kernel = add_gradient, _stepping_kernel(add_gradient)
         self._take_steps: Callable[..., None] = self._kernel.function
         self._compiled_for: Any = None
-        """The latest data and settings, for whose types `_take_steps` is machine code."""
+        """The latest data, for whose types `_take_steps` is machine code."""
         self._workspaces = tuple(
             network.workspace(transform, threads=self._threads, samples=in_python or None) for network in networks
         )
@@ -137,10 +138,10 @@ class Optimizer:
     def _run(self, parts: int, data: Any, edges: Indices, settings: OptimizerSettings, first: int, last: int) -> None:
         totals = self._totals, len(self._metrics)
         job = self._progress, self._workspaces, data, edges, settings, self.adam, self.steps, *totals, first, last
-        workers, given = workers_for(parts), (data, settings)
-        if self.is_compiled and not _have_same_types(given, self._compiled_for):
+        workers = workers_for(parts)
+        if self.is_compiled and not _have_same_types(data, self._compiled_for):
             self._take_steps = self._kernel.checked_for(workers, job)
-        self._compiled_for = given
+        self._compiled_for = data
         try:
             self._take_steps(workers, job)
         except (CompiledCodeError, IndexError) as error:
@@ -179,15 +180,15 @@ def _checked_edges(given: Any) -> Indices:
 
 
 def _have_same_types(new: Any, old: Any) -> bool:
-    """Says whether two values are sure to have one numba type. Asking numba takes a third as long as a small update."""
-    if type(new) is not type(old):
+    """Says whether two tuples are sure to have one numba type. Asking numba takes a third as long as a small update."""
+    if type(new) is not type(old) or not isinstance(new, tuple) or len(new) != len(old):
         return False
-    if not isinstance(new, tuple):
-        return isinstance(new, int | float | np.number)
-    for own, other in zip(new, old, strict=False):
-        if own is not other and not _have_same_types(own, other):
+    for own, other in zip(new, old, strict=True):
+        if own is not other and not (
+            (type(own) is type(other) and type(own) in _NUMBERS) or _have_same_types(own, other)
+        ):
             return False
-    return len(new) == len(old)
+    return True
 
 
 @functools.cache

@@ -352,7 +352,7 @@ class Agent(ABC):
                 raise UsageError(f"{kind.__name__} needs a restore(state) for {name!r}, which is not an array.")
 
     def _scheduled_steps(self) -> int:
-        return int(scheduled_steps(self._counts))
+        return scheduled_steps(self._counts)
 
     def _scheduled_epsilon(self) -> float:
         return epsilon_at(self.epsilon_schedule, self._scheduled_steps()) if self.epsilon_schedule else 0.0

@@ -30,9 +30,9 @@ class StepCounts(NamedTuple):
 def scheduled_steps(counts: StepCounts) -> int:
     """Returns the steps that schedules count."""
     total = 0
-    for steps in counts.shared:
-        total += steps
-    return max(total, counts.external[0])
+    for agent in range(len(counts.shared)):
+        total += int(counts.shared[agent])
+    return max(total, int(counts.external[0]))
 
 
 def epsilon_at(schedule: EpsilonSchedule, steps: int) -> float:

@@ -104,7 +104,7 @@ class OffPolicyAgent(Agent):
     @property
     def value_scale(self) -> float:
         """The factor that turns rewards into the critics' unit."""
-        return float(self.policy.return_normalizer.transform[1, 0])
+        return self.policy.return_normalizer.transform.item(1, 0)
 
     @property
     def updates(self) -> int:
