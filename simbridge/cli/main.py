@@ -75,6 +75,7 @@ def main() -> None:
     mark_command_start()
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     atexit.register(gc.freeze)  # searching numba's objects for cycles would add a fifth of a second to every command
+    gc.set_threshold(100_000)  # and searching them again and again while they are imported, a tenth
     log = logging.getLogger("simbridge")
     log.setLevel(logging.INFO)
     log.addHandler(Notices())

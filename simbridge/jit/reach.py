@@ -26,6 +26,7 @@ from simbridge.jit import tables
 
 # numba has its own implementations of what these packages export.
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "numba", "llvmlite"}
+_PLAIN = {str, bytes, int, float, bool, type(None)}
 _LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())  # From Python 3.15, `lazy import` leaves one in the globals.
 
 
@@ -48,6 +49,7 @@ def fingerprint(*values: object) -> str:
     return digest.hexdigest()[:24]
 
 
+@functools.lru_cache(maxsize=4096)
 def names_used(code: CodeType) -> frozenset[str]:
     """Returns the global and attribute names in some code, its inner functions included."""
     inner = (names_used(constant) for constant in code.co_consts if isinstance(constant, CodeType))
@@ -129,6 +131,9 @@ def _shadows_library(package: str) -> bool:
 
 def _tokens(value: Any, names: frozenset[str] | None, seen: dict[object, tuple[int, object]]) -> Iterator[bytes]:
     """Yields bytes that describe a value. `names` are those in the code that reads it, or None if that is not known."""
+    if type(value) in _PLAIN:  # by far the commonest
+        yield repr(value).encode()
+        return
     helper = as_helper(value)
     if helper or is_namespace(value) or isinstance(value, enum.EnumType):
         key = helper or (id(value), names)
@@ -143,10 +148,7 @@ def _tokens(value: Any, names: frozenset[str] | None, seen: dict[object, tuple[i
     elif is_namespace(value):
         yield from _tokens(_stored_attributes(value) if names is None else attributes_used(value, names), names, seen)
     elif isinstance(value, CodeType):
-        yield value.co_code + value.co_exceptiontable
-        starred = value.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-        arguments = value.co_varnames, value.co_argcount, value.co_kwonlyargcount, starred
-        yield from _tokens((value.co_consts, value.co_names, arguments), names, seen)
+        yield _code_token(value)
     elif isinstance(value, np.ndarray) and value.nbytes >= tables.LARGE:
         yield tables.link(value).symbol.encode()
     elif isinstance(value, np.ndarray | np.generic):
@@ -185,6 +187,14 @@ def _tokens(value: Any, names: frozenset[str] | None, seen: dict[object, tuple[i
         # A subclass's own `repr` may leave the value out.
         plain: Any = next((kind for kind in (bool, int, float, complex, str) if isinstance(value, kind)), type(value))
         yield plain.__repr__(value).encode()
+
+
+@functools.lru_cache(maxsize=4096)
+def _code_token(code: CodeType) -> bytes:
+    """Returns a hash of a function's bytecode, constants and signature. Many kernels reach the same functions."""
+    starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    arguments = code.co_varnames, code.co_argcount, code.co_kwonlyargcount, starred
+    return fingerprint(code.co_code, code.co_exceptiontable, code.co_consts, repr((code.co_names, arguments))).encode()
 
 
 def _stored_attributes(namespace: object) -> dict[str, Any]:
