@@ -19,6 +19,8 @@ from simbridge.core.entry_points import installed
 from simbridge.core.errors import SimbridgeError
 from simbridge.core.launch import mark_command_start
 
+_OBJECTS_AT_START = 300_000
+
 app = typer.Typer(
     help=simbridge.__doc__,
     add_completion=False,
@@ -70,12 +72,19 @@ for command in (
     app.command()(command)
 
 
+def _put_off_garbage_collection() -> None:
+    """Spares a command the searches for cycles among numba's objects as they load and at exit, a third of a second."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_AT_START)
+    gc.callbacks.append(lambda *_: gc.set_threshold(*usual))
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
     """Runs the command line, and prints simbridge's own errors without a traceback."""
     mark_command_start()
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    atexit.register(gc.freeze)  # searching numba's objects for cycles would add a fifth of a second to every command
-    gc.set_threshold(100_000)  # and searching them again and again while they are imported, a tenth
+    _put_off_garbage_collection()
     log = logging.getLogger("simbridge")
     log.setLevel(logging.INFO)
     log.addHandler(Notices())

@@ -80,6 +80,7 @@ class TaskList:
         self.tasks = tasks
         self.latest = 0
         """The position of the last task in which Python had a part, which tells whose an error is."""
+        self._is_native = [isinstance(task, NativeTask) for task in tasks]
         self._addresses = np.zeros((len(tasks), 2), np.int64)
         self._stored = np.empty((len(tasks), MOST_WORDS), np.int64)
         self._kept_alive: dict[int, Any] = {}
@@ -95,19 +96,17 @@ class TaskList:
 
     def run(self, most_times: int) -> int:
         """Goes through the list up to so many times, and returns how many. It stops after a pass that needed Python."""
-        tasks, count = self.tasks, len(self.tasks)
+        tasks: Sequence[Any] = self.tasks
+        count, is_native, addresses, status = len(tasks), self._is_native, self._addresses, self._status
         place, end = 0, most_times * count
         while place < end:
-            task = tasks[place % count]
-            if isinstance(task, NativeTask):
-                if (place := _run_tasks.call(self._addresses, place, end, self._status)) == end:
-                    break
-                task = tasks[place % count]
-            self.latest = place % count
-            end = place - self.latest + count
-            if not isinstance(task, NativeTask):
+            if is_native[place % count] and (place := _run_tasks.call(addresses, place, end, status)) == end:
+                break
+            self.latest = latest = place % count
+            end, task = place - latest + count, tasks[latest]
+            if not is_native[latest]:
                 task()
-            elif task.on_status(self._status.item()) is RETRY:
+            elif task.on_status(status.item()) is RETRY:
                 self.rebind()
                 continue
             place += 1

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 import reprlib
 import traceback
 from collections.abc import Callable, Sequence
@@ -183,12 +184,10 @@ def _have_same_types(new: Any, old: Any) -> bool:
     """Says whether two tuples are sure to have one numba type. Asking numba takes a third as long as a small update."""
     if type(new) is not type(old) or not isinstance(new, tuple) or len(new) != len(old):
         return False
-    for own, other in zip(new, old, strict=True):
-        if own is not other and not (
-            (type(own) is type(other) and type(own) in _NUMBERS) or _have_same_types(own, other)
-        ):
-            return False
-    return True
+    return all(map(operator.is_, new, old)) or all(
+        own is other or (type(own) is type(other) and type(own) in _NUMBERS) or _have_same_types(own, other)
+        for own, other in zip(new, old, strict=True)
+    )
 
 
 @functools.cache

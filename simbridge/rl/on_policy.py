@@ -1,5 +1,6 @@
 """The base of algorithms that collect a rollout, learn from it, and throw it away."""
 
+import functools
 from abc import abstractmethod
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -86,7 +87,7 @@ class OnPolicyAgent(Agent):
         config, size = self.config, len(self.buffer)
         # Even minibatches: a small remainder would get a whole step for a few noisy samples.
         per_epoch = min(-(-max(self._rollout_sizes) // config.batch_size), *self._rollout_sizes)
-        edges = np.arange(0, (per_epoch * config.n_epochs + 1) * size, size) // per_epoch
+        edges = _even_edges(size, per_epoch, config.n_epochs)
         return Minibatches(self._shuffled_sequences() if self.has_memory else self._permutations(size), edges)
 
     @property
@@ -229,8 +230,15 @@ class OnPolicyAgent(Agent):
 
     def _permutations(self, size: int) -> Indices:
         order = np.empty(self.config.n_epochs * size, np.int64)
-        _shuffle_epochs(order, size, self._shuffle_keys, self.updates)
+        _shuffle_epochs.call(order, size, self._shuffle_keys, self.updates)
         return order
+
+
+@functools.lru_cache(maxsize=8)  # the optimiser checks edges only when they are a new array
+def _even_edges(size: int, per_epoch: int, epochs: int) -> Indices:
+    edges = np.arange(0, (per_epoch * epochs + 1) * size, size) // per_epoch
+    edges.flags.writeable = False
+    return edges
 
 
 @Kernel

@@ -172,11 +172,11 @@ class ReplayBuffer(DecisionBuffer):
 
     def sample_into(self, sample: ReplaySample, gamma: float, n_step: int) -> None:
         """Draws as `sample` does, into arrays that exist already."""
-        if not self.added:
+        if not (size := min(self.added_counter.item(), self.capacity)):
             raise UsageError("The replay buffer is empty, so there is nothing to learn from.")
         self._samples_drawn += 1
         _draw.call(
-            self.transitions, self._priorities, min(self.added, self.capacity), self._keys, self._samples_drawn,
+            self.transitions, self._priorities, size, self._keys, self._samples_drawn,
             float(gamma), int(n_step), self._exponents[1], sample,
         )  # fmt: skip
 

@@ -151,7 +151,9 @@ class RolloutBuffer(DecisionBuffer):
             values = gae.values(self.after_cuts.observations[:count])
             self.outcomes.bootstraps[self.cut_rows[:count]] = as_shape(values, (count,), "the critic's values")
         carries = np.empty((len(self.is_open), 2))
-        _scan_backwards(self.outcomes, self.closed.values, len(self), carries, float(gae.gamma), float(gae.gae_lambda))
+        _scan_backwards.call(
+            self.outcomes, self.closed.values, len(self), carries, float(gae.gamma), float(gae.gae_lambda)
+        )
 
     def in_sequences(self, length: int) -> tuple[Indices, Bools]:
         """Returns the rows episode by episode, and flags where sequences of at most this length begin among them."""
