@@ -52,13 +52,12 @@ class SacAgent(rl.OffPolicyAgent):
         outputs = {"q": nn.Output(1, 0.1, is_critic=True)}
         spec = nn.NetworkSpec(self.policy.encoder.spec, outputs, copies=self.config.n_critics, action_inputs=width)
         self.critics, self.targets = self.new_network(spec, "critics"), self.new_network(spec, "critics")
-        parameters = nn.join([self.critics, actor], spare=1)
-        self._log_entropy_coef = parameters[-1:]
-        self._log_entropy_coef[0] = math.log(_FIRST_ENTROPY_COEF)
+        self._parameters = nn.join([self.critics, actor], spare=1)
+        self._parameters[-1] = math.log(_FIRST_ENTROPY_COEF)
         self.optimizer = self.new_optimizer(
             add_gradient,
             networks=[actor, self.critics, self.targets],
-            parameters=parameters,
+            parameters=self._parameters,
             metrics=METRICS,
         )
         self._keys = self.new_random_keys("updates")
@@ -66,26 +65,24 @@ class SacAgent(rl.OffPolicyAgent):
 
     def update(self, transitions: rl.Transitions, sample: rl.ReplaySample) -> None:
         """Takes a gradient step on each minibatch of the sample."""
-        config, bounds = self.config, self.policy.layout.bounds
+        config, bounds, scale = self.config, self.policy.layout.bounds, self.value_scale
         if len(sample.rows) > self._scratch.shape[1]:
             self._scratch = np.zeros((4, len(sample.rows), len(bounds)), np.float32)
         if isinstance(config.entropy_coef, str):
             fixed = -1.0
         elif self.policy.return_normalizer.has_data:
-            fixed = config.entropy_coef * self.value_scale / config.reward_scale
+            fixed = config.entropy_coef * scale / config.reward_scale
         else:  # Until the first reward, a coefficient in the rewards' unit cannot be put into the critics'.
             fixed = _FIRST_ENTROPY_COEF * bool(config.entropy_coef)
-        entropy = Entropy(
-            fixed, self._log_entropy_coef, len(self.optimizer.adam.parameters) - 1, float(config.target_entropy)
-        )
-        batch = Batch(transitions, sample, bounds, self.value_scale, entropy, self._keys, self.updates, self._scratch)
+        entropy = fixed, self._parameters, float(config.target_entropy)
+        batch = Batch(transitions, sample, bounds, scale, *entropy, self._keys, self.optimizer.steps, self._scratch)
         self.take_gradient_steps(batch, sample.edges)
 
     @property
     def entropy_coef(self) -> float:
         """The weight of the entropy's bonus, in the units of the scaled rewards."""
         if isinstance(self.config.entropy_coef, str):
-            return math.exp(self._log_entropy_coef[0]) / self.value_scale * self.config.reward_scale
+            return math.exp(self._parameters[-1]) / self.value_scale * self.config.reward_scale
         return self.config.entropy_coef
 
     def value(self, observation: Any) -> float:
@@ -103,7 +100,7 @@ class SacAgent(rl.OffPolicyAgent):
 
     def state(self) -> dict[str, Any]:
         """Returns what a checkpoint holds, with the critics and the entropy coefficient."""
-        own = {"critics": self.critics.arrays(), "log_entropy_coef": self._log_entropy_coef, "keys": self._keys}
+        own = {"critics": self.critics.arrays(), "log_entropy_coef": self._parameters[-1:], "keys": self._keys}
         return super().state() | own | {"n_critics": self.config.n_critics}
 
     def require_fit(self, state: dict[str, Any], origin: object) -> None:
@@ -116,17 +113,6 @@ class SacAgent(rl.OffPolicyAgent):
 METRICS = "critic_loss", "mean_q", "actor_loss", "entropy"
 
 
-class Entropy(NamedTuple):
-    """How the loss weighs the entropy."""
-
-    fixed_coef: float
-    """The coefficient in the critics' unit, or a number below 0 if it is learnt."""
-    log_coef: rl.Floats
-    place: int
-    """Where the learnt coefficient's logarithm lies among the optimiser's parameters."""
-    target: float
-
-
 class Batch(NamedTuple):
     """The data that the loss reads."""
 
@@ -134,7 +120,10 @@ class Batch(NamedTuple):
     sample: rl.ReplaySample
     bounds: rl.Floats
     value_scale: float
-    entropy: Entropy
+    fixed_entropy_coef: float
+    """The coefficient in the critics' unit. Below 0, it is learnt, and its logarithm is the last of the parameters."""
+    parameters: rl.Floats
+    target_entropy: float
     keys: rl.Indices
     update: int
     scratch: rl.Floats
@@ -222,13 +211,13 @@ def _actor_loss(batch: Batch, outputs: rl.Floats, gradient: rl.Floats, tile: nn.
             log_density += scratch[_LOG_DENSITIES, i, k]
     tile.metrics[2] += coefficient * log_density
     tile.metrics[3] -= log_density
-    if batch.entropy.fixed_coef < 0:
-        spare_entropy = -log_density - batch.entropy.target * width * (tile.stop - tile.start)
-        tile.gradient[batch.entropy.place] += spare_entropy * tile.weight
+    if batch.fixed_entropy_coef < 0:
+        spare_entropy = -log_density - batch.target_entropy * width * (tile.stop - tile.start)
+        tile.gradient[len(batch.parameters) - 1] += spare_entropy * tile.weight
 
 
 def _entropy_coef(batch: Batch) -> np.float32:
-    return f32(np.exp(batch.entropy.log_coef[0]) if batch.entropy.fixed_coef < 0 else batch.entropy.fixed_coef)
+    return f32(np.exp(batch.parameters[-1]) if batch.fixed_entropy_coef < 0 else batch.fixed_entropy_coef)
 
 
 def _lowest(q: rl.Floats, column: int) -> int:

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import operator
 import reprlib
 import traceback
 from collections.abc import Callable, Sequence
@@ -100,22 +99,21 @@ class Optimizer:
         """Takes a step for each minibatch, from one edge to the next. Returns whether every gradient was finite."""
         if edges is not self._edges:
             self._edges = edges = _checked_edges(edges)
-        self._minibatches, self._samples = len(edges) - 1, int(edges[-1])
+        self._minibatches, self._samples = len(edges) - 1, edges.item(-1)
         work = self._samples * len(self.adam.parameters)
         parts = max(1, min(self._threads, self._samples // self._minibatches // TILE, work // _WORK_FOR_A_THREAD))
         self._totals.fill(0)
         if self.share_gradient is None:
-            count = max(1, 2**31 * self._minibatches // work)  # between calls, Python can hear Ctrl-C
-            for first in range(0, self._minibatches, count):
-                last = min(first + count, self._minibatches)
-                self._run(parts, data, edges, settings, first * _SUPERSTEPS, last * _SUPERSTEPS)
+            count, total = max(1, 2**31 * self._minibatches // work) * _SUPERSTEPS, self._minibatches * _SUPERSTEPS
+            for first in range(0, total, count):  # between calls, Python can hear Ctrl-C
+                self._run(parts, data, edges, settings, first, min(first + count, total))
         else:
             for first in range(0, self._minibatches * _SUPERSTEPS, _SUPERSTEPS):
                 self._run(parts, data, edges, settings, first, first + _SUM)
-                total = self.adam.gradients[0]
+                gradient = self.adam.gradients[0]
                 for other in self.adam.gradients[1:parts]:
-                    total += other
-                self.share_gradient(total)
+                    gradient += other
+                self.share_gradient(gradient)
                 self._run(1, data, edges, settings, first + _SUM, first + _SUPERSTEPS)
         self.steps += self._minibatches
         return math.isfinite(self._totals.item(0, -1))
@@ -184,10 +182,10 @@ def _have_same_types(new: Any, old: Any) -> bool:
     """Says whether two tuples are sure to have one numba type. Asking numba takes a third as long as a small update."""
     if type(new) is not type(old) or not isinstance(new, tuple) or len(new) != len(old):
         return False
-    return all(map(operator.is_, new, old)) or all(
-        own is other or (type(own) is type(other) and type(own) in _NUMBERS) or _have_same_types(own, other)
-        for own, other in zip(new, old, strict=True)
-    )
+    for k, own in enumerate(new):
+        if own is not old[k] and not (type(own) in _NUMBERS and type(own) is type(old[k])):
+            return False
+    return True
 
 
 @functools.cache

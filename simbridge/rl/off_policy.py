@@ -179,10 +179,11 @@ class OffPolicyAgent(Agent):
         ]
 
     def _make_owed_updates(self, owed: int) -> None:
-        while owed:
-            count = min(owed, _MOST_SAMPLES_AT_ONCE // self.config.batch_size or 1)
-            owed -= count
-            self._update_from(self.buffer, count)
+        most = _MOST_SAMPLES_AT_ONCE // self.config.batch_size or 1
+        while owed > most:
+            self._update_from(self.buffer, most)
+            owed -= most
+        self._update_from(self.buffer, owed)
 
     def _update_from(self, buffer: ReplayBuffer, minibatches: int) -> None:
         config = self.config

@@ -62,7 +62,7 @@ class Round:
 
     def play(self, cutoff: Cutoff, notes_openings: bool, progress: OnProgress | None) -> None:
         """Plays from the present state of the worlds, until each has ended an episode or the cutoff comes."""
-        env, drivers, tick = self._env, self._driven.drivers, Tick(self._driven, after=self._scoring_tasks())
+        env, drivers, tick = self._env, self._driven.drivers, Tick(self._driven, after_step=self._scoring_tasks())
         ticks, last_tick = 0, env.time_limit or MOST_TICKS
         most_steps_a_tick = max(1, sum(len(driver.rows) for driver in drivers))
         at_once = max(1, min(_MOST_TICKS_AT_ONCE, _WORLD_TICKS_AT_ONCE // env.num_envs))

@@ -20,7 +20,7 @@ class Tick:
     Args:
         driven: the worlds and their drivers.
         before_step: tasks that look at the actions before the worlds take them.
-        after: tasks that end the tick, such as those that add up statistics.
+        after_step: tasks that look at what came of them, such as those that add up statistics.
         step: a task that stands in for the worlds' own step.
         running: flags for the worlds that `step` will advance, if it may leave some out. Nobody acts in the others.
     """
@@ -30,7 +30,7 @@ class Tick:
         driven: DrivenEnv,
         *,
         before_step: Sequence[Task] = (),
-        after: Sequence[Task] = (),
+        after_step: Sequence[Task] = (),
         step: Task | None = None,
         running: Bools | None = None,
     ) -> None:
@@ -38,8 +38,8 @@ class Tick:
             *((driver, task) for driver in driven.drivers for task in driver.act_tasks(running)),
             *((None, task) for task in before_step),
             (None, step or driven.env.step_task()),
+            *((None, task) for task in after_step),
             *((driver, task) for driver in driven.drivers for task in driver.observe_tasks()),
-            *((None, task) for task in after),
         ]
         self._driven = driven
         self._owners, self.tasks = zip(*in_order, strict=True)

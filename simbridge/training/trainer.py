@@ -47,14 +47,17 @@ class Trainer:
     @property
     def steps(self) -> int:
         """The steps that all the agents have taken."""
-        return sum([agent.total_steps for agent in self.agents.values()])
+        steps = 0
+        for agent in self.agents.values():  # quicker than `sum`, and an off-policy run asks at every tick
+            steps += agent.total_steps
+        return steps
 
     def new_tick(self) -> Tick:
-        """Returns a tick that ends by adding up the statistics and keeping the curriculum's books."""
+        """Returns a tick that also adds up the statistics and keeps the curriculum's books."""
         tasks = [self._totals[name].task(driver.port, driver.rows) for name, driver in self._learning.items()]
         tasks += self._metrics.tasks(self.driven.env)
         tasks += [self._curriculum.task()] if self._curriculum else []
-        return Tick(self.driven, after=tasks)
+        return Tick(self.driven, after_step=tasks)
 
     def advance(self, until_steps: float, deadline: float, interrupter: Interrupter) -> None:
         """Ticks until an update falls at or past those steps, or the deadline has passed, or it is interrupted."""
@@ -80,11 +83,12 @@ class Trainer:
     def state(self, *, mid_tick: bool = False) -> State:
         """Returns all that a resumed run needs, apart from the agents' own states.
 
-        In the middle of a tick the worlds don't match the open decisions, and a rollout may hold what caused an error,
-        so both are left out. They are with ranks too, so that any number of ranks can resume the run.
+        In the middle of a tick the worlds don't match the open decisions, and a rollout or the episodes' totals may hold
+        what caused an error, so those are left out. With ranks the first two are, so that any number can resume the run.
         """
         is_whole = not (mid_tick or self.ranks)
-        parts = {name: part for name, part in self._parts().items() if is_whole or not isinstance(part, RolloutBuffer)}
+        left_out = (RolloutBuffer,) * (not is_whole) + (EpisodeTotals,) * mid_tick
+        parts = {name: part for name, part in self._parts().items() if not isinstance(part, left_out)}
         states = {name: part.state() for name, part in parts.items()}
         return states | {"worlds": self.driven.env.state() if is_whole else None}
 
