@@ -19,6 +19,8 @@ Bools = NDArray[np.bool_]
 """A NumPy array of flags."""
 
 CACHE_LINE = 64
+APART = 8 * CACHE_LINE
+"""The bytes between numbers that different threads keep writing. Processors fetch neighbouring cache lines too."""
 
 NO_ROWS: Indices = np.zeros(0, np.int64)
 FIRST_ROW: Indices = np.zeros(1, np.int64)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 
-from simbridge.core.arrays import CACHE_LINE, Doubles, Floats, Indices, aligned_zeros
+from simbridge.core.arrays import APART, Doubles, Floats, Indices, aligned_zeros
 from simbridge.core.errors import UsageError
 from simbridge.core.state import State, copy_arrays
 from simbridge.jit import supersteps
@@ -26,7 +26,6 @@ from simbridge.nn.workspace import TILE, Tile, Workspace, for_thread
 
 _GRADIENT, _SUM, _APPLY = range(3)
 _SUPERSTEPS = 3  # of each gradient step
-_LINE = CACHE_LINE // 8
 _WORK_FOR_A_THREAD = 100_000  # samples times parameters, that outweigh handing them over
 _NUMBERS = {bool, int, float, np.float32, np.float64, np.int64}
 _NO_TARGETS = np.zeros(0, np.float32)
@@ -90,7 +89,7 @@ class Optimizer:
         )
         self.adam = new_adam(networks[0].parameters if parameters is None else parameters, targets, self._threads)
         self._progress = supersteps.new_progress(self._threads)
-        self._totals = aligned_zeros((self._threads, (len(metrics) // _LINE + 1) * _LINE), np.float64)
+        self._totals = aligned_zeros((self._threads, len(metrics) + APART // 8), np.float64)
         """A row for each part: the sums of the loss's metrics and, in the last column, of the gradient's norm."""
         self._edges: Indices | None = None
         self._samples = self._minibatches = 0

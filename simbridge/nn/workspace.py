@@ -10,9 +10,8 @@ import numpy as np
 from numba.core import errors, types
 from numba.extending import intrinsic
 
-from simbridge.core.arrays import NO_ACTIONS, NO_ROWS, Doubles, Floats, Indices, aligned_zeros
+from simbridge.core.arrays import APART, NO_ACTIONS, NO_ROWS, Doubles, Floats, Indices, aligned_zeros
 from simbridge.core.errors import UsageError
-from simbridge.jit.atomics import new_lines
 from simbridge.jit.compile import Kernel, Method, address_of
 from simbridge.nn.blocks import LANES
 from simbridge.nn.calls import call_compiled, run_calls
@@ -100,7 +99,7 @@ def new_workspace(
 ) -> Workspace:
     """Returns a workspace that runs a plan on the parameters, with a tile for each thread."""
     memory = aligned_zeros((threads, plan.rows * most_samples), np.float32)
-    latest = new_lines(threads)
+    latest = aligned_zeros((threads, APART // 8), np.int64)
     return Workspace(
         memory, latest, parameters, transform, float(limit), most_samples, LANES, _forward_code(), *plan[:-1]
     )
@@ -204,7 +203,7 @@ def _forward(workspace: Workspace, observations: Floats, rows: Indices, actions:
 @functools.cache
 def _forward_code() -> int:
     """Returns the address of `_forward`, compiled for the types that `forward` gives it."""
-    workspace = Workspace(_TABLE, new_lines(1), _VECTOR, _TABLE, 0.0, 0, 0, 0, _ROWS, 0, 0, 0, 0)
+    workspace = Workspace(_TABLE, _ROWS[None], _VECTOR, _TABLE, 0.0, 0, 0, 0, _ROWS, 0, 0, 0, 0)
     _forward.call = _forward.compiled_for(workspace, _TABLE, _ROWS, _TABLE)
     return address_of(_forward.call)
 

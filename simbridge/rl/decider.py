@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simbridge import nn
-from simbridge.core.arrays import Bools, Doubles, Floats, Indices, aligned_zeros
+from simbridge.core.arrays import APART, Bools, Doubles, Floats, Indices, aligned_zeros
 from simbridge.core.errors import NonFiniteError, UsageError
 from simbridge.core.selection import NO_MASKS, Requests, SlotRows
 from simbridge.core.specs import ActionSpec, ObservationSpec
@@ -75,7 +75,7 @@ class Decider:
         self._arrays = PolicyArrays(
             self.layout, self.observation_normalizer, network.limit, self.return_normalizer.transform, self.keys,
             self.batches_sampled, self.epsilon, max(TILE, _WORK_FOR_A_THREAD // (len(network.parameters) + 2000)),
-            aligned_zeros((threads, action.choices + 16, 1), np.float32),  # each thread's lies in its own cache lines
+            aligned_zeros((threads, action.choices + APART // 4, 1), np.float32),
         )  # fmt: skip
         nowhere = empty_decisions(observation.size, action.width), np.zeros(0, np.bool_)
         self._not_kept = Keeping(False, *nowhere, False, False)

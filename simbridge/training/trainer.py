@@ -83,8 +83,9 @@ class Trainer:
     def state(self, *, mid_tick: bool = False) -> State:
         """Returns all that a resumed run needs, apart from the agents' own states.
 
-        In the middle of a tick the worlds don't match the open decisions, and a rollout or the episodes' totals may hold
-        what caused an error, so those are left out. With ranks the first two are, so that any number can resume the run.
+        In the middle of a tick the worlds don't match the open decisions, and a rollout or the episodes' totals may
+        hold what caused an error, so those are left out. With ranks the worlds and rollouts are, so that any number of
+        ranks can resume the run.
         """
         is_whole = not (mid_tick or self.ranks)
         left_out = (RolloutBuffer,) * (not is_whole) + (EpisodeTotals,) * mid_tick
