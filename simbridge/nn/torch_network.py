@@ -51,6 +51,7 @@ class TorchNetwork:
         self.parameters: Floats = nn.utils.parameters_to_vector(self.module.parameters()).detach().float().numpy()
         self.module.to(self.device, torch.float32)
         self._mirrored = [(torch.from_numpy(self._statistics[name]), own) for name, own in self.module.named_buffers()]
+        self._own_parameters = list(self.module.parameters())  # listing them walks every module, so it is done once
         self._with_own_loss = [module for module in self.module.modules() if hasattr(module, "own_loss")]
         self.move_to(aligned_zeros(self.parameters.shape, np.float32), 0)
 
@@ -61,7 +62,7 @@ class TorchNetwork:
         self.parameters = storage[self._place]
         self._host = torch.from_numpy(self.parameters)
         self._flat = self._host.to(self.device)
-        nn.utils.vector_to_parameters(self._flat, self.module.parameters())
+        nn.utils.vector_to_parameters(self._flat, self._own_parameters)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Returns views of all that the module has learnt, by the names that checkpoints use."""
@@ -102,7 +103,9 @@ class TorchNetwork:
     @contextlib.contextmanager
     def running(self, learning: bool) -> Iterator[None]:
         """Readies the module for a pass, with the host's weights and statistics, and then reads its statistics back."""
-        for host, own in (self._host, self._flat), *self._mirrored:
+        if self._flat is not self._host:
+            self._flat.copy_(self._host)
+        for host, own in self._mirrored:
             own.copy_(host)
         if self.module.training != learning:
             self.module.train(learning)
@@ -117,9 +120,10 @@ class TorchNetwork:
             own_loss, metrics = module.own_loss()  # type: ignore[operator]
             self.metrics = {**self.metrics, **{name: torch.as_tensor(value).item() for name, value in metrics.items()}}
             loss = loss + own_loss * share
-        self.module.zero_grad()
+        for own in self._own_parameters:
+            own.grad = None
         loss.backward()  # type: ignore[no-untyped-call]
-        pieces = [torch.zeros_like(own) if own.grad is None else own.grad for own in self.module.parameters()]
+        pieces = [torch.zeros_like(own) if own.grad is None else own.grad for own in self._own_parameters]
         parameter_gradient[self._place] += torch.cat([piece.flatten() for piece in pieces]).numpy(force=True)
 
 
