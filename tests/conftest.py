@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from projects import unload_files_under
 
 os.environ["PYGAME_HIDE_SUPPORT_PROMPT"] = "1"
 
@@ -69,3 +70,13 @@ def python(tmp_path):
 @pytest.fixture
 def cli(python):
     return lambda *arguments, **options: python("-m", "simbridge", *arguments, **options)
+
+
+@pytest.fixture
+def in_a_project(tmp_path, monkeypatch):
+    """Works in an empty folder, and afterwards forgets all that was imported from it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield
+    unload_files_under(tmp_path)

@@ -37,9 +37,10 @@ def start_learning(
     config, policies = _config(found, start, seed, algo), {}
     if code.is_unnamed(config.algo):
         raise UsageError("Another process does the learning, so the algorithm must be a class that it can import.")
+    algorithm = find_algorithm(config.algo)
     for name, brain in config.brains.items():
         if any(LEARN in lineup for lineup in lineups_in(brain.control)):
-            policies[name] = brain.new_agent(find_algorithm(config.algo), env.brains[name], threads=1, slots=1).policy
+            policies[name] = brain.new_agent(algorithm, env.brains[name], threads=1, slots=1).policy
             if start and name in start.trained_brains():
                 policies[name].take_weights(policy_of(start, name))
             policies[name].acting = found.acting or policies[name].acting

@@ -76,23 +76,13 @@ def _cast_address(result: Any, *others: Any) -> Any:
     return result(types.int64, *others), emit
 
 
-class _WithPythonVersion(reach.CompiledStandIn):
-    """Pairs a function that works only when compiled with another that does the same when Python calls it."""
-
-    def __init__(self, compiled: Callable[..., Any], uncompiled: Callable[..., Any]) -> None:
-        self.function, self._uncompiled = compiled, uncompiled
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self._uncompiled(*arguments)
-
-
-record_at = _WithPythonVersion(
+record_at = reach.WithPythonVersion(
     lambda address, dtype: _record_at(address, dtype),
     lambda address, dtype: np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)[0],
 )
 """Gives the record of a structured NumPy dtype that lies at an address."""
 
-ints_at = _WithPythonVersion(
+ints_at = reach.WithPythonVersion(
     lambda address: _ints_at(address), lambda address: ctypes.cast(address, ctypes.POINTER(ctypes.c_int32))
 )
 """Gives a pointer to 32-bit whole numbers, which can be indexed."""

@@ -36,6 +36,16 @@ class CompiledStandIn:
     function: Any
 
 
+class WithPythonVersion(CompiledStandIn):
+    """Pairs a function that works only when compiled with another that does the same when Python calls it."""
+
+    def __init__(self, compiled: Callable[..., Any], uncompiled: Callable[..., Any]) -> None:
+        self.function, self._uncompiled = compiled, uncompiled
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._uncompiled(*arguments)
+
+
 def fingerprint(*values: object) -> str:
     """Hashes the values, and all the code, constants and tables that they reach. Line numbers don't count.
 

@@ -15,11 +15,10 @@ from simbridge.nn import ops
 from simbridge.nn.calls import Placement
 from simbridge.nn.graph import CheckedNode, Graph
 from simbridge.nn.plan import OutputNode, plan
-from simbridge.nn.spec import NetworkSpec
+from simbridge.nn.spec import HIDDEN_GAIN, NetworkSpec
 from simbridge.nn.workspace import TILE, Workspace, new_workspace
 
 _LARGE_TILE, _LARGE = 3 * TILE, 150_000  # for weights too many for the cache, which each tile must fetch anew
-_HIDDEN_GAIN = math.sqrt(2)
 
 
 class GraphNetwork:
@@ -161,7 +160,7 @@ class GraphNetwork:
         }
         for place, layer in enumerate(self.layers):
             if weights := self.weights_of(place):
-                layer.op.initialize(weights, random, np.array(gains.get(place) or [_HIDDEN_GAIN] * layer.size))
+                layer.op.initialize(weights, random, np.array(gains.get(place) or [HIDDEN_GAIN] * layer.size))
 
 
 def _laid_out(spec: NetworkSpec, graph: Graph) -> tuple[list[CheckedNode], list[OutputNode]]:

@@ -17,7 +17,7 @@ from simbridge.core.state import State, copy_arrays
 from simbridge.jit import supersteps
 from simbridge.jit.addresses import CompiledCodeError
 from simbridge.jit.compile import Kernel
-from simbridge.jit.reach import CompiledStandIn
+from simbridge.jit.reach import WithPythonVersion
 from simbridge.jit.sites import ENGINE
 from simbridge.jit.threads import workers_for
 from simbridge.nn.adam import Adam, apply_gradients, move_targets, new_adam, sum_gradients
@@ -235,13 +235,8 @@ def _stepping_kernel(add_gradient: GradientFunction) -> Kernel[Any, None]:
     return Kernel(take_steps)
 
 
-class _WithItem(CompiledStandIn):
-    """Returns a copy of a tuple with one item replaced, in Python and in compiled code."""
-
-    function = staticmethod(lambda items, place, item: tuple_setitem(items, place, item))
-
-    def __call__(self, items: tuple[Workspace, ...], place: int, item: Workspace) -> tuple[Workspace, ...]:
-        return *items[:place], item, *items[place + 1 :]
-
-
-_with_item = _WithItem()
+_with_item = WithPythonVersion(
+    lambda items, place, item: tuple_setitem(items, place, item),
+    lambda items, place, item: (*items[:place], item, *items[place + 1 :]),
+)
+"""Returns a copy of a tuple with one item replaced."""

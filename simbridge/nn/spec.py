@@ -1,6 +1,7 @@
 """What an algorithm asks of a network: what it sees, and which outputs it gives."""
 
 import logging
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ from simbridge.core.errors import UsageError, unknown
 from simbridge.core.specs import CRITIC_GROUP, ObservationSpec, Part
 
 log = logging.getLogger("simbridge.networks")
+
+HIDDEN_GAIN = math.sqrt(2)
+"""The scale of a hidden layer's first weights. An output has its own, `Output.gain`."""
 
 
 class Output(NamedTuple):

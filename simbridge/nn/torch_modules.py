@@ -16,9 +16,7 @@ from simbridge.nn.config import NetworkConfig
 from simbridge.nn.graph import CheckedNode
 from simbridge.nn.op import Op
 from simbridge.nn.plan import OutputNode
-from simbridge.nn.spec import NetworkSpec
-
-_HIDDEN_GAIN = math.sqrt(2)
+from simbridge.nn.spec import HIDDEN_GAIN, NetworkSpec
 
 
 class Convolutional(nn.Module):
@@ -157,14 +155,14 @@ class _Trunk(nn.Module):
                 side = min(shape[1:])
                 # Pictures shrink quickly, and a board keeps every cell.
                 kernel, stride = (8, 4) if side >= 48 else (4, 2) if side >= 16 else (min(3, side), 1)
-                layers += [_initialised(nn.Conv2d(shape[0], channels, kernel, stride), [_HIDDEN_GAIN]), activation()]
+                layers += [_initialised(nn.Conv2d(shape[0], channels, kernel, stride), [HIDDEN_GAIN]), activation()]
                 shape = channels, *((length - kernel) // stride + 1 for length in shape[1:])
             self.readers.append(nn.Sequential(*layers, nn.Flatten()))
             self.size += math.prod(shape)
         self.dense = nn.Sequential()
         for size in config.hidden:
             normalisation = [nn.LayerNorm(size)] if config.layer_norm else []
-            self.dense.extend([_dense(self.size, [_HIDDEN_GAIN] * size), *normalisation, activation()])
+            self.dense.extend([_dense(self.size, [HIDDEN_GAIN] * size), *normalisation, activation()])
             self.size = size
 
     def forward(self, parts: Mapping[str, Tensor]) -> Any:

@@ -12,7 +12,7 @@ from simbridge.core.protocols import ActMode, BatchedEnv
 from simbridge.core.seeds import seed_words
 from simbridge.nn.network import torch_threads
 from simbridge.rl.agent import share_schedule_clock
-from simbridge.rl.registry import find_algorithm
+from simbridge.rl.registry import Algorithm, find_algorithm
 from simbridge.runs.config import TrainConfig
 from simbridge.runs.folder import Run
 from simbridge.runs.players import frozen_actor
@@ -90,7 +90,7 @@ def set_up(
     curriculum = _start_curriculum(env, config, seed) if config.curriculum else None
     device = f"cuda:{os.environ['LOCAL_RANK']}" if ranks and config.device == "cuda" else config.device
     with torch_threads(config.threads):
-        trainer = Trainer(DrivenEnv(env, _drivers(env, config, seed, device)), curriculum, ranks)
+        trainer = Trainer(DrivenEnv(env, _drivers(env, config, algorithm, seed, device)), curriculum, ranks)
     agents = list(trainer.agents.values())
     share_schedule_clock(agents)
     for agent in agents:
@@ -142,9 +142,9 @@ def _start_curriculum(env: BatchedEnv, config: TrainConfig, seed: int) -> Curric
     return curriculum
 
 
-def _drivers(env: BatchedEnv, config: TrainConfig, seed: int, device: str) -> list[Driver]:
+def _drivers(env: BatchedEnv, config: TrainConfig, algorithm: Algorithm, seed: int, device: str) -> list[Driver]:
     """Builds the players that each brain's lineups name, the learner first, and gives each its slots."""
-    algorithm, drivers = find_algorithm(config.algo), []
+    drivers = []
     for name, port in env.brains.items():
         own = config.brains[name]
         rows_of = rows_by_player(name, port, lineups_in(own.control))

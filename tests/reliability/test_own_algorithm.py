@@ -11,11 +11,14 @@ from pathlib import Path
 from typing import ClassVar
 
 import pytest
+from projects import unload_files_under
 
 import simbridge
 from simbridge import PpoAgent, PpoConfig, UsageError
 from simbridge.rl.registry import find_algorithm
 from simbridge.runs.folder import Run
+
+pytestmark = pytest.mark.usefixtures("in_a_project")
 
 # It leaves a mark when it is imported, and tells in every record which copy of it trained, with which setting.
 ALGORITHM = """
@@ -41,21 +44,6 @@ class Tagged(PpoAgent):
         return super().episode_extras() | {"tag": self.config.tag * FACTOR}
 """
 SMALL = {"num_envs": 4, "threads": 1, "eval.episodes": 4}
-
-
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    yield
-    unload_files_under(tmp_path)
-
-
-def unload_files_under(folder):
-    for name, module in list(sys.modules.items()):
-        if str(vars(module).get("__file__")).startswith(str(folder)):
-            del sys.modules[name]
 
 
 def write(file="tagged.py", factor=1, source=ALGORITHM):

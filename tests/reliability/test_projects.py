@@ -14,6 +14,8 @@ from simbridge import RunError, UsageError
 from simbridge.runs.folder import Run
 from simbridge.runtime.replays import Replay
 
+pytestmark = pytest.mark.usefixtures("in_a_project")
+
 GAME = """
 from simbridge import Brain, Kind, Settings, Update, brain
 
@@ -36,17 +38,6 @@ def game(app):
     app.add_systems(Update, pay)
     app.add_plugins(brain(Agent, sensor=see, actions={"choice": 2}))
 """
-
-
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    yield
-    for name, module in list(sys.modules.items()):
-        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
-            del sys.modules[name]
 
 
 def write_game(file, bonus=1, source=GAME):
