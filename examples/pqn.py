@@ -23,7 +23,10 @@ class PqnConfig(rl.OnPolicyConfig, frozen=True, kw_only=True):
     gamma: float = 0.995
     max_grad_norm: float = 10.0
     q_lambda: float = 0.95
-    """From 0, where a target trusts the Q-values after one step, to 1, where it trusts only the rewards."""
+    """How much the return that a Q-value learns rests on actual rewards.
+
+    At 0 it takes one reward, and the next Q-values' estimate of the rest. At 1 it takes all the rewards.
+    """
     final_epsilon: float = 0.2
     """The chance of a random action falls from 1 to this over the run. With no replay, only exploring shows failure."""
 

@@ -19,7 +19,10 @@ class PpoConfig(rl.OnPolicyConfig, frozen=True, kw_only=True):
     limits = {"gae_lambda": (0, 1), "clip_range": (0, math.inf), "value_coef": (0, 1e6), "entropy_coef": (0, 1e6)}
 
     gae_lambda: float = 0.95
-    """From 0, where advantages trust the critic after one step, to 1, where they trust only the rewards."""
+    """How much an advantage, which says how well an action turned out, rests on actual rewards.
+
+    At 0 it takes one reward, and the critic's estimate of the rest. At 1 it takes all the rewards, and is noisier.
+    """
     clip_range: float = 0.2
     """The share by which an update may usefully change an action's probability."""
     value_coef: float = 0.5

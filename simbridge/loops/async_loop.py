@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LOOKS = 0.002
 
 
 class AsyncAgentEnvLoop(AgentEnvLoop):
-    """Is an `AgentEnvLoop` that collects steps in another thread while you learn from the earlier ones.
+    """An `AgentEnvLoop` that collects steps in another thread while you learn from the earlier ones.
 
     It acts with a copy of each policy, which only `update_policy` changes. Use it in a `with` block, or call `close`.
     An error in the background is raised by the next `run_steps`.

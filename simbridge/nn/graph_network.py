@@ -108,7 +108,7 @@ class GraphNetwork:
         samples: int | None = None,
         learns: bool = True,
     ) -> Workspace:
-        """Returns the memory and the planned for passes through the graph, as `Network.workspace` describes."""
+        """Returns the memory and the plan for passes through the graph, as `Network.workspace` describes."""
         spec, start = self._spec, len(self._storage) - len(self.parameters)
         spec.require_fit(transform, outputs)
         output_nodes = [
@@ -127,7 +127,7 @@ class GraphNetwork:
         return new_workspace(planned, self._storage, transform, self.limit, tile, threads)
 
     def _leading_to(self, output_nodes: Sequence[OutputNode]) -> set[int]:
-        """Returns the positions of the layers that these output_nodes depend on, their own included."""
+        """Returns the positions of the layers that these outputs depend on, their own included."""
         found = {node.position for node in output_nodes}
         for place in reversed(range(len(self.layers))):
             if place in found:

@@ -20,7 +20,7 @@ class StepCounts(NamedTuple):
     own: Indices
     """The steps that the agent has observed. It is a view of one item of `shared`."""
     shared: Indices
-    """The same for each of the agents whose steps the schedules count together."""
+    """The steps that each of a run's agents has observed. Their sum is what moves the schedules on."""
     external: Indices
     """The steps in a buffer that someone else has filled. Schedules count those if they are more."""
     random_until: Indices

@@ -39,7 +39,10 @@ class Gae(NamedTuple):
     """The critic, from rows of observations to their values. It is asked only about those that follow a cut row."""
     gamma: float = 0.99
     gae_lambda: float = 0.95
-    """From 0, which trusts the critic after one step, to 1, which trusts only the rewards."""
+    """How much an advantage, which says how well an action turned out, rests on actual rewards.
+
+    At 0 it takes one reward, and the critic's estimate of the rest. At 1 it takes all the rewards, and is noisier.
+    """
 
 
 class RolloutOutcomes(NamedTuple):

@@ -22,7 +22,7 @@ from simbridge.core.launch import set_leader_rank
 
 
 class Ranks:
-    """Is the `ProcessGroup` of a torchrun job. Gradients are on the host whatever the device, so gloo always serves."""
+    """Joins the processes of a torchrun job. It uses gloo, since gradients are on the host whatever the device."""
 
     def __init__(self, holds_the_run: bool = False) -> None:
         """Joins the other ranks. torchrun numbers machines by name, so ranks are counted anew from the one to lead."""
